@@ -68,9 +68,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     _O = e.O
     columns = e.columns
     rows = e.rows
-    t_3 = (rows + 63) // 64
+    tiles_down = (rows + 63) // 64
     batches = e.batches
-    tiles = (columns + 63) // 64 * t_3 * batches
+    tiles = (columns + 63) // 64 * tiles_down * batches
     load = -(-tiles // multiprocessors)
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -79,31 +79,31 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     if t:
         channels = (_I + 3) // 4 * 4
         padded_x = (t_2, volume, channels)
-        t_4 = r.prod(padded_x)
-        first_step = 2.0 + 100.0 * (t_4 * megabytes)
+        t_3 = r.prod(padded_x)
+        first_step = 2.0 + 100.0 * (t_3 * megabytes)
         depth = taps * channels
-        elements = t_4 + depth * _O
-        t_5 = elements * megabytes
+        elements = t_3 + depth * _O
+        t_4 = elements * megabytes
         rounds = (depth + 31) // 32
-        t_6 = first_step + 0.0
-        reading = _costs[18] * t_5
+        t_5 = first_step + 0.0
+        reading = _costs[18] * t_4
         each_round = (_costs[14] + 0.0 * _costs[15]) * load_1 + (_costs[17] + 0.0 * _costs[21]) * -(-load_1 // _costs[22])
         each_workgroup = _costs[13] * 2.0
-        scores[2] = -(_costs[16] + each_workgroup * load_1 + rounds * each_round + reading) - (t_6 + 0.0 * _costs[19])
+        scores[2] = -(_costs[16] + each_workgroup * load_1 + rounds * each_round + reading) - (t_5 + 0.0 * _costs[19])
         if t_1:
-            reading_1 = _costs[8] * t_5
+            reading_1 = _costs[8] * t_4
             each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load + (_costs[7] + 0.0 * _costs[11]) * -(-load // _costs[12])
-            scores[1] = -(_costs[6] + _costs[3] * load + rounds * each_round_1 + reading_1) - (t_6 + 0.0 * _costs[9])
+            scores[1] = -(_costs[6] + _costs[3] * load + rounds * each_round_1 + reading_1) - (t_5 + 0.0 * _costs[9])
         if depth > 32:
-            t_7 = multiprocessors * _costs[33] // tiles_1
-            t_8 = depth // 64
-            t_9 = t_8 if t_7 > t_8 else t_7
-            aim = 256 if t_9 > 256 else t_9
+            t_6 = multiprocessors * _costs[33] // tiles_1
+            t_7 = depth // 64
+            t_8 = t_7 if t_6 > t_7 else t_6
+            aim = 256 if t_8 > 256 else t_8
             chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
             splits = -(-depth // chunk)
             team = 8 if splits > 12 else 1
             other_steps = _costs[23] * -(-splits // team)
-            reading_2 = _costs[29] * t_5
+            reading_2 = _costs[29] * t_4
             rounds_1 = (chunk + 31) // 32
             workgroups = tiles_1 * splits
             load_2 = -(-workgroups // multiprocessors)
@@ -116,24 +116,35 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 subgroup_size = e.device.subgroup_size
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
-                t_10 = r.prod(padded_x_1)
-                first_step_1 = 2.0 + 100.0 * (t_10 * megabytes)
+                t_9 = r.prod(padded_x_1)
+                first_step_1 = 2.0 + 100.0 * (t_9 * megabytes)
                 depth_1 = taps * channels_1
-                elements_1 = t_10 + depth_1 * _O
-                t_11 = elements_1 * megabytes
-                t_12 = first_step_1 + 0.0
-                t_13 = e.device.vendor == 'nvidia'
-                t_14 = 'cooperative_matrix2' in features
-                t_15 = subgroup_size == 32
-                t_16 = t_11 - 0.2
-                t_17 = 0.0 if t_16 < 0.0 else t_16
-                reading_3 = _costs[52] * t_11 + _costs[46] * t_17 + _costs[45] * 0.0
-                rounds_2 = (depth_1 + 127) // 128
-                tiles_2 = (columns + 127) // 128 * t_3 * batches
+                elements_1 = t_9 + depth_1 * _O
+                t_10 = elements_1 * megabytes
+                t_11 = first_step_1 + 0.0
+                t_12 = e.device.vendor == 'nvidia'
+                t_13 = 'cooperative_matrix2' in features
+                t_14 = subgroup_size == 32
+                t_15 = t_10 - 0.2
+                t_16 = 0.0 if t_15 < 0.0 else t_15
+                reading_3 = _costs[54] * t_10 + _costs[47] * t_16
+                rounds_2 = (depth_1 + 63) // 64
+                t_17 = (columns + 127) // 128
+                t_18 = t_17 * batches
+                strips = 1 if t_18 < 1 else t_18
+                t_19 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                waves = 1 if t_19 < 1 else t_19
+                tiles_down_1 = waves * multiprocessors // strips
+                t_20 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((32 if t_20 < 32 else t_20) + 15) // 16 * 16
+                tiles_2 = t_17 * -(-rows // tile_rows) * batches
                 load_3 = -(-tiles_2 // multiprocessors)
-                each_round_3 = (_costs[47] + 0.0 * _costs[49]) * load_3 + (_costs[51] + 0.0 * _costs[54]) * -(-load_3 // _costs[55])
-                t_18 = rounds_2 * each_round_3
-                t_19 = t_12 + 0.0 * _costs[53]
+                straddles = depth_1 % 32 != 0
+                fill = tile_rows / 96.0
+                t_21 = int(straddles)
+                each_round_3 = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + t_21 * _costs[46]) * load_3 + (_costs[53] + 0.0 * _costs[56]) * -(-load_3 // _costs[57])
+                t_22 = rounds_2 * each_round_3
+                t_23 = t_11 + 0.0 * _costs[55]
                 if e.device.min_subgroup_size == subgroup_size:
                     matrix_shapes = e.device.matrix_shapes
                     matrix_sizes = e.device.matrix_sizes
@@ -143,45 +154,49 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     fragment_m = fragment[0]
                     if fragment_m > 0:
                         slowdown = 1000 if e.on_cpu else 1
-                        reading_4 = _costs[39] * t_11
+                        reading_4 = _costs[39] * t_10
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = (_costs[34] + 0.0 * _costs[36]) * load + (_costs[38] + 0.0 * _costs[42]) * -(-load // _costs[43])
                         each_workgroup_2 = _costs[35] * 2.0
-                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * slowdown - (t_12 + 0.0 * _costs[40])
+                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * slowdown - (t_11 + 0.0 * _costs[40])
                 if t_1:
+                    if t_12:
+                        if t_13:
+                            if t_14:
+                                scores[5] = -(_costs[52] + _costs[50] * load_3 + t_22 + reading_3) - t_23
+                if t_12:
                     if t_13:
                         if t_14:
-                            if t_15:
-                                scores[5] = -(_costs[50] + _costs[48] * load_3 + t_18 + reading_3) - t_19
-                if t_13:
-                    if t_14:
-                        if t_15:
-                            each_workgroup_3 = _costs[48] * 2.0
-                            reading_5 = _costs[64] * t_11 + _costs[58] * t_17 + _costs[57] * 0.0
+                            each_workgroup_3 = _costs[50] * 2.0
+                            reading_5 = _costs[68] * t_10 + _costs[61] * t_16
                             rounds_4 = (depth_1 + 255) // 256
-                            each_round_5 = (_costs[59] + 0.0 * _costs[61]) * load_1 + (_costs[63] + 0.0 * _costs[66]) * -(-load_1 // _costs[67])
-                            each_workgroup_4 = _costs[60] * 2.0
-                            scores[6] = -(_costs[50] + each_workgroup_3 * load_3 + t_18 + reading_3) - t_19
-                            scores[7] = -(_costs[62] + each_workgroup_4 * load_1 + rounds_4 * each_round_5 + reading_5) - (t_12 + 0.0 * _costs[65])
+                            each_round_5 = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + t_21 * _costs[60]) * load_1 + (_costs[67] + 0.0 * _costs[70]) * -(-load_1 // _costs[71])
+                            each_workgroup_4 = _costs[64] * 2.0
+                            scores[6] = -(_costs[52] + each_workgroup_3 * load_3 + t_22 + reading_3) - t_23
+                            scores[7] = -(_costs[66] + each_workgroup_4 * load_1 + rounds_4 * each_round_5 + reading_5) - (t_11 + 0.0 * _costs[69])
                 if depth_1 > 64:
-                    if t_13:
-                        if t_14:
-                            if t_15:
-                                t_20 = multiprocessors * _costs[80] // tiles_2
-                                t_21 = depth_1 // 128
-                                t_22 = t_21 if t_20 > t_21 else t_20
-                                aim_1 = 256 if t_22 > 256 else t_22
+                    if t_12:
+                        if t_13:
+                            if t_14:
+                                t_24 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                tile_rows_1 = ((21 if t_24 < 21 else t_24) + 15) // 16 * 16
+                                tiles_3 = t_17 * -(-rows // tile_rows_1) * batches
+                                t_25 = multiprocessors * _costs[86] // tiles_3
+                                t_26 = depth_1 // 128
+                                t_27 = t_26 if t_25 > t_26 else t_25
+                                aim_1 = 256 if t_27 > 256 else t_27
                                 chunk_1 = (-(-depth_1 // (2 if aim_1 < 2 else aim_1)) + 63) // 64 * 64
                                 splits_1 = -(-depth_1 // chunk_1)
                                 team_1 = 8 if splits_1 > 12 else 1
-                                other_steps_1 = _costs[68] * -(-splits_1 // team_1)
-                                reading_6 = _costs[77] * t_11 + _costs[71] * t_17 + _costs[70] * 0.0
+                                other_steps_1 = _costs[72] * -(-splits_1 // team_1)
+                                reading_6 = _costs[83] * t_10 + _costs[76] * t_16
                                 rounds_5 = (chunk_1 + 63) // 64
-                                workgroups_1 = tiles_2 * splits_1
+                                workgroups_1 = tiles_3 * splits_1
                                 load_4 = -(-workgroups_1 // multiprocessors)
-                                each_round_6 = (_costs[72] + 0.0 * _costs[74]) * load_4 + (_costs[76] + 0.0 * _costs[79]) * -(-load_4 // _costs[80])
-                                each_workgroup_5 = _costs[73] * 2.0
-                                scores[8] = -(_costs[75] + each_workgroup_5 * load_4 + rounds_5 * each_round_6 + reading_6) - (first_step_1 + other_steps_1 + 0.0 * _costs[78])
+                                fill_1 = tile_rows_1 / 64.0
+                                each_round_6 = (_costs[78] * fill_1 + 0.0 * _costs[80] + 0.0 * _costs[74] + t_21 * _costs[75]) * load_4 + (_costs[82] + 0.0 * _costs[85]) * -(-load_4 // _costs[86])
+                                each_workgroup_5 = _costs[79] * 2.0
+                                scores[8] = -(_costs[81] + each_workgroup_5 * load_4 + rounds_5 * each_round_6 + reading_6) - (first_step_1 + other_steps_1 + 0.0 * _costs[84])
     return scores
 
 
@@ -343,12 +358,24 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[52] * t_1 + _costs[46] * (0.0 if t_2 < 0.0 else t_2) + _costs[45] * 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = _costs[54] * t_1 + _costs[47] * (0.0 if t_2 < 0.0 else t_2)
+    rounds = (depth + 63) // 64
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_6 < 32 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[47] + 0.0 * _costs[49]) * load + (_costs[51] + 0.0 * _costs[54]) * -(-load // _costs[55])
-    return float(-(_costs[50] + _costs[48] * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[53]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + int(straddles) * _costs[46]) * load + (_costs[53] + 0.0 * _costs[56]) * -(-load // _costs[57])
+    return float(-(_costs[52] + _costs[50] * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[55]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -362,13 +389,25 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[52] * t_1 + _costs[46] * (0.0 if t_2 < 0.0 else t_2) + _costs[45] * 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = _costs[54] * t_1 + _costs[47] * (0.0 if t_2 < 0.0 else t_2)
+    rounds = (depth + 63) // 64
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_6 < 32 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[47] + 0.0 * _costs[49]) * load + (_costs[51] + 0.0 * _costs[54]) * -(-load // _costs[55])
-    each_workgroup = _costs[48] * 2.0
-    return float(-(_costs[50] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[53]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + int(straddles) * _costs[46]) * load + (_costs[53] + 0.0 * _costs[56]) * -(-load // _costs[57])
+    each_workgroup = _costs[50] * 2.0
+    return float(-(_costs[52] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[55]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -382,13 +421,14 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[64] * t_1 + _costs[58] * (0.0 if t_2 < 0.0 else t_2) + _costs[57] * 0.0
+    reading = _costs[68] * t_1 + _costs[61] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[59] + 0.0 * _costs[61]) * load + (_costs[63] + 0.0 * _costs[66]) * -(-load // _costs[67])
-    each_workgroup = _costs[60] * 2.0
-    return float(-(_costs[62] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[65]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + int(straddles) * _costs[60]) * load + (_costs[67] + 0.0 * _costs[70]) * -(-load // _costs[71])
+    each_workgroup = _costs[64] * 2.0
+    return float(-(_costs[66] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[69]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -399,25 +439,31 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     t = r.prod(padded_x)
     first_step = 2.0 + 100.0 * (t * megabytes)
     depth = e.taps * channels
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
-    t_1 = multiprocessors * _costs[80] // tiles
-    t_2 = depth // 128
-    t_3 = t_2 if t_1 > t_2 else t_1
-    aim = 256 if t_3 > 256 else t_3
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t_1 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t_1 < 21 else t_1) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
+    t_2 = multiprocessors * _costs[86] // tiles
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[68] * -(-splits // team)
+    other_steps = _costs[72] * -(-splits // team)
     elements = t + depth * e.O
-    t_4 = elements * megabytes
-    t_5 = t_4 - 0.2
-    reading = _costs[77] * t_4 + _costs[71] * (0.0 if t_5 < 0.0 else t_5) + _costs[70] * 0.0
+    t_5 = elements * megabytes
+    t_6 = t_5 - 0.2
+    reading = _costs[83] * t_5 + _costs[76] * (0.0 if t_6 < 0.0 else t_6)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[72] + 0.0 * _costs[74]) * load + (_costs[76] + 0.0 * _costs[79]) * -(-load // _costs[80])
-    each_workgroup = _costs[73] * 2.0
-    return float(-(_costs[75] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[78]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 64.0
+    each_round = (_costs[78] * fill + 0.0 * _costs[80] + 0.0 * _costs[74] + int(straddles) * _costs[75]) * load + (_costs[82] + 0.0 * _costs[85]) * -(-load // _costs[86])
+    each_workgroup = _costs[79] * 2.0
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[84]))
 
 
 MODEL = r.CostModel(
@@ -466,21 +512,25 @@ MODEL = r.CostModel(
         ('fragments.64x64x32', 'narrow_workgroup'),
         ('fragments.64x64x32', 'narrow_latency'),
         ('fragments.64x64x32', 'resident'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
-        ('mma.64x128x128', 'resident'),
+        ('mma.96x128x64', 'narrow_workgroup'),
+        ('mma.96x128x64', 'across'),
+        ('mma.96x128x64', 'unaligned'),
+        ('mma.96x128x64', 'uncached'),
+        ('mma.96x128x64', 'setup'),
+        ('mma.96x128x64', 'round'),
+        ('mma.96x128x64', 'workgroup'),
+        ('mma.96x128x64', 'narrow_round'),
+        ('mma.96x128x64', 'launch'),
+        ('mma.96x128x64', 'latency'),
+        ('mma.96x128x64', 'megabyte'),
+        ('mma.96x128x64', 'narrow_launch'),
+        ('mma.96x128x64', 'narrow_latency'),
+        ('mma.96x128x64', 'resident'),
         ('mma.32x32x256', 'narrow_workgroup'),
         ('mma.32x32x256', 'across'),
+        ('mma.32x32x256', 'unaligned'),
         ('mma.32x32x256', 'uncached'),
+        ('mma.32x32x256', 'setup'),
         ('mma.32x32x256', 'round'),
         ('mma.32x32x256', 'workgroup'),
         ('mma.32x32x256', 'narrow_round'),
@@ -493,7 +543,9 @@ MODEL = r.CostModel(
         ('mma_split.64x128x64', 'split'),
         ('mma_split.64x128x64', 'narrow_workgroup'),
         ('mma_split.64x128x64', 'across'),
+        ('mma_split.64x128x64', 'unaligned'),
         ('mma_split.64x128x64', 'uncached'),
+        ('mma_split.64x128x64', 'setup'),
         ('mma_split.64x128x64', 'round'),
         ('mma_split.64x128x64', 'workgroup'),
         ('mma_split.64x128x64', 'narrow_round'),
@@ -504,7 +556,7 @@ MODEL = r.CostModel(
         ('mma_split.64x128x64', 'narrow_latency'),
         ('mma_split.64x128x64', 'resident'),
     ),
-    usual=(3.5, 0.06, 0.0003, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.226, 0.246, 0.255, 0.0113, 6.13, 0.295, 7.84, 0.683, 0.00725, 0.135, 8, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.735, 0.0679, 42.0, 0.894, 1.76, 0.158, 2.38, 0.142, 9.26, 0.383, 0.0356, 2, 0.0971, 0.0385, 46.2, 0.206, 0.472, 0.0364, 2.84, 0.401, 7.04, 0.382, 0.0379, 2, 0.208, 1.1, 0.0442, 25.3, 0.224, 1.48, 0.156, 5.12, 0.396, 12.9, 0.594, 0.0537, 2),
+    usual=(3.5, 0.06, 0.0003, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.226, 0.246, 0.255, 0.0113, 6.13, 0.295, 7.84, 0.683, 0.00725, 0.135, 8, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 0.232, 0.546, 0.0819, 0.0359, 6.56, 0.795, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 2),
     estimates={
         'conv1d_direct_f32': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='a35cf12db18a36bf'),
         'conv1d_direct_f16': r.Estimate(_direct_score_1, scores=_scores_2, entry='direct.all', key='6bd437b2872962e6'),
@@ -515,9 +567,9 @@ MODEL = r.CostModel(
         'conv1d_split_f32_novector_32x32x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.32x32x32', key='94c7be251771da85', fixed=('resident',)),
         'conv1d_split_f16_novector_32x32x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.32x32x32', key='9b45d6d1f8f7b3c2', fixed=('resident',)),
         'conv1d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='cc2dbade2af8d983'),
-        'conv1d_mma_f16_vector_64x128x128': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='2a6a362e77735031'),
-        'conv1d_mma_f16_novector_64x128x128': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.64x128x128', key='310e5b431013a52c'),
-        'conv1d_mma_f16_novector_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='8ed5b31758976959'),
-        'conv1d_mma_split_f16_novector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x64', key='d39dbac5e2bc7159', fixed=('resident',)),
+        'conv1d_mma_f16_vector_96x128x64': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.96x128x64', key='4e04e2dea417663e'),
+        'conv1d_mma_f16_novector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='88838890ba66e5af'),
+        'conv1d_mma_f16_novector_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='de5f6ab117bd4e67'),
+        'conv1d_mma_split_f16_novector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x64', key='3026789579a32537', fixed=('resident',)),
     },
 )

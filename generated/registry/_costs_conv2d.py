@@ -5,258 +5,276 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 36
+    scores = [-r.inf] * 37
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    t = _I % 4 == 0
-    columns = e.columns
-    t_1 = columns % 4 == 0
     elements = r.prod(e.x)
-    megabytes = 4e-06 / multiprocessors
-    t_2 = KH * KW
-    strips = (e.OW + 7) // 8
-    N = e.N
+    t = elements > 0
+    stride = e.stride
+    dilation = e.dilation
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
     OH = e.OH
+    N = e.N
+    t_1 = KH * KW
+    t_2 = _I % 4 == 0
+    columns = e.columns
+    t_3 = columns % 4 == 0
+    megabytes = 4e-06 / multiprocessors
     channels = (_I + 3) // 4 * 4
-    depth = t_2 * channels
-    t_3 = (columns + 63) // 64
+    depth = t_1 * channels
+    t_4 = (columns + 63) // 64
     rows = e.rows
-    t_4 = (rows + 31) // 32
+    t_5 = (rows + 31) // 32
     batches = e.batches
-    tiles = t_3 * t_4 * batches
-    t_5 = depth + 8
-    time = t_5 * (_costs[14] + tiles * _costs[15] / multiprocessors)
-    t_6 = 32 if tiles >= 128 else 16
-    suits = 32 == t_6
-    t_7 = -time
-    suits_1 = 16 == t_6
+    tiles = t_4 * t_5 * batches
+    t_6 = depth + 8
+    time = t_6 * (_costs[14] + tiles * _costs[15] / multiprocessors)
+    t_7 = 32 if tiles >= 128 else 16
+    suits = 32 == t_7
+    t_8 = -time
+    suits_1 = 16 == t_7
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_8 = N * e.H * e.W * C
-    elements_1 = t_8 + depth * _O
-    t_9 = elements_1 * megabytes
+    t_9 = N * e.H * e.W * C
+    elements_1 = t_9 + depth * _O
+    t_10 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
-    t_10 = 1 * spilling
-    reading = _costs[36] * t_9
+    t_11 = 1 * spilling
+    reading = _costs[36] * t_10
     rounds_1 = (depth + 15) // 16
-    t_11 = -(-load // _costs[31])
-    reading_1 = _costs[46] * t_9
-    tiles_2 = t_3 * ((rows + 63) // 64) * batches
+    t_12 = -(-load // _costs[31])
+    reading_1 = _costs[46] * t_10
+    tiles_2 = t_4 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_12 = -(-load_1 // _costs[41])
-    reading_2 = _costs[66] * t_9
-    t_13 = (columns + 31) // 32
-    tiles_3 = t_13 * t_4 * batches
+    t_13 = -(-load_1 // _costs[41])
+    reading_2 = _costs[66] * t_10
+    t_14 = (columns + 31) // 32
+    tiles_3 = t_14 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_14 = -(-load_2 // _costs[61])
-    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_11
+    t_15 = -(-load_2 // _costs[61])
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_12
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_12
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_13
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
-    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_14
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_15
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
-    reading_3 = _costs[116] * t_9
+    reading_3 = _costs[116] * t_10
     rounds_2 = (depth + 127) // 128
-    t_15 = -(-load_2 // _costs[111])
-    reading_4 = _costs[126] * t_9
+    t_16 = -(-load_2 // _costs[111])
+    reading_4 = _costs[126] * t_10
     rounds_3 = (depth + 63) // 64
-    t_16 = -(-load_2 // _costs[121])
-    reading_5 = _costs[136] * t_9
-    tiles_4 = t_13 * ((rows + 15) // 16) * batches
+    t_17 = -(-load_2 // _costs[121])
+    reading_5 = _costs[136] * t_10
+    tiles_4 = t_14 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_17 = -(-load_3 // _costs[131])
-    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_15
+    t_18 = -(-load_3 // _costs[131])
+    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_16
     each_workgroup_3 = _costs[113] + 1.0 * _costs[120]
-    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_16
+    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_17
     each_workgroup_4 = _costs[123] + 1.0 * _costs[130]
-    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_17
+    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_18
     each_workgroup_5 = _costs[133] + 1.0 * _costs[140]
-    t_18 = depth > 16
-    t_19 = multiprocessors * _costs[141] // tiles_2
-    t_20 = depth // 32
-    t_21 = t_20 if t_19 > t_20 else t_19
-    aim = 256 if t_21 > 256 else t_21
+    t_19 = depth > 16
+    t_20 = multiprocessors * _costs[141] // tiles_2
+    t_21 = depth // 32
+    t_22 = t_21 if t_20 > t_21 else t_20
+    aim = 256 if t_22 > 256 else t_22
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    reading_6 = _costs[146] * t_9
+    reading_6 = _costs[146] * t_10
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_22 = -(-load_4 // _costs[141])
-    t_23 = 0.0 + other_steps
-    t_24 = depth > 32
-    t_25 = depth // 64
-    t_26 = multiprocessors * _costs[163] // tiles_3
-    t_27 = t_25 if t_26 > t_25 else t_26
-    aim_1 = 256 if t_27 > 256 else t_27
+    t_23 = -(-load_4 // _costs[141])
+    t_24 = 0.0 + other_steps
+    t_25 = depth > 32
+    t_26 = depth // 64
+    t_27 = multiprocessors * _costs[163] // tiles_3
+    t_28 = t_26 if t_27 > t_26 else t_27
+    aim_1 = 256 if t_28 > 256 else t_28
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = _costs[172] * -(-splits_1 // team_1)
-    reading_7 = _costs[168] * t_9
+    reading_7 = _costs[168] * t_10
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_28 = -(-load_5 // _costs[163])
-    t_29 = 0.0 + other_steps_1
+    t_29 = -(-load_5 // _costs[163])
+    t_30 = 0.0 + other_steps_1
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
-    scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
-    scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
-    scores[13] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) * t_10 - (0.0 + 1.0 * _costs[37])
-    scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_10 - (0.0 + 1.0 * _costs[47])
-    scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[23] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
-    scores[24] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
-    scores[25] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[137])
-    scores[35] = -1e+30
+    scores[5] = t_8 - (_costs[13] if suits else _costs[13] + _costs[16])
+    scores[6] = t_8 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
+    scores[14] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) * t_11 - (0.0 + 1.0 * _costs[37])
+    scores[15] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_11 - (0.0 + 1.0 * _costs[47])
+    scores[16] = -(_costs[62] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
+    scores[24] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
+    scores[25] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
+    scores[26] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[137])
+    scores[36] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t:
-        if t_1:
+                if t:
+                    stride_w = stride[1]
+                    step_w = dilation[1]
+                    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+                    stride_h = stride[0]
+                    step_h = dilation[0]
+                    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+                    tiles_5 = (OH + 7) // 8 * tiles_across
+                    loaded = N * C * tiles_5 * patch_h * patch_w
+                    few = loaded <= 11000 * multiprocessors
+                    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+                    held = t_1 * 2 + patch_h * pitch
+                    shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
+                    scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
+    if t_2:
+        if t_3:
             if columns <= 32:
                 narrow = _O < 32
                 reading_8 = _costs[7] * (elements * megabytes)
-                rounds_6 = t_2 * _I // 4
-                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                rounds_6 = t_1 * _I // 4
+                workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
-                t_30 = int(narrow)
-                each_round_6 = (_costs[5] + t_30 * _costs[10]) * load_6 + (_costs[6] + t_30 * _costs[11]) * -(-load_6 // _costs[12])
-                each_workgroup_6 = _costs[4] + t_30 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_30 * _costs[8])
+                t_31 = int(narrow)
+                each_round_6 = (_costs[5] + t_31 * _costs[10]) * load_6 + (_costs[6] + t_31 * _costs[11]) * -(-load_6 // _costs[12])
+                each_workgroup_6 = _costs[4] + t_31 * _costs[9]
+                scores[4] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_31 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
-            time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_31 = -time_1
-            scores[6] = t_31 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_31 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
-    if t and t_1:
-        reading_9 = _costs[26] * t_9
+            time_1 = t_6 * (_costs[18] + tiles * _costs[19] / multiprocessors)
+            t_32 = -time_1
+            scores[7] = t_32 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[8] = t_32 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+    if t_2 and t_3:
+        reading_9 = _costs[26] * t_10
         each_round_7 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
         each_workgroup_7 = _costs[23] + 0.0 * _costs[30]
-        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_11
+        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
         each_workgroup_8 = _costs[33] + 0.0 * _costs[40]
-        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_12
+        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_13
         each_workgroup_9 = _costs[43] + 0.0 * _costs[50]
-        reading_10 = _costs[56] * t_9
+        reading_10 = _costs[56] * t_10
         each_round_10 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
         each_workgroup_10 = _costs[53] + 0.0 * _costs[60]
-        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_14
+        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_15
         each_workgroup_11 = _costs[63] + 0.0 * _costs[70]
-        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_15
+        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_16
         each_workgroup_12 = _costs[113] + 0.0 * _costs[120]
-        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_16
+        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_17
         each_workgroup_13 = _costs[123] + 0.0 * _costs[130]
-        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_17
+        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_18
         each_workgroup_14 = _costs[133] + 0.0 * _costs[140]
-        scores[8] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) * t_10 - (0.0 + 0.0 * _costs[27])
-        scores[9] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_10 - (0.0 + 0.0 * _costs[37])
-        scores[10] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_10 - (0.0 + 0.0 * _costs[47])
-        scores[11] = -(_costs[52] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[57])
-        scores[12] = -(_costs[62] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[20] = -(_costs[112] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_3) - (0.0 + 0.0 * _costs[117])
-        scores[21] = -(_costs[122] + each_workgroup_13 * load_2 + rounds_3 * each_round_13 + reading_4) - (0.0 + 0.0 * _costs[127])
-        scores[22] = -(_costs[132] + each_workgroup_14 * load_3 + rounds_2 * each_round_14 + reading_5) - (0.0 + 0.0 * _costs[137])
-        if t_18:
-            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_22
+        scores[9] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) * t_11 - (0.0 + 0.0 * _costs[27])
+        scores[10] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_11 - (0.0 + 0.0 * _costs[37])
+        scores[11] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_11 - (0.0 + 0.0 * _costs[47])
+        scores[12] = -(_costs[52] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[57])
+        scores[13] = -(_costs[62] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[21] = -(_costs[112] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_3) - (0.0 + 0.0 * _costs[117])
+        scores[22] = -(_costs[122] + each_workgroup_13 * load_2 + rounds_3 * each_round_13 + reading_4) - (0.0 + 0.0 * _costs[127])
+        scores[23] = -(_costs[132] + each_workgroup_14 * load_3 + rounds_2 * each_round_14 + reading_5) - (0.0 + 0.0 * _costs[137])
+        if t_19:
+            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_23
             each_workgroup_15 = _costs[143] + 0.0 * _costs[151]
-            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_10 - (t_23 + 0.0 * _costs[147])
-        if t_24:
-            t_32 = multiprocessors * _costs[152] // tiles_2
-            t_33 = t_25 if t_32 > t_25 else t_32
-            aim_2 = 256 if t_33 > 256 else t_33
+            scores[27] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_11 - (t_24 + 0.0 * _costs[147])
+        if t_25:
+            t_33 = multiprocessors * _costs[152] // tiles_2
+            t_34 = t_26 if t_33 > t_26 else t_33
+            aim_2 = 256 if t_34 > 256 else t_34
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = _costs[161] * -(-splits_2 // team_2)
-            reading_11 = _costs[157] * t_9
+            reading_11 = _costs[157] * t_10
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_16 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
             each_workgroup_16 = _costs[154] + 0.0 * _costs[162]
-            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_28
+            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_29
             each_workgroup_17 = _costs[165] + 0.0 * _costs[173]
-            scores[27] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0 * _costs[158])
-            scores[28] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_29 + 0.0 * _costs[169])
-    if t_2 == 1:
+            scores[28] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0 * _costs[158])
+            scores[29] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_30 + 0.0 * _costs[169])
+    if t_1 == 1:
         if max(e.padding) == 0:
-            if t:
-                if t_1:
-                    reading_12 = _costs[76] * t_9
+            if t_2:
+                if t_3:
+                    reading_12 = _costs[76] * t_10
                     each_round_18 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
                     each_workgroup_18 = _costs[73] + 0.0 * _costs[80]
-                    reading_13 = _costs[86] * t_9
+                    reading_13 = _costs[86] * t_10
                     each_round_19 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
                     each_workgroup_19 = _costs[83] + 0.0 * _costs[90]
-                    reading_14 = _costs[96] * t_9
+                    reading_14 = _costs[96] * t_10
                     each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
                     each_workgroup_20 = _costs[93] + 0.0 * _costs[100]
-                    reading_15 = _costs[106] * t_9
+                    reading_15 = _costs[106] * t_10
                     each_round_21 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
                     each_workgroup_21 = _costs[103] + 0.0 * _costs[110]
-                    scores[16] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) * t_10 - (0.0 + 0.0 * _costs[77])
-                    scores[17] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) * t_10 - (0.0 + 0.0 * _costs[87])
-                    scores[18] = -(_costs[92] + each_workgroup_20 * load_1 + rounds * each_round_20 + reading_14) - (0.0 + 0.0 * _costs[97])
-                    scores[19] = -(_costs[102] + each_workgroup_21 * load_2 + rounds * each_round_21 + reading_15) - (0.0 + 0.0 * _costs[107])
-    if t_18:
-        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_22
+                    scores[17] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) * t_11 - (0.0 + 0.0 * _costs[77])
+                    scores[18] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) * t_11 - (0.0 + 0.0 * _costs[87])
+                    scores[19] = -(_costs[92] + each_workgroup_20 * load_1 + rounds * each_round_20 + reading_14) - (0.0 + 0.0 * _costs[97])
+                    scores[20] = -(_costs[102] + each_workgroup_21 * load_2 + rounds * each_round_21 + reading_15) - (0.0 + 0.0 * _costs[107])
+    if t_19:
+        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_23
         each_workgroup_22 = _costs[143] + 1.0 * _costs[151]
-        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_10 - (t_23 + 1.0 * _costs[147])
-    if t_24:
-        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_28
+        scores[30] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_11 - (t_24 + 1.0 * _costs[147])
+    if t_25:
+        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_29
         each_workgroup_23 = _costs[165] + 1.0 * _costs[173]
-        scores[30] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_29 + 1.0 * _costs[169])
+        scores[31] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_30 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
-            if max(e.stride + e.dilation) == 1:
+            if max(stride + dilation) == 1:
                 if e.groups == 1:
-                    if elements > 0:
+                    if t:
                         spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
-                        elements_2 = t_8 + depth_1 * _O
+                        elements_2 = t_9 + depth_1 * _O
                         reading_16 = _costs[179] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
-                        strips_1 = N * strips_down * strips
-                        t_34 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_34
-                        load_8 = -(-tiles_5 // multiprocessors)
-                        t_35 = -(-load_8 // _costs[174])
-                        t_36 = 1 * spilling_1
+                        strips = N * strips_down * tiles_across
+                        t_35 = (4 * strips + 15) // 16
+                        tiles_6 = (_O + 63) // 64 * t_35
+                        load_8 = -(-tiles_6 // multiprocessors)
+                        t_36 = -(-load_8 // _costs[174])
+                        t_37 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
-                        elements_3 = t_8 + depth_2 * _O
+                        elements_3 = t_9 + depth_2 * _O
                         reading_17 = _costs[189] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_34
-                        load_9 = -(-tiles_6 // multiprocessors)
-                        t_37 = -(-load_9 // _costs[184])
-                        t_38 = 1 * spilling_2
-                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_35
+                        tiles_7 = (_O + 31) // 32 * t_35
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_38 = -(-load_9 // _costs[184])
+                        t_39 = 1 * spilling_2
+                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_36
                         each_workgroup_24 = _costs[176] + 1.0 * _costs[183]
-                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_37
+                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_38
                         each_workgroup_25 = _costs[186] + 1.0 * _costs[193]
-                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_36 - (0.0 + 1.0 * _costs[180])
-                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_38 - (0.0 + 1.0 * _costs[190])
+                        scores[34] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_37 - (0.0 + 1.0 * _costs[180])
+                        scores[35] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_39 - (0.0 + 1.0 * _costs[190])
                         if _O % 4 == 0:
-                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_35
+                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_36
                             each_workgroup_26 = _costs[176] + 0.0 * _costs[183]
-                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_37
+                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_38
                             each_workgroup_27 = _costs[186] + 0.0 * _costs[193]
-                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_36 - (0.0 + 0.0 * _costs[180])
-                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_38 - (0.0 + 0.0 * _costs[190])
+                            scores[32] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_37 - (0.0 + 0.0 * _costs[180])
+                            scores[33] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_39 - (0.0 + 0.0 * _costs[190])
     return scores
 
 
@@ -318,65 +336,69 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 60
+    scores = [-r.inf] * 61
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    t = _I % 4 == 0
-    columns = e.columns
-    t_1 = columns % 4 == 0
     elements = r.prod(e.x)
-    megabytes = 2e-06 / multiprocessors
-    t_2 = KH * KW
-    strips = (e.OW + 7) // 8
-    N = e.N
+    t = elements > 0
+    stride = e.stride
+    dilation = e.dilation
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
     OH = e.OH
+    N = e.N
+    t_1 = KH * KW
+    t_2 = _I % 4 == 0
+    columns = e.columns
+    t_3 = columns % 4 == 0
+    megabytes = 2e-06 / multiprocessors
     channels = (_I + 3) // 4 * 4
-    depth = t_2 * channels
-    t_3 = (columns + 63) // 64
+    depth = t_1 * channels
+    t_4 = (columns + 63) // 64
     rows = e.rows
-    t_4 = (rows + 31) // 32
+    t_5 = (rows + 31) // 32
     batches = e.batches
-    tiles = t_3 * t_4 * batches
-    t_5 = depth + 8
-    time = t_5 * (_costs[14] + tiles * _costs[15] / multiprocessors)
-    t_6 = 32 if tiles >= 128 else 16
-    suits = 32 == t_6
-    t_7 = -time
-    suits_1 = 16 == t_6
+    tiles = t_4 * t_5 * batches
+    t_6 = depth + 8
+    time = t_6 * (_costs[14] + tiles * _costs[15] / multiprocessors)
+    t_7 = 32 if tiles >= 128 else 16
+    suits = 32 == t_7
+    t_8 = -time
+    suits_1 = 16 == t_7
     features = e.device.features
-    t_8 = 'subgroups' in features
+    t_9 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_9 = N * e.H * e.W
-    t_10 = t_9 * C
-    elements_1 = t_10 + depth * _O
-    t_11 = elements_1 * megabytes
-    reading = _costs[36] * t_11
+    t_10 = N * e.H * e.W
+    t_11 = t_10 * C
+    elements_1 = t_11 + depth * _O
+    t_12 = elements_1 * megabytes
+    reading = _costs[36] * t_12
     rounds = (depth + 15) // 16
-    t_12 = (columns + 127) // 128
-    t_13 = (rows + 127) // 128
-    tiles_1 = t_12 * t_13 * batches
+    t_13 = (columns + 127) // 128
+    t_14 = (rows + 127) // 128
+    tiles_1 = t_13 * t_14 * batches
     load = -(-tiles_1 // multiprocessors)
-    t_14 = -(-load // _costs[31])
-    t_15 = 1 * spilling
-    reading_1 = _costs[46] * t_11
-    t_16 = (rows + 63) // 64
-    tiles_2 = t_3 * t_16 * batches
+    t_15 = -(-load // _costs[31])
+    t_16 = 1 * spilling
+    reading_1 = _costs[46] * t_12
+    tiles_down = (rows + 63) // 64
+    tiles_2 = t_4 * tiles_down * batches
     load_1 = -(-tiles_2 // multiprocessors)
     t_17 = -(-load_1 // _costs[41])
     rounds_1 = (depth + 31) // 32
-    reading_2 = _costs[66] * t_11
+    reading_2 = _costs[66] * t_12
     t_18 = (columns + 31) // 32
-    tiles_3 = t_18 * t_4 * batches
+    tiles_3 = t_18 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     t_19 = -(-load_2 // _costs[61])
-    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_14
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_15
     each_workgroup = _costs[33] + 1.0 * _costs[40]
     each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_17
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
@@ -391,7 +413,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    reading_3 = _costs[146] * t_11
+    reading_3 = _costs[146] * t_12
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
@@ -406,7 +428,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = _costs[172] * -(-splits_1 // team_1)
-    reading_4 = _costs[168] * t_11
+    reading_4 = _costs[168] * t_12
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
@@ -415,69 +437,83 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     groups = e.groups
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
-    scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
-    scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
-    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_15 - (0.0 + 1.0 * _costs[37])
-    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_15 - (0.0 + 1.0 * _costs[47])
-    scores[14] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[59] = -1e+30
+    scores[5] = t_8 - (_costs[13] if suits else _costs[13] + _costs[16])
+    scores[6] = t_8 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
+    scores[13] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_16 - (0.0 + 1.0 * _costs[37])
+    scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_16 - (0.0 + 1.0 * _costs[47])
+    scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
+    scores[60] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t:
-        if t_1:
+                if t:
+                    stride_w = stride[1]
+                    step_w = dilation[1]
+                    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+                    stride_h = stride[0]
+                    step_h = dilation[0]
+                    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+                    tiles_4 = (OH + 7) // 8 * tiles_across
+                    loaded = N * C * tiles_4 * patch_h * patch_w
+                    few = loaded <= 11000 * multiprocessors
+                    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+                    held = t_1 * 2 + patch_h * pitch
+                    shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
+                    scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
+    if t_2:
+        if t_3:
             if columns <= 32:
                 narrow = _O < 32
                 reading_5 = _costs[7] * (elements * megabytes)
-                rounds_4 = t_2 * _I // 4
-                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                rounds_4 = t_1 * _I // 4
+                workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
                 t_32 = int(narrow)
                 each_round_3 = (_costs[5] + t_32 * _costs[10]) * load_5 + (_costs[6] + t_32 * _costs[11]) * -(-load_5 // _costs[12])
                 each_workgroup_3 = _costs[4] + t_32 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_32 * _costs[8])
-    if t_8:
+                scores[4] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_32 * _costs[8])
+    if t_9:
         if min_subgroup_size >= 4:
-            time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
+            time_1 = t_6 * (_costs[18] + tiles * _costs[19] / multiprocessors)
             t_33 = -time_1
-            scores[6] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
-    if t and t_1:
-        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_14
+            scores[7] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[8] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+    if t_2 and t_3:
+        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_15
         each_workgroup_4 = _costs[33] + 0.0 * _costs[40]
         each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_17
         each_workgroup_5 = _costs[43] + 0.0 * _costs[50]
-        reading_6 = _costs[56] * t_11
+        reading_6 = _costs[56] * t_12
         each_round_6 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
         each_workgroup_6 = _costs[53] + 0.0 * _costs[60]
         each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_19
         each_workgroup_7 = _costs[63] + 0.0 * _costs[70]
-        reading_7 = _costs[116] * t_11
+        reading_7 = _costs[116] * t_12
         rounds_5 = (depth + 127) // 128
         each_round_8 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
         each_workgroup_8 = _costs[113] + 0.0 * _costs[120]
-        reading_8 = _costs[126] * t_11
+        reading_8 = _costs[126] * t_12
         rounds_6 = (depth + 63) // 64
         each_round_9 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
         each_workgroup_9 = _costs[123] + 0.0 * _costs[130]
-        reading_9 = _costs[136] * t_11
-        tiles_4 = t_18 * ((rows + 15) // 16) * batches
-        load_6 = -(-tiles_4 // multiprocessors)
+        reading_9 = _costs[136] * t_12
+        tiles_5 = t_18 * ((rows + 15) // 16) * batches
+        load_6 = -(-tiles_5 // multiprocessors)
         each_round_10 = (_costs[134] + 0.0 * _costs[138]) * load_6 + (_costs[135] + 0.0 * _costs[139]) * -(-load_6 // _costs[131])
         each_workgroup_10 = _costs[133] + 0.0 * _costs[140]
-        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_15 - (0.0 + 0.0 * _costs[37])
-        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_15 - (0.0 + 0.0 * _costs[47])
-        scores[10] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
-        scores[11] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[19] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
-        scores[20] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
-        scores[21] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
+        scores[9] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_16 - (0.0 + 0.0 * _costs[37])
+        scores[10] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_16 - (0.0 + 0.0 * _costs[47])
+        scores[11] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
+        scores[12] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[20] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
+        scores[21] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
+        scores[22] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
         if t_20:
             each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_24
             each_workgroup_11 = _costs[143] + 0.0 * _costs[151]
-            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_15 - (t_25 + 0.0 * _costs[147])
+            scores[23] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_16 - (t_25 + 0.0 * _costs[147])
         if t_26:
             t_34 = multiprocessors * _costs[152] // tiles_2
             t_35 = t_27 if t_34 > t_27 else t_34
@@ -486,7 +522,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = _costs[161] * -(-splits_2 // team_2)
-            reading_10 = _costs[157] * t_11
+            reading_10 = _costs[157] * t_12
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
@@ -494,52 +530,52 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             each_workgroup_12 = _costs[154] + 0.0 * _costs[162]
             each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_30
             each_workgroup_13 = _costs[165] + 0.0 * _costs[173]
-            scores[23] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0 * _costs[158])
-            scores[24] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_31 + 0.0 * _costs[169])
-    if t_2 == 1:
+            scores[24] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0 * _costs[158])
+            scores[25] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_31 + 0.0 * _costs[169])
+    if t_1 == 1:
         if max(e.padding) == 0:
-            if t:
-                if t_1:
-                    reading_11 = _costs[76] * t_11
+            if t_2:
+                if t_3:
+                    reading_11 = _costs[76] * t_12
                     each_round_14 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
                     each_workgroup_14 = _costs[73] + 0.0 * _costs[80]
-                    reading_12 = _costs[86] * t_11
+                    reading_12 = _costs[86] * t_12
                     each_round_15 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
                     each_workgroup_15 = _costs[83] + 0.0 * _costs[90]
-                    reading_13 = _costs[96] * t_11
+                    reading_13 = _costs[96] * t_12
                     each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
                     each_workgroup_16 = _costs[93] + 0.0 * _costs[100]
-                    reading_14 = _costs[106] * t_11
+                    reading_14 = _costs[106] * t_12
                     each_round_17 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
                     each_workgroup_17 = _costs[103] + 0.0 * _costs[110]
-                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_15 - (0.0 + 0.0 * _costs[77])
-                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_15 - (0.0 + 0.0 * _costs[87])
-                    scores[17] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
-                    scores[18] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
+                    scores[16] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_16 - (0.0 + 0.0 * _costs[77])
+                    scores[17] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_16 - (0.0 + 0.0 * _costs[87])
+                    scores[18] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
+                    scores[19] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
     if t_20:
         each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_24
         each_workgroup_18 = _costs[143] + 1.0 * _costs[151]
-        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_15 - (t_25 + 1.0 * _costs[147])
+        scores[26] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_16 - (t_25 + 1.0 * _costs[147])
     if t_26:
         each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_30
         each_workgroup_19 = _costs[165] + 1.0 * _costs[173]
-        scores[26] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_31 + 1.0 * _costs[169])
+        scores[27] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_31 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
-            if max(e.stride + e.dilation) == 1:
+            if max(stride + dilation) == 1:
                 if groups == 1:
-                    if elements > 0:
+                    if t:
                         spilling_1 = 4 if 160 > most_kept else 1
                         t_36 = depth_1 * _O
                         other_steps_3 = _costs[203] + t_36 * _costs[204] / multiprocessors
-                        elements_2 = t_10 + t_36
+                        elements_2 = t_11 + t_36
                         reading_15 = _costs[199] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
-                        strips_1 = N * strips_down * strips
-                        t_37 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_37
-                        load_8 = -(-tiles_5 // multiprocessors)
+                        strips = N * strips_down * tiles_across
+                        t_37 = (4 * strips + 15) // 16
+                        tiles_6 = (_O + 63) // 64 * t_37
+                        load_8 = -(-tiles_6 // multiprocessors)
                         t_38 = -(-load_8 // _costs[194])
                         t_39 = 1 * spilling_1
                         t_40 = 0.0 + other_steps_3
@@ -547,11 +583,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         depth_2 = (_I + 15) // 16 * 16
                         t_41 = depth_2 * _O
                         other_steps_4 = _costs[215] + t_41 * _costs[216] / multiprocessors
-                        elements_3 = t_10 + t_41
+                        elements_3 = t_11 + t_41
                         reading_16 = _costs[211] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_37
-                        load_9 = -(-tiles_6 // multiprocessors)
+                        tiles_7 = (_O + 31) // 32 * t_37
+                        load_9 = -(-tiles_7 // multiprocessors)
                         t_42 = -(-load_9 // _costs[206])
                         t_43 = 1 * spilling_2
                         t_44 = 0.0 + other_steps_4
@@ -559,17 +595,17 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         each_workgroup_20 = _costs[196] + 1.0 * _costs[205]
                         each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_42
                         each_workgroup_21 = _costs[208] + 1.0 * _costs[217]
-                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_39 - (t_40 + 1.0 * _costs[200])
-                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_43 - (t_44 + 1.0 * _costs[212])
+                        scores[30] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_39 - (t_40 + 1.0 * _costs[200])
+                        scores[31] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_43 - (t_44 + 1.0 * _costs[212])
                         if _O % 4 == 0:
                             each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_38
                             each_workgroup_22 = _costs[196] + 0.0 * _costs[205]
                             each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_42
                             each_workgroup_23 = _costs[208] + 0.0 * _costs[217]
-                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_39 - (t_40 + 0.0 * _costs[200])
-                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_43 - (t_44 + 0.0 * _costs[212])
+                            scores[28] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_39 - (t_40 + 0.0 * _costs[200])
+                            scores[29] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_43 - (t_44 + 0.0 * _costs[212])
     if 'cooperative_matrix' in features:
-        if t_8:
+        if t_9:
             t_45 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
             t_46 = min_subgroup_size == subgroup_size
@@ -583,8 +619,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             t_48 = fragment_m > 0
             t_49 = fragment_m >= 16
             slowdown = 1000 if e.on_cpu else 1
-            depth_3 = t_2 * depth_1
-            elements_4 = t_10 + depth_3 * _O
+            depth_3 = t_1 * depth_1
+            elements_4 = t_11 + depth_3 * _O
             t_50 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
             suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -628,9 +664,21 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             t_67 = subgroup_size == 32
             t_68 = t_50 - 0.2
             t_69 = 0.0 if t_68 < 0.0 else t_68
-            tiles_7 = t_18 * t_13 * batches
-            load_11 = -(-tiles_7 // multiprocessors)
-            if t_45 and t_1:
+            straddles = depth_3 % 32 != 0
+            t_70 = int(straddles)
+            t_71 = t_13 * batches
+            strips_1 = 1 if t_71 < 1 else t_71
+            t_72 = -(-(strips_1 * t_14) // multiprocessors)
+            waves = 1 if t_72 < 1 else t_72
+            tiles_down_1 = waves * multiprocessors // strips_1
+            t_73 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+            tile_rows = ((42 if t_73 < 42 else t_73) + 15) // 16 * 16
+            tiles_8 = t_13 * -(-rows // tile_rows) * batches
+            load_11 = -(-tiles_8 // multiprocessors)
+            fill = tile_rows / 128.0
+            tiles_9 = t_18 * t_14 * batches
+            load_12 = -(-tiles_9 // multiprocessors)
+            if t_45 and t_3:
                 if t_46:
                     suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
@@ -640,36 +688,36 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             reading_20 = _costs[223] * t_50
                             each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
                             each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
-                            scores[31] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
+                            scores[32] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
                             reading_21 = _costs[233] * t_50
-                            tiles_8 = t_3 * t_13 * batches
-                            load_12 = -(-tiles_8 // multiprocessors)
-                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_12 + (_costs[232] + 0.0 * _costs[236]) * -(-load_12 // _costs[228])
+                            tiles_10 = t_4 * t_14 * batches
+                            load_13 = -(-tiles_10 // multiprocessors)
+                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_13 + (_costs[232] + 0.0 * _costs[236]) * -(-load_13 // _costs[228])
                             each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
-                            scores[32] = -(_costs[229] + each_workgroup_25 * load_12 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
+                            scores[33] = -(_costs[229] + each_workgroup_25 * load_13 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
                     if t_51:
                         if t_52:
                             each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_53
                             each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
-                            scores[33] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
+                            scores[34] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
                     if t_54:
                         each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_55
                         each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
-                        scores[34] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
+                        scores[35] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
                     if t_56:
                         reading_22 = _costs[263] * t_50
                         each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
                         each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
-                        scores[35] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
+                        scores[36] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
                 if t_57:
                     if t_46:
                         if t_48:
                             if t_49:
-                                t_70 = multiprocessors * _costs[268] // tiles_1
-                                t_71 = t_58 if t_70 > t_58 else t_70
-                                aim_4 = 256 if t_71 > 256 else t_71
+                                t_74 = multiprocessors * _costs[268] // tiles_1
+                                t_75 = t_58 if t_74 > t_58 else t_74
+                                aim_4 = 256 if t_75 > 256 else t_75
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
@@ -677,190 +725,218 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 reading_23 = _costs[273] * t_50
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
-                                load_13 = -(-workgroups_5 // multiprocessors)
-                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_13 + (_costs[272] + 0.0 * _costs[276]) * -(-load_13 // _costs[268])
+                                load_14 = -(-workgroups_5 // multiprocessors)
+                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_14 + (_costs[272] + 0.0 * _costs[276]) * -(-load_14 // _costs[268])
                                 each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
-                                scores[38] = -(_costs[269] + each_workgroup_29 * load_13 + rounds_14 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[274])
+                                scores[39] = -(_costs[269] + each_workgroup_29 * load_14 + rounds_14 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[274])
                 if t_59:
                     if t_46:
                         if t_51:
                             if t_52:
                                 each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_63
                                 each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
-                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_64 + 0.0 * _costs[285])
+                                scores[40] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_64 + 0.0 * _costs[285])
             if t_46:
                 if t_51:
                     if t_52:
                         each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_53
                         each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
-                        scores[36] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
+                        scores[37] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
                 if t_54:
                     each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_55
                     each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
-                    scores[37] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
+                    scores[38] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
             if t_59:
                 if t_46:
                     if t_51:
                         if t_52:
                             each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_63
                             each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
-                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_64 + 1.0 * _costs[285])
+                            scores[41] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_64 + 1.0 * _costs[285])
             if t_45:
-                reading_24 = _costs[334] * t_50 + _costs[328] * t_69 + _costs[327] * 0.0
-                t_72 = -(-load_11 // _costs[337])
-                reading_25 = _costs[346] * t_50 + _costs[340] * t_69 + _costs[339] * 0.0
+                reading_24 = _costs[341] * t_50 + _costs[335] * t_69
+                t_76 = 0.0 * _costs[334]
+                t_77 = t_70 * _costs[344]
+                t_78 = -(-load_12 // _costs[332])
+                reading_25 = _costs[355] * t_50 + _costs[349] * t_69
                 rounds_15 = (depth_3 + 255) // 256
-                t_73 = -(-load_2 // _costs[349])
-                if t_1:
-                    tiles_9 = t_12 * t_16 * batches
+                t_79 = 0.0 * _costs[348]
+                t_80 = t_70 * _costs[358]
+                t_81 = -(-load_2 // _costs[346])
+                if t_3:
                     if t_65:
                         if t_66:
                             if t_67:
-                                reading_26 = _costs[298] * t_50 + _costs[292] * t_69 + _costs[291] * 0.0
-                                each_round_34 = (_costs[293] + 0.0 * _costs[295]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
-                                each_workgroup_34 = _costs[294] + 0.0 * _costs[290]
-                                reading_27 = _costs[310] * t_50 + _costs[304] * t_69 + _costs[303] * 0.0
-                                tiles_10 = t_12 * ((rows + 95) // 96) * batches
-                                load_14 = -(-tiles_10 // multiprocessors)
-                                each_round_35 = (_costs[305] + 0.0 * _costs[307]) * load_14 + (_costs[309] + 0.0 * _costs[312]) * -(-load_14 // _costs[313])
-                                each_workgroup_35 = _costs[306] + 0.0 * _costs[302]
-                                reading_28 = _costs[322] * t_50 + _costs[316] * t_69 + _costs[315] * 0.0
-                                load_15 = -(-tiles_9 // multiprocessors)
-                                each_round_36 = (_costs[317] + 0.0 * _costs[319]) * load_15 + (_costs[321] + 0.0 * _costs[324]) * -(-load_15 // _costs[325])
-                                each_workgroup_36 = _costs[318] + 0.0 * _costs[314]
-                                each_round_37 = (_costs[329] + 0.0 * _costs[331]) * load_11 + (_costs[333] + 0.0 * _costs[336]) * t_72
-                                each_workgroup_37 = _costs[330] + 0.0 * _costs[326]
-                                each_round_38 = (_costs[341] + 0.0 * _costs[343]) * load_2 + (_costs[345] + 0.0 * _costs[348]) * t_73
-                                each_workgroup_38 = _costs[342] + 0.0 * _costs[338]
-                                scores[41] = -(_costs[296] + each_workgroup_34 * load + rounds_10 * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[299])
-                                scores[42] = -(_costs[308] + each_workgroup_35 * load_14 + rounds_11 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[311])
-                                scores[43] = -(_costs[320] + each_workgroup_36 * load_15 + rounds_12 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[323])
-                                scores[44] = -(_costs[332] + each_workgroup_37 * load_11 + rounds_10 * each_round_37 + reading_24) - (0.0 + 0.0 * _costs[335])
-                                scores[45] = -(_costs[344] + each_workgroup_38 * load_2 + rounds_15 * each_round_38 + reading_25) - (0.0 + 0.0 * _costs[347])
+                                reading_26 = _costs[301] * t_50 + _costs[294] * t_69
+                                t_82 = (columns + 255) // 256
+                                t_83 = t_82 * batches
+                                strips_2 = 1 if t_83 < 1 else t_83
+                                t_84 = -(-(strips_2 * t_14) // multiprocessors)
+                                waves_1 = 1 if t_84 < 1 else t_84
+                                tiles_down_2 = waves_1 * multiprocessors // strips_2
+                                t_85 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                tile_rows_1 = ((42 if t_85 < 42 else t_85) + 15) // 16 * 16
+                                tiles_11 = t_82 * -(-rows // tile_rows_1) * batches
+                                load_15 = -(-tiles_11 // multiprocessors)
+                                fill_1 = tile_rows_1 / 128.0
+                                each_round_34 = (_costs[296] * fill_1 + 0.0 * _costs[298] + 0.0 * _costs[292] + t_70 * _costs[293]) * load_15 + (_costs[300] + 0.0 * _costs[303]) * -(-load_15 // _costs[290])
+                                each_workgroup_34 = _costs[295] + (_costs[297] + 0.0 * _costs[291]) * fill_1
+                                reading_27 = _costs[313] * t_50 + _costs[307] * t_69
+                                each_round_35 = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + t_70 * _costs[316]) * load_11 + (_costs[312] + 0.0 * _costs[315]) * -(-load_11 // _costs[304])
+                                each_workgroup_35 = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
+                                reading_28 = _costs[327] * t_50 + _costs[321] * t_69
+                                t_86 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_2 = 1 if t_86 < 1 else t_86
+                                tiles_down_3 = waves_2 * multiprocessors // strips_1
+                                t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                                tile_rows_2 = ((32 if t_87 < 32 else t_87) + 15) // 16 * 16
+                                tiles_12 = t_13 * -(-rows // tile_rows_2) * batches
+                                load_16 = -(-tiles_12 // multiprocessors)
+                                fill_2 = tile_rows_2 / 96.0
+                                each_round_36 = (_costs[322] * fill_2 + 0.0 * _costs[324] + 0.0 * _costs[320] + t_70 * _costs[330]) * load_16 + (_costs[326] + 0.0 * _costs[329]) * -(-load_16 // _costs[318])
+                                each_workgroup_36 = _costs[331] + (_costs[323] + 0.0 * _costs[319]) * fill_2
+                                each_round_37 = (_costs[336] + 0.0 * _costs[338] + t_76 + t_77) * load_12 + (_costs[340] + 0.0 * _costs[343]) * t_78
+                                each_workgroup_37 = _costs[345] + (_costs[337] + 0.0 * _costs[333])
+                                each_round_38 = (_costs[350] + 0.0 * _costs[352] + t_79 + t_80) * load_2 + (_costs[354] + 0.0 * _costs[357]) * t_81
+                                each_workgroup_38 = _costs[359] + (_costs[351] + 0.0 * _costs[347])
+                                scores[42] = -(_costs[299] + each_workgroup_34 * load_15 + rounds_11 * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[302])
+                                scores[43] = -(_costs[311] + each_workgroup_35 * load_11 + rounds_10 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[314])
+                                scores[44] = -(_costs[325] + each_workgroup_36 * load_16 + rounds_11 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[328])
+                                scores[45] = -(_costs[339] + each_workgroup_37 * load_12 + rounds_10 * each_round_37 + reading_24) - (0.0 + 0.0 * _costs[342])
+                                scores[46] = -(_costs[353] + each_workgroup_38 * load_2 + rounds_15 * each_round_38 + reading_25) - (0.0 + 0.0 * _costs[356])
                     if t_59:
                         if t_65:
                             if t_66:
                                 if t_67:
-                                    t_74 = multiprocessors * _costs[362] // tiles_9
-                                    t_75 = t_61 if t_74 > t_61 else t_74
-                                    aim_5 = 256 if t_75 > 256 else t_75
+                                    t_88 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_3 = ((21 if t_88 < 21 else t_88) + 15) // 16 * 16
+                                    tiles_13 = t_13 * -(-rows // tile_rows_3) * batches
+                                    t_89 = multiprocessors * _costs[360] // tiles_13
+                                    t_90 = t_61 if t_89 > t_61 else t_89
+                                    aim_5 = 256 if t_90 > 256 else t_90
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = _costs[350] * -(-splits_5 // team_5)
-                                    reading_29 = _costs[359] * t_50 + _costs[353] * t_69 + _costs[352] * 0.0
+                                    other_steps_7 = _costs[361] * -(-splits_5 // team_5)
+                                    reading_29 = _costs[370] * t_50 + _costs[364] * t_69
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_9 * splits_5
-                                    load_16 = -(-workgroups_6 // multiprocessors)
-                                    each_round_39 = (_costs[354] + 0.0 * _costs[356]) * load_16 + (_costs[358] + 0.0 * _costs[361]) * -(-load_16 // _costs[362])
-                                    each_workgroup_39 = _costs[355] + 0.0 * _costs[351]
-                                    scores[48] = -(_costs[357] + each_workgroup_39 * load_16 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0 * _costs[360])
+                                    workgroups_6 = tiles_13 * splits_5
+                                    load_17 = -(-workgroups_6 // multiprocessors)
+                                    fill_3 = tile_rows_3 / 64.0
+                                    each_round_39 = (_costs[365] * fill_3 + 0.0 * _costs[367] + 0.0 * _costs[363] + t_70 * _costs[373]) * load_17 + (_costs[369] + 0.0 * _costs[372]) * -(-load_17 // _costs[360])
+                                    each_workgroup_39 = _costs[374] + (_costs[366] + 0.0 * _costs[362]) * fill_3
+                                    scores[49] = -(_costs[368] + each_workgroup_39 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0 * _costs[371])
                 if t_65:
                     if t_66:
                         if t_67:
-                            each_round_40 = (_costs[329] + 1.0 * _costs[331]) * load_11 + (_costs[333] + 1.0 * _costs[336]) * t_72
-                            each_workgroup_40 = _costs[330] + 1.0 * _costs[326]
-                            each_round_41 = (_costs[341] + 1.0 * _costs[343]) * load_2 + (_costs[345] + 1.0 * _costs[348]) * t_73
-                            each_workgroup_41 = _costs[342] + 1.0 * _costs[338]
-                            scores[46] = -(_costs[332] + each_workgroup_40 * load_11 + rounds_10 * each_round_40 + reading_24) - (0.0 + 1.0 * _costs[335])
-                            scores[47] = -(_costs[344] + each_workgroup_41 * load_2 + rounds_15 * each_round_41 + reading_25) - (0.0 + 1.0 * _costs[347])
+                            each_round_40 = (_costs[336] + 1.0 * _costs[338] + t_76 + t_77) * load_12 + (_costs[340] + 1.0 * _costs[343]) * t_78
+                            each_workgroup_40 = _costs[345] + (_costs[337] + 1.0 * _costs[333])
+                            each_round_41 = (_costs[350] + 1.0 * _costs[352] + t_79 + t_80) * load_2 + (_costs[354] + 1.0 * _costs[357]) * t_81
+                            each_workgroup_41 = _costs[359] + (_costs[351] + 1.0 * _costs[347])
+                            scores[47] = -(_costs[339] + each_workgroup_40 * load_12 + rounds_10 * each_round_40 + reading_24) - (0.0 + 1.0 * _costs[342])
+                            scores[48] = -(_costs[353] + each_workgroup_41 * load_2 + rounds_15 * each_round_41 + reading_25) - (0.0 + 1.0 * _costs[356])
             if _I > 0:
-                padded_x = (t_9, groups * depth_1)
-                t_76 = r.prod(padded_x) * megabytes
-                first_step = _costs[363] * t_76
-                reading_30 = _costs[372] * t_50 + _costs[366] * t_69 + _costs[365] * 0.0
-                t_77 = -(-load // _costs[375])
-                t_78 = first_step + 0.0
-                first_step_1 = _costs[376] * t_76
-                reading_31 = _costs[385] * t_50 + _costs[379] * t_69 + _costs[378] * 0.0
-                t_79 = -(-load_11 // _costs[388])
-                t_80 = first_step_1 + 0.0
-                first_step_2 = _costs[398] * t_76
-                reading_32 = _costs[394] * t_50
-                t_81 = -(-load_1 // _costs[389])
-                t_82 = first_step_2 + 0.0
-                if t_1:
+                padded_x = (t_10, groups * depth_1)
+                t_91 = r.prod(padded_x) * megabytes
+                first_step = _costs[376] * t_91
+                reading_30 = _costs[385] * t_50 + _costs[379] * t_69
+                t_92 = _costs[380] * fill
+                t_93 = 0.0 * _costs[378]
+                t_94 = t_70 * _costs[388]
+                t_95 = -(-load_11 // _costs[375])
+                t_96 = first_step + 0.0
+                first_step_1 = _costs[391] * t_91
+                reading_31 = _costs[400] * t_50 + _costs[394] * t_69
+                t_97 = 0.0 * _costs[393]
+                t_98 = t_70 * _costs[403]
+                t_99 = -(-load_12 // _costs[390])
+                t_100 = first_step_1 + 0.0
+                first_step_2 = _costs[414] * t_91
+                reading_32 = _costs[410] * t_50
+                t_101 = -(-load_1 // _costs[405])
+                t_102 = first_step_2 + 0.0
+                if t_3:
                     if t_65:
                         if t_66:
                             if t_67:
-                                each_round_42 = (_costs[367] + 0.0 * _costs[369]) * load + (_costs[371] + 0.0 * _costs[374]) * t_77
-                                each_workgroup_42 = _costs[368] + 0.0 * _costs[364]
-                                each_round_43 = (_costs[380] + 0.0 * _costs[382]) * load_11 + (_costs[384] + 0.0 * _costs[387]) * t_79
-                                each_workgroup_43 = _costs[381] + 0.0 * _costs[377]
-                                scores[49] = -(_costs[370] + each_workgroup_42 * load + rounds_10 * each_round_42 + reading_30) - (t_78 + 0.0 * _costs[373])
-                                scores[50] = -(_costs[383] + each_workgroup_43 * load_11 + rounds_10 * each_round_43 + reading_31) - (t_80 + 0.0 * _costs[386])
+                                each_round_42 = (t_92 + 0.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 0.0 * _costs[387]) * t_95
+                                each_workgroup_42 = _costs[389] + (_costs[381] + 0.0 * _costs[377]) * fill
+                                each_round_43 = (_costs[395] + 0.0 * _costs[397] + t_97 + t_98) * load_12 + (_costs[399] + 0.0 * _costs[402]) * t_99
+                                each_workgroup_43 = _costs[404] + (_costs[396] + 0.0 * _costs[392])
+                                scores[50] = -(_costs[383] + each_workgroup_42 * load_11 + rounds_10 * each_round_42 + reading_30) - (t_96 + 0.0 * _costs[386])
+                                scores[51] = -(_costs[398] + each_workgroup_43 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_100 + 0.0 * _costs[401])
                     if t_46:
                         if t_51:
                             if t_52:
-                                each_round_44 = (_costs[392] + 0.0 * _costs[396]) * load_1 + (_costs[393] + 0.0 * _costs[397]) * t_81
-                                each_workgroup_44 = _costs[391] + 0.0 * _costs[399]
-                                scores[53] = -(_costs[390] + each_workgroup_44 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_82 + 0.0 * _costs[395])
+                                each_round_44 = (_costs[408] + 0.0 * _costs[412]) * load_1 + (_costs[409] + 0.0 * _costs[413]) * t_101
+                                each_workgroup_44 = _costs[407] + 0.0 * _costs[415]
+                                scores[54] = -(_costs[406] + each_workgroup_44 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0 * _costs[411])
                 if t_65:
                     if t_66:
                         if t_67:
-                            each_round_45 = (_costs[367] + 1.0 * _costs[369]) * load + (_costs[371] + 1.0 * _costs[374]) * t_77
-                            each_workgroup_45 = _costs[368] + 1.0 * _costs[364]
-                            each_round_46 = (_costs[380] + 1.0 * _costs[382]) * load_11 + (_costs[384] + 1.0 * _costs[387]) * t_79
-                            each_workgroup_46 = _costs[381] + 1.0 * _costs[377]
-                            scores[51] = -(_costs[370] + each_workgroup_45 * load + rounds_10 * each_round_45 + reading_30) - (t_78 + 1.0 * _costs[373])
-                            scores[52] = -(_costs[383] + each_workgroup_46 * load_11 + rounds_10 * each_round_46 + reading_31) - (t_80 + 1.0 * _costs[386])
+                            each_round_45 = (t_92 + 1.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 1.0 * _costs[387]) * t_95
+                            each_workgroup_45 = _costs[389] + (_costs[381] + 1.0 * _costs[377]) * fill
+                            each_round_46 = (_costs[395] + 1.0 * _costs[397] + t_97 + t_98) * load_12 + (_costs[399] + 1.0 * _costs[402]) * t_99
+                            each_workgroup_46 = _costs[404] + (_costs[396] + 1.0 * _costs[392])
+                            scores[52] = -(_costs[383] + each_workgroup_45 * load_11 + rounds_10 * each_round_45 + reading_30) - (t_96 + 1.0 * _costs[386])
+                            scores[53] = -(_costs[398] + each_workgroup_46 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_100 + 1.0 * _costs[401])
                 if t_46:
                     if t_48:
                         if t_49:
-                            first_step_3 = _costs[409] * t_76
-                            reading_33 = _costs[405] * t_50
-                            each_round_47 = (_costs[403] + 1.0 * _costs[407]) * load + (_costs[404] + 1.0 * _costs[408]) * -(-load // _costs[400])
-                            each_workgroup_47 = _costs[402] + 1.0 * _costs[410]
-                            scores[54] = -(_costs[401] + each_workgroup_47 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[406])
+                            first_step_3 = _costs[425] * t_91
+                            reading_33 = _costs[421] * t_50
+                            each_round_47 = (_costs[419] + 1.0 * _costs[423]) * load + (_costs[420] + 1.0 * _costs[424]) * -(-load // _costs[416])
+                            each_workgroup_47 = _costs[418] + 1.0 * _costs[426]
+                            scores[55] = -(_costs[417] + each_workgroup_47 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[422])
                     if t_51:
                         if t_52:
-                            each_round_48 = (_costs[392] + 1.0 * _costs[396]) * load_1 + (_costs[393] + 1.0 * _costs[397]) * t_81
-                            each_workgroup_48 = _costs[391] + 1.0 * _costs[399]
-                            scores[55] = -(_costs[390] + each_workgroup_48 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_82 + 1.0 * _costs[395])
+                            each_round_48 = (_costs[408] + 1.0 * _costs[412]) * load_1 + (_costs[409] + 1.0 * _costs[413]) * t_101
+                            each_workgroup_48 = _costs[407] + 1.0 * _costs[415]
+                            scores[56] = -(_costs[406] + each_workgroup_48 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 1.0 * _costs[411])
                     if t_56:
-                        first_step_4 = _costs[420] * t_76
-                        reading_34 = _costs[416] * t_50
-                        each_round_49 = (_costs[414] + 1.0 * _costs[418]) * load_2 + (_costs[415] + 1.0 * _costs[419]) * -(-load_2 // _costs[411])
-                        each_workgroup_49 = _costs[413] + 1.0 * _costs[421]
-                        scores[56] = -(_costs[412] + each_workgroup_49 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[417])
+                        first_step_4 = _costs[436] * t_91
+                        reading_34 = _costs[432] * t_50
+                        each_round_49 = (_costs[430] + 1.0 * _costs[434]) * load_2 + (_costs[431] + 1.0 * _costs[435]) * -(-load_2 // _costs[427])
+                        each_workgroup_49 = _costs[429] + 1.0 * _costs[437]
+                        scores[57] = -(_costs[428] + each_workgroup_49 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[433])
                 if t_57:
                     if t_46:
                         if t_48:
                             if t_49:
-                                first_step_5 = _costs[432] * t_76
-                                t_83 = multiprocessors * _costs[422] // tiles_1
-                                t_84 = t_58 if t_83 > t_58 else t_83
-                                aim_6 = 256 if t_84 > 256 else t_84
+                                first_step_5 = _costs[448] * t_91
+                                t_103 = multiprocessors * _costs[438] // tiles_1
+                                t_104 = t_58 if t_103 > t_58 else t_103
+                                aim_6 = 256 if t_104 > 256 else t_104
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = _costs[431] * -(-splits_6 // team_6)
-                                reading_35 = _costs[427] * t_50
+                                other_steps_8 = _costs[447] * -(-splits_6 // team_6)
+                                reading_35 = _costs[443] * t_50
                                 rounds_17 = (chunk_6 + 31) // 32
                                 workgroups_7 = tiles_1 * splits_6
-                                load_17 = -(-workgroups_7 // multiprocessors)
-                                each_round_50 = (_costs[425] + 1.0 * _costs[429]) * load_17 + (_costs[426] + 1.0 * _costs[430]) * -(-load_17 // _costs[422])
-                                each_workgroup_50 = _costs[424] + 1.0 * _costs[433]
-                                scores[57] = -(_costs[423] + each_workgroup_50 * load_17 + rounds_17 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[428])
+                                load_18 = -(-workgroups_7 // multiprocessors)
+                                each_round_50 = (_costs[441] + 1.0 * _costs[445]) * load_18 + (_costs[442] + 1.0 * _costs[446]) * -(-load_18 // _costs[438])
+                                each_workgroup_50 = _costs[440] + 1.0 * _costs[449]
+                                scores[58] = -(_costs[439] + each_workgroup_50 * load_18 + rounds_17 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[444])
                 if t_59:
                     if t_46:
                         if t_51:
                             if t_52:
-                                first_step_6 = _costs[444] * t_76
-                                t_85 = multiprocessors * _costs[434] // tiles_2
-                                t_86 = t_61 if t_85 > t_61 else t_85
-                                aim_7 = 256 if t_86 > 256 else t_86
+                                first_step_6 = _costs[460] * t_91
+                                t_105 = multiprocessors * _costs[450] // tiles_2
+                                t_106 = t_61 if t_105 > t_61 else t_105
+                                aim_7 = 256 if t_106 > 256 else t_106
                                 chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                 splits_7 = -(-depth_3 // chunk_7)
                                 team_7 = 8 if splits_7 > 12 else 1
-                                other_steps_9 = _costs[443] * -(-splits_7 // team_7)
-                                reading_36 = _costs[439] * t_50
+                                other_steps_9 = _costs[459] * -(-splits_7 // team_7)
+                                reading_36 = _costs[455] * t_50
                                 rounds_18 = (chunk_7 + 63) // 64
                                 workgroups_8 = tiles_2 * splits_7
-                                load_18 = -(-workgroups_8 // multiprocessors)
-                                each_round_51 = (_costs[437] + 1.0 * _costs[441]) * load_18 + (_costs[438] + 1.0 * _costs[442]) * -(-load_18 // _costs[434])
-                                each_workgroup_51 = _costs[436] + 1.0 * _costs[445]
-                                scores[58] = -(_costs[435] + each_workgroup_51 * load_18 + rounds_18 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[440])
+                                load_19 = -(-workgroups_8 // multiprocessors)
+                                each_round_51 = (_costs[453] + 1.0 * _costs[457]) * load_19 + (_costs[454] + 1.0 * _costs[458]) * -(-load_19 // _costs[450])
+                                each_workgroup_51 = _costs[452] + 1.0 * _costs[461]
+                                scores[59] = -(_costs[451] + each_workgroup_51 * load_19 + rounds_18 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[456])
     return scores
 
 
@@ -931,6 +1007,29 @@ def _depthwise_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _depthwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     return float(1.0)
+
+
+def _depthwise_tiles_score_1(_costs: r.Costs, e: r.Env) -> float:
+    stride = e.stride
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_w = dilation[1]
+    KW = e.KW
+    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+    stride_h = stride[0]
+    step_h = dilation[0]
+    KH = e.KH
+    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
+    OH = e.OH
+    tiles = (OH + 7) // 8 * tiles_across
+    loaded = e.N * e.C * tiles * patch_h * patch_w
+    few = loaded <= 11000 * e.device.multiprocessors
+    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+    held = KH * KW * 2 + patch_h * pitch
+    shared_well = 8 * loaded <= e.work and 2 * tiles * 8 * 8 <= 3 * OH * OW and held <= 1280
+    return float(3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5)
 
 
 def _grouped_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2219,13 +2318,25 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[298] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1) + _costs[291] * 0.0
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    reading = _costs[301] * t + _costs[294] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[293] + 0.0 * _costs[295]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
-    each_workgroup = _costs[294] + 0.0 * _costs[290]
-    return float(-(_costs[296] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[299]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[296] * fill + 0.0 * _costs[298] + 0.0 * _costs[292] + int(straddles) * _costs[293]) * load + (_costs[300] + 0.0 * _costs[303]) * -(-load // _costs[290])
+    each_workgroup = _costs[295] + (_costs[297] + 0.0 * _costs[291]) * fill
+    return float(-(_costs[299] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[302]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2236,13 +2347,25 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[310] * t + _costs[304] * (0.0 if t_1 < 0.0 else t_1) + _costs[303] * 0.0
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 95) // 96) * e.batches
+    reading = _costs[313] * t + _costs[307] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[305] + 0.0 * _costs[307]) * load + (_costs[309] + 0.0 * _costs[312]) * -(-load // _costs[313])
-    each_workgroup = _costs[306] + 0.0 * _costs[302]
-    return float(-(_costs[308] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[311]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + int(straddles) * _costs[316]) * load + (_costs[312] + 0.0 * _costs[315]) * -(-load // _costs[304])
+    each_workgroup = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
+    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[314]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2253,13 +2376,25 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[322] * t + _costs[316] * (0.0 if t_1 < 0.0 else t_1) + _costs[315] * 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = _costs[327] * t + _costs[321] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[317] + 0.0 * _costs[319]) * load + (_costs[321] + 0.0 * _costs[324]) * -(-load // _costs[325])
-    each_workgroup = _costs[318] + 0.0 * _costs[314]
-    return float(-(_costs[320] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[323]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (_costs[322] * fill + 0.0 * _costs[324] + 0.0 * _costs[320] + int(straddles) * _costs[330]) * load + (_costs[326] + 0.0 * _costs[329]) * -(-load // _costs[318])
+    each_workgroup = _costs[331] + (_costs[323] + 0.0 * _costs[319]) * fill
+    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[328]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2270,13 +2405,14 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[334] * t + _costs[328] * (0.0 if t_1 < 0.0 else t_1) + _costs[327] * 0.0
+    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[329] + 0.0 * _costs[331]) * load + (_costs[333] + 0.0 * _costs[336]) * -(-load // _costs[337])
-    each_workgroup = _costs[330] + 0.0 * _costs[326]
-    return float(-(_costs[332] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[335]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[336] + 0.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[332])
+    each_workgroup = _costs[345] + (_costs[337] + 0.0 * _costs[333])
+    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2287,13 +2423,14 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[346] * t + _costs[340] * (0.0 if t_1 < 0.0 else t_1) + _costs[339] * 0.0
+    reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[341] + 0.0 * _costs[343]) * load + (_costs[345] + 0.0 * _costs[348]) * -(-load // _costs[349])
-    each_workgroup = _costs[342] + 0.0 * _costs[338]
-    return float(-(_costs[344] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[347]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[350] + 0.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 0.0 * _costs[357]) * -(-load // _costs[346])
+    each_workgroup = _costs[359] + (_costs[351] + 0.0 * _costs[347])
+    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[356]))
 
 
 def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -2304,13 +2441,14 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[334] * t + _costs[328] * (0.0 if t_1 < 0.0 else t_1) + _costs[327] * 0.0
+    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[329] + 1.0 * _costs[331]) * load + (_costs[333] + 1.0 * _costs[336]) * -(-load // _costs[337])
-    each_workgroup = _costs[330] + 1.0 * _costs[326]
-    return float(-(_costs[332] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[335]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[336] + 1.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 1.0 * _costs[343]) * -(-load // _costs[332])
+    each_workgroup = _costs[345] + (_costs[337] + 1.0 * _costs[333])
+    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[342]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2321,39 +2459,46 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[346] * t + _costs[340] * (0.0 if t_1 < 0.0 else t_1) + _costs[339] * 0.0
+    reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[341] + 1.0 * _costs[343]) * load + (_costs[345] + 1.0 * _costs[348]) * -(-load // _costs[349])
-    each_workgroup = _costs[342] + 1.0 * _costs[338]
-    return float(-(_costs[344] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[347]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[350] + 1.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 1.0 * _costs[357]) * -(-load // _costs[346])
+    each_workgroup = _costs[359] + (_costs[351] + 1.0 * _costs[347])
+    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[356]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[362] // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_1 = multiprocessors * _costs[360] // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[350] * -(-splits // team)
+    other_steps = _costs[361] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = _costs[359] * t_3 + _costs[353] * (0.0 if t_4 < 0.0 else t_4) + _costs[352] * 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[370] * t_4 + _costs[364] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[354] + 0.0 * _costs[356]) * load + (_costs[358] + 0.0 * _costs[361]) * -(-load // _costs[362])
-    each_workgroup = _costs[355] + 0.0 * _costs[351]
-    return float(-(_costs[357] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[360]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 64.0
+    each_round = (_costs[365] * fill + 0.0 * _costs[367] + 0.0 * _costs[363] + int(straddles) * _costs[373]) * load + (_costs[369] + 0.0 * _costs[372]) * -(-load // _costs[360])
+    each_workgroup = _costs[374] + (_costs[366] + 0.0 * _costs[362]) * fill
+    return float(-(_costs[368] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[371]))
 
 
 def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2362,18 +2507,30 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[363] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[372] * t_1 + _costs[366] * (0.0 if t_2 < 0.0 else t_2) + _costs[365] * 0.0
+    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[367] + 0.0 * _costs[369]) * load + (_costs[371] + 0.0 * _costs[374]) * -(-load // _costs[375])
-    each_workgroup = _costs[368] + 0.0 * _costs[364]
-    return float(-(_costs[370] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[373]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[380] * fill + 0.0 * _costs[382] + 0.0 * _costs[378] + int(straddles) * _costs[388]) * load + (_costs[384] + 0.0 * _costs[387]) * -(-load // _costs[375])
+    each_workgroup = _costs[389] + (_costs[381] + 0.0 * _costs[377]) * fill
+    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[386]))
 
 
 def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2382,18 +2539,19 @@ def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[391] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2) + _costs[378] * 0.0
+    reading = _costs[400] * t_1 + _costs[394] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[380] + 0.0 * _costs[382]) * load + (_costs[384] + 0.0 * _costs[387]) * -(-load // _costs[388])
-    each_workgroup = _costs[381] + 0.0 * _costs[377]
-    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[386]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[395] + 0.0 * _costs[397] + 0.0 * _costs[393] + int(straddles) * _costs[403]) * load + (_costs[399] + 0.0 * _costs[402]) * -(-load // _costs[390])
+    each_workgroup = _costs[404] + (_costs[396] + 0.0 * _costs[392])
+    return float(-(_costs[398] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[401]))
 
 
 def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2402,18 +2560,30 @@ def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[363] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[372] * t_1 + _costs[366] * (0.0 if t_2 < 0.0 else t_2) + _costs[365] * 0.0
+    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[367] + 1.0 * _costs[369]) * load + (_costs[371] + 1.0 * _costs[374]) * -(-load // _costs[375])
-    each_workgroup = _costs[368] + 1.0 * _costs[364]
-    return float(-(_costs[370] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[373]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[380] * fill + 1.0 * _costs[382] + 0.0 * _costs[378] + int(straddles) * _costs[388]) * load + (_costs[384] + 1.0 * _costs[387]) * -(-load // _costs[375])
+    each_workgroup = _costs[389] + (_costs[381] + 1.0 * _costs[377]) * fill
+    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[386]))
 
 
 def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2422,18 +2592,19 @@ def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[391] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2) + _costs[378] * 0.0
+    reading = _costs[400] * t_1 + _costs[394] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[380] + 1.0 * _costs[382]) * load + (_costs[384] + 1.0 * _costs[387]) * -(-load // _costs[388])
-    each_workgroup = _costs[381] + 1.0 * _costs[377]
-    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[386]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[395] + 1.0 * _costs[397] + 0.0 * _costs[393] + int(straddles) * _costs[403]) * load + (_costs[399] + 1.0 * _costs[402]) * -(-load // _costs[390])
+    each_workgroup = _costs[404] + (_costs[396] + 1.0 * _costs[392])
+    return float(-(_costs[398] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[401]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2443,16 +2614,16 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[398] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[414] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[394] * (elements * megabytes)
+    reading = _costs[410] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[392] + 0.0 * _costs[396]) * load + (_costs[393] + 0.0 * _costs[397]) * -(-load // _costs[389])
-    each_workgroup = _costs[391] + 0.0 * _costs[399]
-    return float(-(_costs[390] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[395]))
+    each_round = (_costs[408] + 0.0 * _costs[412]) * load + (_costs[409] + 0.0 * _costs[413]) * -(-load // _costs[405])
+    each_workgroup = _costs[407] + 0.0 * _costs[415]
+    return float(-(_costs[406] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[411]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2462,16 +2633,16 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[409] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[425] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[405] * (elements * megabytes)
+    reading = _costs[421] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[403] + 1.0 * _costs[407]) * load + (_costs[404] + 1.0 * _costs[408]) * -(-load // _costs[400])
-    each_workgroup = _costs[402] + 1.0 * _costs[410]
-    return float(-(_costs[401] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[406]))
+    each_round = (_costs[419] + 1.0 * _costs[423]) * load + (_costs[420] + 1.0 * _costs[424]) * -(-load // _costs[416])
+    each_workgroup = _costs[418] + 1.0 * _costs[426]
+    return float(-(_costs[417] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[422]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2481,16 +2652,16 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[398] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[414] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[394] * (elements * megabytes)
+    reading = _costs[410] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[392] + 1.0 * _costs[396]) * load + (_costs[393] + 1.0 * _costs[397]) * -(-load // _costs[389])
-    each_workgroup = _costs[391] + 1.0 * _costs[399]
-    return float(-(_costs[390] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[395]))
+    each_round = (_costs[408] + 1.0 * _costs[412]) * load + (_costs[409] + 1.0 * _costs[413]) * -(-load // _costs[405])
+    each_workgroup = _costs[407] + 1.0 * _costs[415]
+    return float(-(_costs[406] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[411]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2500,16 +2671,16 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[420] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[436] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[416] * (elements * megabytes)
+    reading = _costs[432] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[414] + 1.0 * _costs[418]) * load + (_costs[415] + 1.0 * _costs[419]) * -(-load // _costs[411])
-    each_workgroup = _costs[413] + 1.0 * _costs[421]
-    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[417]))
+    each_round = (_costs[430] + 1.0 * _costs[434]) * load + (_costs[431] + 1.0 * _costs[435]) * -(-load // _costs[427])
+    each_workgroup = _costs[429] + 1.0 * _costs[437]
+    return float(-(_costs[428] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[433]))
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2519,25 +2690,25 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[432] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[448] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    t_1 = multiprocessors * _costs[422] // tiles
+    t_1 = multiprocessors * _costs[438] // tiles
     t_2 = depth // 64
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[431] * -(-splits // team)
+    other_steps = _costs[447] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[427] * (elements * megabytes)
+    reading = _costs[443] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[425] + 1.0 * _costs[429]) * load + (_costs[426] + 1.0 * _costs[430]) * -(-load // _costs[422])
-    each_workgroup = _costs[424] + 1.0 * _costs[433]
-    return float(-(_costs[423] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[428]))
+    each_round = (_costs[441] + 1.0 * _costs[445]) * load + (_costs[442] + 1.0 * _costs[446]) * -(-load // _costs[438])
+    each_workgroup = _costs[440] + 1.0 * _costs[449]
+    return float(-(_costs[439] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[444]))
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2547,25 +2718,25 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[444] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[460] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    t_1 = multiprocessors * _costs[434] // tiles
+    t_1 = multiprocessors * _costs[450] // tiles
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[443] * -(-splits // team)
+    other_steps = _costs[459] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[439] * (elements * megabytes)
+    reading = _costs[455] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[437] + 1.0 * _costs[441]) * load + (_costs[438] + 1.0 * _costs[442]) * -(-load // _costs[434])
-    each_workgroup = _costs[436] + 1.0 * _costs[445]
-    return float(-(_costs[435] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[440]))
+    each_round = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
+    each_workgroup = _costs[452] + 1.0 * _costs[461]
+    return float(-(_costs[451] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[456]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2864,6 +3035,21 @@ MODEL = r.CostModel(
         ('fragments_split.64x64x64', 'narrow_latency'),
         ('fragments_split.64x64x64', 'split'),
         ('fragments_split.64x64x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.128x128x32', 'resident'),
         ('mma.128x128x32', 'narrow_workgroup'),
         ('mma.128x128x32', 'across'),
         ('mma.128x128x32', 'uncached'),
@@ -2875,7 +3061,9 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'megabyte'),
         ('mma.128x128x32', 'narrow_launch'),
         ('mma.128x128x32', 'narrow_latency'),
-        ('mma.128x128x32', 'resident'),
+        ('mma.128x128x32', 'unaligned'),
+        ('mma.128x128x32', 'setup'),
+        ('mma.96x128x64', 'resident'),
         ('mma.96x128x64', 'narrow_workgroup'),
         ('mma.96x128x64', 'across'),
         ('mma.96x128x64', 'uncached'),
@@ -2887,19 +3075,9 @@ MODEL = r.CostModel(
         ('mma.96x128x64', 'megabyte'),
         ('mma.96x128x64', 'narrow_launch'),
         ('mma.96x128x64', 'narrow_latency'),
-        ('mma.96x128x64', 'resident'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
-        ('mma.64x128x128', 'resident'),
+        ('mma.96x128x64', 'unaligned'),
+        ('mma.96x128x64', 'setup'),
+        ('mma.128x32x32', 'resident'),
         ('mma.128x32x32', 'narrow_workgroup'),
         ('mma.128x32x32', 'across'),
         ('mma.128x32x32', 'uncached'),
@@ -2911,7 +3089,9 @@ MODEL = r.CostModel(
         ('mma.128x32x32', 'megabyte'),
         ('mma.128x32x32', 'narrow_launch'),
         ('mma.128x32x32', 'narrow_latency'),
-        ('mma.128x32x32', 'resident'),
+        ('mma.128x32x32', 'unaligned'),
+        ('mma.128x32x32', 'setup'),
+        ('mma.32x32x256', 'resident'),
         ('mma.32x32x256', 'narrow_workgroup'),
         ('mma.32x32x256', 'across'),
         ('mma.32x32x256', 'uncached'),
@@ -2923,7 +3103,9 @@ MODEL = r.CostModel(
         ('mma.32x32x256', 'megabyte'),
         ('mma.32x32x256', 'narrow_launch'),
         ('mma.32x32x256', 'narrow_latency'),
-        ('mma.32x32x256', 'resident'),
+        ('mma.32x32x256', 'unaligned'),
+        ('mma.32x32x256', 'setup'),
+        ('mma_split.64x128x64', 'resident'),
         ('mma_split.64x128x64', 'split'),
         ('mma_split.64x128x64', 'narrow_workgroup'),
         ('mma_split.64x128x64', 'across'),
@@ -2936,7 +3118,9 @@ MODEL = r.CostModel(
         ('mma_split.64x128x64', 'megabyte'),
         ('mma_split.64x128x64', 'narrow_launch'),
         ('mma_split.64x128x64', 'narrow_latency'),
-        ('mma_split.64x128x64', 'resident'),
+        ('mma_split.64x128x64', 'unaligned'),
+        ('mma_split.64x128x64', 'setup'),
+        ('padded_mma.128x128x32', 'resident'),
         ('padded_mma.128x128x32', 'copied_megabyte'),
         ('padded_mma.128x128x32', 'narrow_workgroup'),
         ('padded_mma.128x128x32', 'across'),
@@ -2949,7 +3133,9 @@ MODEL = r.CostModel(
         ('padded_mma.128x128x32', 'megabyte'),
         ('padded_mma.128x128x32', 'narrow_launch'),
         ('padded_mma.128x128x32', 'narrow_latency'),
-        ('padded_mma.128x128x32', 'resident'),
+        ('padded_mma.128x128x32', 'unaligned'),
+        ('padded_mma.128x128x32', 'setup'),
+        ('padded_mma.128x32x32', 'resident'),
         ('padded_mma.128x32x32', 'copied_megabyte'),
         ('padded_mma.128x32x32', 'narrow_workgroup'),
         ('padded_mma.128x32x32', 'across'),
@@ -2962,7 +3148,8 @@ MODEL = r.CostModel(
         ('padded_mma.128x32x32', 'megabyte'),
         ('padded_mma.128x32x32', 'narrow_launch'),
         ('padded_mma.128x32x32', 'narrow_latency'),
-        ('padded_mma.128x32x32', 'resident'),
+        ('padded_mma.128x32x32', 'unaligned'),
+        ('padded_mma.128x32x32', 'setup'),
         ('padded.64x64x64', 'resident'),
         ('padded.64x64x64', 'launch'),
         ('padded.64x64x64', 'workgroup'),
@@ -3021,7 +3208,7 @@ MODEL = r.CostModel(
         ('padded_split.64x64x64', 'copied_megabyte'),
         ('padded_split.64x64x64', 'narrow_workgroup'),
     ),
-    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1.29, 0.0149, 40.1, 0.197, 1.32, 0.0694, 2.8, 0.345, 5.6, 0.336, 0.0312, 2, 1.06, 0.0327, 42.7, 0.598, 2.17, 0.114, 2.08, 0.127, 11.0, 0.369, 0.0343, 2, 0.735, 0.0679, 42.0, 0.894, 1.76, 0.158, 2.38, 0.142, 9.26, 0.383, 0.0356, 2, 0.325, 0.00405, 109.0, 0.0836, 0.435, 0.0152, 2.67, 0.246, 4.69, 0.346, 0.031, 4, 0.0971, 0.0385, 46.2, 0.206, 0.472, 0.0364, 2.84, 0.401, 7.04, 0.382, 0.0379, 2, 0.208, 1.1, 0.0442, 25.3, 0.224, 1.48, 0.156, 5.12, 0.396, 12.9, 0.594, 0.0537, 2, 70.3, 1.85, 0.0171, 32.8, 0.168, 1.53, 0.0461, 5.51, 0.362, 9.99, 0.563, 0.0317, 2, 81.9, 0.32, 0.00385, 29.9, 0.0326, 0.248, 0.0117, 5.53, 0.282, 9.99, 0.458, 0.0277, 2, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
+    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 4, 2.18, 0.164, 0.122, 7.83, 1.31, 1.34, 2.08, 0.005, 2.03, 0.272, 2.16, 0.25, 0.005, 2, 1.09, 0.041, 8.13, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 0.0212, 0.381, 1, 0.819, 0.0819, 5.92, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 0.0898, 0.817, 4, 0.273, 0.0102, 10.4, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 0.0152, 0.253, 2, 0.0683, 0.0819, 4.58, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 0.043, 0.514, 2, 0.232, 0.546, 0.0819, 6.56, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 0.0359, 0.795, 2, 75.3, 1.09, 0.041, 12.4, 0.257, 1.14, 0.005, 4.98, 0.332, 2.33, 0.25, 0.005, 0.0159, 0.35, 4, 64.7, 0.273, 0.0102, 43.7, 0.0984, 0.197, 0.005, 5.08, 0.28, 2.08, 0.25, 0.005, 0.00742, 0.248, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
     estimates={
         'conv2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='ffb4666001781cd6'),
         'conv2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='9ba44efc924047df'),
@@ -3037,6 +3224,8 @@ MODEL = r.CostModel(
         'conv2d_depthwise_f16_channels_last_vector': r.Estimate(_depthwise_score_1, scores=_scores_3),
         'conv2d_depthwise_f16_channels_last_novector': r.Estimate(_depthwise_score_2, scores=_scores_3),
         'conv2d_depthwise_f16_texture_channels_novector': r.Estimate(_depthwise_score_2, scores=_scores_4),
+        'conv2d_depthwise_tiles_f32_channels_last': r.Estimate(_depthwise_tiles_score_1, scores=_scores_1),
+        'conv2d_depthwise_tiles_f16_channels_last': r.Estimate(_depthwise_tiles_score_1, scores=_scores_3),
         'conv2d_grouped_f32_channels_last': r.Estimate(_grouped_score_1, scores=_scores_1, entry='grouped.all', key='4ae49eae9c489018'),
         'conv2d_grouped_f16_channels_last': r.Estimate(_grouped_score_2, scores=_scores_3, entry='grouped.all', key='54f5c50085453e4c'),
         'conv2d_im2col_f32_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_1, entry='im2col.memory', key='96e6b18bb4d61ea0'),
@@ -3115,18 +3304,18 @@ MODEL = r.CostModel(
         'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4bfd64eaddc22182', fixed=('resident',)),
         'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='2720f6a2ebf932f0', fixed=('resident',)),
         'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='0ef9daba51c0d625', fixed=('resident',)),
-        'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x32', key='71c256732f4fc928'),
-        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.96x128x64', key='8c5f57e1c8a02816'),
-        'conv2d_mma_f16_channels_last_vector_64x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.64x128x128', key='4848489e9cc5e923'),
-        'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x32x32', key='d30a6e06d187e94f'),
-        'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.32x32x256', key='50019db6e20be2ae'),
-        'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='d5c04fa260f65381'),
-        'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='3ac83c878db42bbc'),
-        'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='5e0ad0852772b3ba', fixed=('resident',)),
-        'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='a6299862b41ab44e'),
-        'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='1285fa745bd842d0'),
-        'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='b19f7b31df42cb8a'),
-        'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='9ae81121738d6d61'),
+        'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='5dfbd3245c40364f'),
+        'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='bec29dba7a5d6103'),
+        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='3eddcfbd312a4237'),
+        'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x32x32', key='588b2c1ea2896c14'),
+        'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.32x32x256', key='4f6afab5d56a3eff'),
+        'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='682bff60df0eb4c5'),
+        'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='5f719a29fa630f7c'),
+        'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='d8e7d1bfa527d3e1', fixed=('resident',)),
+        'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='70104fbbc737d1e8'),
+        'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='7e53df33fd31ae8d'),
+        'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='e08f44807f7fcfda'),
+        'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='0a99b621a89c2d50'),
         'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='bfeb32af3f9f14a6'),
         'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='e4fec9d96715f3c6'),
         'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='29c6515beedf8812'),

@@ -78,14 +78,11 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     rows = e.rows
     t_4 = (rows + 127) // 128
     batches = e.batches
-    tiles = t_3 * t_4 * batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_5 = (rows + 63) // 64
-    tiles_1 = (columns + 63) // 64 * t_5 * batches
+    t_5 = (columns + 31) // 32
+    tiles_1 = t_5 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_6 = (columns + 31) // 32
-    tiles_2 = t_6 * ((rows + 31) // 32) * batches
-    load_2 = -(-tiles_2 // multiprocessors)
     features = e.device.features
     scores[0] = -_costs[0] - length * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     if t:
@@ -93,96 +90,118 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         depth = t_2 * channels
         rounds = (depth + 31) // 32
         reading = _costs[28] * t_1
-        t_7 = -(-load_2 // _costs[32])
-        each_round = (_costs[24] + 1.0 * _costs[25]) * load_2 + (_costs[27] + 1.0 * _costs[31]) * t_7
+        t_6 = -(-load_1 // _costs[32])
+        each_round = (_costs[24] + 1.0 * _costs[25]) * load_1 + (_costs[27] + 1.0 * _costs[31]) * t_6
         each_workgroup = _costs[23] + 1.0 * _costs[30]
-        scores[4] = -(_costs[26] + each_workgroup * load_2 + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29])
+        scores[4] = -(_costs[26] + each_workgroup * load_1 + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29])
         if _I % 4 == 0 and e.M % 4 == 0:
             most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
             spilling = 4 if 64 > most_kept else 1
             reading_1 = _costs[8] * t_1
             rounds_1 = (depth + 15) // 16
-            each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load + (_costs[7] + 0.0 * _costs[11]) * -(-load // _costs[12])
+            tiles_2 = t_3 * t_4 * batches
+            load_2 = -(-tiles_2 // multiprocessors)
+            each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load_2 + (_costs[7] + 0.0 * _costs[11]) * -(-load_2 // _costs[12])
             each_workgroup_1 = _costs[3] + 0.0 * _costs[10]
             reading_2 = _costs[18] * t_1
-            each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load_1 + (_costs[17] + 0.0 * _costs[21]) * -(-load_1 // _costs[22])
+            each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load + (_costs[17] + 0.0 * _costs[21]) * -(-load // _costs[22])
             each_workgroup_2 = _costs[13] + 0.0 * _costs[20]
-            each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load_2 + (_costs[27] + 0.0 * _costs[31]) * t_7
+            each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load_1 + (_costs[27] + 0.0 * _costs[31]) * t_6
             each_workgroup_3 = _costs[23] + 0.0 * _costs[30]
-            scores[1] = -(_costs[6] + each_workgroup_1 * load + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
-            scores[2] = -(_costs[16] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
-            scores[3] = -(_costs[26] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
+            scores[1] = -(_costs[6] + each_workgroup_1 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
+            scores[2] = -(_costs[16] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
+            scores[3] = -(_costs[26] + each_workgroup_3 * load_1 + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_8 = _I % 8 == 0
-            t_9 = t_8 and e.M % 4 == 0
+            t_7 = _I % 8 == 0
+            t_8 = t_7 and e.M % 4 == 0
             subgroup_size = e.device.subgroup_size
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_2 * channels_1
             rounds_2 = (depth_1 + 31) // 32
             if t:
-                t_10 = e.device.min_subgroup_size == subgroup_size
+                t_9 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_11 = fragment_m > 0
+                t_10 = fragment_m > 0
                 slowdown = 1000 if e.on_cpu else 1
                 reading_3 = _costs[38] * t_1
-                t_12 = -(-load_1 // _costs[42])
+                t_11 = -(-load // _costs[42])
+                if t_8:
+                    if t_9:
+                        if t_10:
+                            each_round_4 = (_costs[33] + 0.0 * _costs[35]) * load + (_costs[37] + 0.0 * _costs[41]) * t_11
+                            each_workgroup_4 = _costs[34] + 0.0 * _costs[40]
+                            scores[5] = -(_costs[36] + each_workgroup_4 * load + rounds_2 * each_round_4 + reading_3) * slowdown - (0.0 + 0.0 * _costs[39])
                 if t_9:
                     if t_10:
-                        if t_11:
-                            each_round_4 = (_costs[33] + 0.0 * _costs[35]) * load_1 + (_costs[37] + 0.0 * _costs[41]) * t_12
-                            each_workgroup_4 = _costs[34] + 0.0 * _costs[40]
-                            scores[5] = -(_costs[36] + each_workgroup_4 * load_1 + rounds_2 * each_round_4 + reading_3) * slowdown - (0.0 + 0.0 * _costs[39])
-                if t_10:
-                    if t_11:
-                        each_round_5 = (_costs[33] + 1.0 * _costs[35]) * load_1 + (_costs[37] + 1.0 * _costs[41]) * t_12
+                        each_round_5 = (_costs[33] + 1.0 * _costs[35]) * load + (_costs[37] + 1.0 * _costs[41]) * t_11
                         each_workgroup_5 = _costs[34] + 1.0 * _costs[40]
-                        scores[6] = -(_costs[36] + each_workgroup_5 * load_1 + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
-            if t_8:
+                        scores[6] = -(_costs[36] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
+            if t_7:
                 if t:
-                    t_13 = vendor == 'nvidia'
-                    t_14 = 'cooperative_matrix2' in features
-                    t_15 = subgroup_size == 32
-                    t_16 = t_1 - 0.2
-                    t_17 = 0.0 if t_16 < 0.0 else t_16
-                    reading_4 = _costs[75] * t_1 + _costs[69] * t_17 + _costs[68] * 0.0
-                    tiles_3 = t_6 * t_4 * batches
+                    t_12 = vendor == 'nvidia'
+                    t_13 = 'cooperative_matrix2' in features
+                    t_14 = subgroup_size == 32
+                    t_15 = t_1 - 0.2
+                    t_16 = 0.0 if t_15 < 0.0 else t_15
+                    straddles = depth_1 % 32 != 0
+                    t_17 = int(straddles)
+                    reading_4 = _costs[81] * t_1 + _costs[74] * t_16
+                    tiles_3 = t_5 * t_4 * batches
                     load_3 = -(-tiles_3 // multiprocessors)
-                    t_18 = -(-load_3 // _costs[78])
-                    if t_9:
+                    t_18 = 0.0 * _costs[72]
+                    t_19 = t_17 * _costs[73]
+                    t_20 = -(-load_3 // _costs[84])
+                    if t_8:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    reading_5 = _costs[53] * t_1 + _costs[46] * t_16
+                                    t_21 = t_3 * batches
+                                    strips = 1 if t_21 < 1 else t_21
+                                    t_22 = -(-(strips * t_4) // multiprocessors)
+                                    waves = 1 if t_22 < 1 else t_22
+                                    tiles_down = waves * multiprocessors // strips
+                                    t_23 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
+                                    tiles_4 = t_3 * -(-rows // tile_rows) * batches
+                                    load_4 = -(-tiles_4 // multiprocessors)
+                                    fill = tile_rows / 128.0
+                                    each_round_6 = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + t_17 * _costs[45]) * load_4 + (_costs[52] + 0.0 * _costs[55]) * -(-load_4 // _costs[56])
+                                    each_workgroup_6 = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
+                                    reading_6 = _costs[67] * t_1 + _costs[60] * t_16
+                                    rounds_3 = (depth_1 + 63) // 64
+                                    t_24 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_1 = 1 if t_24 < 1 else t_24
+                                    tiles_down_1 = waves_1 * multiprocessors // strips
+                                    t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((32 if t_25 < 32 else t_25) + 15) // 16 * 16
+                                    tiles_5 = t_3 * -(-rows // tile_rows_1) * batches
+                                    load_5 = -(-tiles_5 // multiprocessors)
+                                    fill_1 = tile_rows_1 / 96.0
+                                    each_round_7 = (_costs[62] * fill_1 + 0.0 * _costs[64] + 0.0 * _costs[58] + t_17 * _costs[59]) * load_5 + (_costs[66] + 0.0 * _costs[69]) * -(-load_5 // _costs[70])
+                                    each_workgroup_7 = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill_1
+                                    each_round_8 = (_costs[76] + 0.0 * _costs[78] + t_18 + t_19) * load_3 + (_costs[80] + 0.0 * _costs[83]) * t_20
+                                    each_workgroup_8 = _costs[75] + (_costs[77] + 0.0 * _costs[71])
+                                    reading_7 = _costs[95] * t_1 + _costs[88] * t_16
+                                    rounds_4 = (depth_1 + 255) // 256
+                                    each_round_9 = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + t_17 * _costs[87]) * load_1 + (_costs[94] + 0.0 * _costs[97]) * -(-load_1 // _costs[98])
+                                    each_workgroup_9 = _costs[89] + (_costs[91] + 0.0 * _costs[85])
+                                    scores[7] = -(_costs[51] + each_workgroup_6 * load_4 + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[54])
+                                    scores[8] = -(_costs[65] + each_workgroup_7 * load_5 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[68])
+                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_3 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[82])
+                                    scores[10] = -(_costs[93] + each_workgroup_9 * load_1 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[96])
+                    if t_12:
                         if t_13:
                             if t_14:
-                                if t_15:
-                                    reading_5 = _costs[51] * t_1 + _costs[45] * t_17 + _costs[44] * 0.0
-                                    each_round_6 = (_costs[46] + 0.0 * _costs[48]) * load + (_costs[50] + 0.0 * _costs[53]) * -(-load // _costs[54])
-                                    each_workgroup_6 = _costs[47] + 0.0 * _costs[43]
-                                    reading_6 = _costs[63] * t_1 + _costs[57] * t_17 + _costs[56] * 0.0
-                                    rounds_3 = (depth_1 + 127) // 128
-                                    tiles_4 = t_3 * t_5 * batches
-                                    load_4 = -(-tiles_4 // multiprocessors)
-                                    each_round_7 = (_costs[58] + 0.0 * _costs[60]) * load_4 + (_costs[62] + 0.0 * _costs[65]) * -(-load_4 // _costs[66])
-                                    each_workgroup_7 = _costs[59] + 0.0 * _costs[55]
-                                    each_round_8 = (_costs[70] + 0.0 * _costs[72]) * load_3 + (_costs[74] + 0.0 * _costs[77]) * t_18
-                                    each_workgroup_8 = _costs[71] + 0.0 * _costs[67]
-                                    reading_7 = _costs[87] * t_1 + _costs[81] * t_17 + _costs[80] * 0.0
-                                    rounds_4 = (depth_1 + 255) // 256
-                                    each_round_9 = (_costs[82] + 0.0 * _costs[84]) * load_2 + (_costs[86] + 0.0 * _costs[89]) * -(-load_2 // _costs[90])
-                                    each_workgroup_9 = _costs[83] + 0.0 * _costs[79]
-                                    scores[7] = -(_costs[49] + each_workgroup_6 * load + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[52])
-                                    scores[8] = -(_costs[61] + each_workgroup_7 * load_4 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[64])
-                                    scores[9] = -(_costs[73] + each_workgroup_8 * load_3 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[76])
-                                    scores[10] = -(_costs[85] + each_workgroup_9 * load_2 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[88])
-                    if t_13:
-                        if t_14:
-                            if t_15:
-                                each_round_10 = (_costs[70] + 1.0 * _costs[72]) * load_3 + (_costs[74] + 1.0 * _costs[77]) * t_18
-                                each_workgroup_10 = _costs[71] + 1.0 * _costs[67]
-                                scores[11] = -(_costs[73] + each_workgroup_10 * load_3 + rounds_2 * each_round_10 + reading_4) - (0.0 + 1.0 * _costs[76])
+                                each_round_10 = (_costs[76] + 1.0 * _costs[78] + t_18 + t_19) * load_3 + (_costs[80] + 1.0 * _costs[83]) * t_20
+                                each_workgroup_10 = _costs[75] + (_costs[77] + 1.0 * _costs[71])
+                                scores[11] = -(_costs[79] + each_workgroup_10 * load_3 + rounds_2 * each_round_10 + reading_4) - (0.0 + 1.0 * _costs[82])
     return scores
 
 
@@ -395,7 +414,7 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[51] * t + _costs[45] * (0.0 if t_1 < 0.0 else t_1) + _costs[44] * 0.0
+    reading = _costs[53] * t + _costs[46] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -403,11 +422,23 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[46] + 0.0 * _costs[48]) * load + (_costs[50] + 0.0 * _costs[53]) * -(-load // _costs[54])
-    each_workgroup = _costs[47] + 0.0 * _costs[43]
-    return float(-(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[52]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + int(straddles) * _costs[45]) * load + (_costs[52] + 0.0 * _costs[55]) * -(-load // _costs[56])
+    each_workgroup = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -416,19 +447,31 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[63] * t + _costs[57] * (0.0 if t_1 < 0.0 else t_1) + _costs[56] * 0.0
+    reading = _costs[67] * t + _costs[60] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[58] + 0.0 * _costs[60]) * load + (_costs[62] + 0.0 * _costs[65]) * -(-load // _costs[66])
-    each_workgroup = _costs[59] + 0.0 * _costs[55]
-    return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[64]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (_costs[62] * fill + 0.0 * _costs[64] + 0.0 * _costs[58] + int(straddles) * _costs[59]) * load + (_costs[66] + 0.0 * _costs[69]) * -(-load // _costs[70])
+    each_workgroup = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill
+    return float(-(_costs[65] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[68]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -437,7 +480,7 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[75] * t + _costs[69] * (0.0 if t_1 < 0.0 else t_1) + _costs[68] * 0.0
+    reading = _costs[81] * t + _costs[74] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -447,9 +490,10 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[70] + 0.0 * _costs[72]) * load + (_costs[74] + 0.0 * _costs[77]) * -(-load // _costs[78])
-    each_workgroup = _costs[71] + 0.0 * _costs[67]
-    return float(-(_costs[73] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[76] + 0.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 0.0 * _costs[83]) * -(-load // _costs[84])
+    each_workgroup = _costs[75] + (_costs[77] + 0.0 * _costs[71])
+    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[82]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -458,7 +502,7 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[87] * t + _costs[81] * (0.0 if t_1 < 0.0 else t_1) + _costs[80] * 0.0
+    reading = _costs[95] * t + _costs[88] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -468,9 +512,10 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[82] + 0.0 * _costs[84]) * load + (_costs[86] + 0.0 * _costs[89]) * -(-load // _costs[90])
-    each_workgroup = _costs[83] + 0.0 * _costs[79]
-    return float(-(_costs[85] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[88]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + int(straddles) * _costs[87]) * load + (_costs[94] + 0.0 * _costs[97]) * -(-load // _costs[98])
+    each_workgroup = _costs[89] + (_costs[91] + 0.0 * _costs[85])
+    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[96]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -479,7 +524,7 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[75] * t + _costs[69] * (0.0 if t_1 < 0.0 else t_1) + _costs[68] * 0.0
+    reading = _costs[81] * t + _costs[74] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -489,9 +534,10 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[70] + 1.0 * _costs[72]) * load + (_costs[74] + 1.0 * _costs[77]) * -(-load // _costs[78])
-    each_workgroup = _costs[71] + 1.0 * _costs[67]
-    return float(-(_costs[73] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[76]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[76] + 1.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 1.0 * _costs[83]) * -(-load // _costs[84])
+    each_workgroup = _costs[75] + (_costs[77] + 1.0 * _costs[71])
+    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[82]))
 
 
 MODEL = r.CostModel(
@@ -541,7 +587,9 @@ MODEL = r.CostModel(
         ('fragments.64x64x32', 'resident'),
         ('mma.128x128x32', 'narrow_workgroup'),
         ('mma.128x128x32', 'across'),
+        ('mma.128x128x32', 'unaligned'),
         ('mma.128x128x32', 'uncached'),
+        ('mma.128x128x32', 'setup'),
         ('mma.128x128x32', 'round'),
         ('mma.128x128x32', 'workgroup'),
         ('mma.128x128x32', 'narrow_round'),
@@ -551,21 +599,25 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'narrow_launch'),
         ('mma.128x128x32', 'narrow_latency'),
         ('mma.128x128x32', 'resident'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
-        ('mma.64x128x128', 'resident'),
+        ('mma.96x128x64', 'narrow_workgroup'),
+        ('mma.96x128x64', 'across'),
+        ('mma.96x128x64', 'unaligned'),
+        ('mma.96x128x64', 'uncached'),
+        ('mma.96x128x64', 'setup'),
+        ('mma.96x128x64', 'round'),
+        ('mma.96x128x64', 'workgroup'),
+        ('mma.96x128x64', 'narrow_round'),
+        ('mma.96x128x64', 'launch'),
+        ('mma.96x128x64', 'latency'),
+        ('mma.96x128x64', 'megabyte'),
+        ('mma.96x128x64', 'narrow_launch'),
+        ('mma.96x128x64', 'narrow_latency'),
+        ('mma.96x128x64', 'resident'),
         ('mma.128x32x32', 'narrow_workgroup'),
         ('mma.128x32x32', 'across'),
+        ('mma.128x32x32', 'unaligned'),
         ('mma.128x32x32', 'uncached'),
+        ('mma.128x32x32', 'setup'),
         ('mma.128x32x32', 'round'),
         ('mma.128x32x32', 'workgroup'),
         ('mma.128x32x32', 'narrow_round'),
@@ -577,7 +629,9 @@ MODEL = r.CostModel(
         ('mma.128x32x32', 'resident'),
         ('mma.32x32x256', 'narrow_workgroup'),
         ('mma.32x32x256', 'across'),
+        ('mma.32x32x256', 'unaligned'),
         ('mma.32x32x256', 'uncached'),
+        ('mma.32x32x256', 'setup'),
         ('mma.32x32x256', 'round'),
         ('mma.32x32x256', 'workgroup'),
         ('mma.32x32x256', 'narrow_round'),
@@ -588,7 +642,7 @@ MODEL = r.CostModel(
         ('mma.32x32x256', 'narrow_latency'),
         ('mma.32x32x256', 'resident'),
     ),
-    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.29, 0.0149, 40.1, 0.197, 1.32, 0.0694, 2.8, 0.345, 5.6, 0.336, 0.0312, 2, 0.735, 0.0679, 42.0, 0.894, 1.76, 0.158, 2.38, 0.142, 9.26, 0.383, 0.0356, 2, 0.325, 0.00405, 109.0, 0.0836, 0.435, 0.0152, 2.67, 0.246, 4.69, 0.346, 0.031, 4, 0.0971, 0.0385, 46.2, 0.206, 0.472, 0.0364, 2.84, 0.401, 7.04, 0.382, 0.0379, 2),
+    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
     estimates={
         'conv_transpose2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='fc791b7da9d0f5fc'),
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
@@ -604,10 +658,10 @@ MODEL = r.CostModel(
         'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3f895131ff20abb4'),
         'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='abb022de0db1f233'),
         'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='22f6d8a65cbcd14a'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='5ab71619b8cfa08b'),
-        'conv_transpose2d_mma_f16_channels_last_vector_64x128x128': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.64x128x128', key='e3cd33817f0d58f1'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.128x32x32', key='bb59a419628582c7'),
-        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.32x32x256', key='5dd40933a371d080'),
-        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.128x32x32', key='e8250efc7c2d1b8e'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='e69762a7e769da10'),
+        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='d1673ff27ba09847'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
+        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
+        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),
     },
 )

@@ -253,7 +253,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     t_54 = 2048 * multiprocessors
                     rows_each = N * lanes // t_54
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_55 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_55 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_56 = (runs + 127) // 128
                     rounds_11 = 1 if t_56 < 1 else t_56
                     t_57 = -(-runs // rounds_11)
@@ -331,9 +331,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     K = e.K
     across = e.across
     N = e.N
-    t = N % 4
-    t_1 = t == 0
-    aligned = K % 4 == 0 and (not across or t_1)
+    t = N % 4 == 0
+    aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -344,148 +343,147 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t_2 = elements * megabytes
+    t_1 = elements * megabytes
     rounds = (depth + 31) // 32
-    t_3 = (columns + 127) // 128
-    t_4 = (rows + 127) // 128
-    tiles = t_3 * t_4 * batches
+    t_2 = (columns + 127) // 128
+    tiles_down = (rows + 127) // 128
+    tiles = t_2 * tiles_down * batches
     load = -(-tiles // multiprocessors)
-    t_5 = 1 * spilling
-    reading = _costs[15] * t_2
+    t_3 = 1 * spilling
+    reading = _costs[15] * t_1
     rounds_1 = (depth + 15) // 16
-    t_6 = -(-load // _costs[10])
-    t_7 = 1.08 * spilling
-    reading_1 = _costs[25] * t_2
-    t_8 = (columns + 63) // 64
-    t_9 = (rows + 63) // 64
-    tiles_1 = t_8 * t_9 * batches
+    t_4 = -(-load // _costs[10])
+    t_5 = 1.08 * spilling
+    reading_1 = _costs[25] * t_1
+    t_6 = (columns + 63) // 64
+    tiles_down_1 = (rows + 63) // 64
+    tiles_1 = t_6 * tiles_down_1 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_10 = -(-load_1 // _costs[20])
-    reading_2 = _costs[35] * t_2
-    t_11 = -(-load_1 // _costs[30])
-    reading_3 = _costs[45] * t_2
-    t_12 = (columns + 31) // 32
-    t_13 = (rows + 31) // 32
-    tiles_2 = t_12 * t_13 * batches
+    t_7 = -(-load_1 // _costs[20])
+    reading_2 = _costs[35] * t_1
+    t_8 = -(-load_1 // _costs[30])
+    reading_3 = _costs[45] * t_1
+    t_9 = (columns + 31) // 32
+    t_10 = (rows + 31) // 32
+    tiles_2 = t_9 * t_10 * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_14 = -(-load_2 // _costs[40])
-    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_6
+    t_11 = -(-load_2 // _costs[40])
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_4
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_10
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_7
     each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
-    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_11
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_8
     each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
-    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_14
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_11
     each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
     rounds_2 = (depth + 63) // 64
     rounds_3 = (depth + 127) // 128
-    t_15 = (rows + 15) // 16
-    tiles_3 = t_12 * t_15 * batches
+    t_12 = (rows + 15) // 16
+    tiles_3 = t_9 * t_12 * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_16 = depth > 16
-    t_17 = multiprocessors * _costs[80] // tiles_1
-    t_18 = depth // 32
-    t_19 = t_18 if t_17 > t_18 else t_17
-    aim = 256 if t_19 > 256 else t_19
+    t_13 = depth > 16
+    t_14 = multiprocessors * _costs[80] // tiles_1
+    t_15 = depth // 32
+    t_16 = t_15 if t_14 > t_15 else t_14
+    aim = 256 if t_16 > 256 else t_16
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
-    reading_4 = _costs[85] * t_2
+    reading_4 = _costs[85] * t_1
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_20 = -(-load_4 // _costs[80])
-    t_21 = 0.0 + other_steps
-    t_22 = depth > 32
-    t_23 = depth // 64
-    t_24 = multiprocessors * _costs[102] // tiles_2
-    t_25 = t_23 if t_24 > t_23 else t_24
-    aim_1 = 256 if t_25 > 256 else t_25
+    t_17 = -(-load_4 // _costs[80])
+    t_18 = 0.0 + other_steps
+    t_19 = depth > 32
+    t_20 = depth // 64
+    t_21 = multiprocessors * _costs[102] // tiles_2
+    t_22 = t_20 if t_21 > t_20 else t_21
+    aim_1 = 256 if t_22 > 256 else t_22
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = _costs[111] * -(-splits_1 // team_1)
-    reading_5 = _costs[107] * t_2
+    reading_5 = _costs[107] * t_1
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_26 = -(-load_5 // _costs[102])
-    t_27 = 0.0 + other_steps_1
-    t_28 = rows == 1
-    t_29 = K % 8
-    t_30 = t_29 == 0
-    aligned_1 = t_30 and (not across or t_1)
-    t_31 = t_2 - _costs[124] / 1000.0
-    spilled = 0.0 if t_31 < 0.0 else t_31
+    t_23 = -(-load_5 // _costs[102])
+    t_24 = 0.0 + other_steps_1
+    t_25 = rows == 1
+    t_26 = K % 8 == 0
+    aligned_1 = t_26 and (not across or t)
+    t_27 = t_1 - _costs[124] / 1000.0
+    spilled = 0.0 if t_27 < 0.0 else t_27
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_32 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_33 = 1 if quads < 1 else quads
-    t_34 = r.power(2, r.log2(2 * t_33 - 1))
-    width = t_34 if t_32 > t_34 else t_32
+    t_28 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_29 = 1 if quads < 1 else quads
+    t_30 = r.power(2, r.log2(2 * t_29 - 1))
+    width = t_30 if t_28 > t_30 else t_28
     pace = 1.0 + 1.0 / (4 * width)
-    t_35 = passes * depth * 4 * quads * megabytes
-    reading_6 = _costs[118] * (t_35 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_36 = depth * width
+    t_31 = passes * depth * 4 * quads * megabytes
+    reading_6 = _costs[118] * (t_31 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_32 = depth * width
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
-    t_37 = -(-load_6 // _costs[113])
-    slowdown = (2 if multiprocessors > 64 else 4) if t_28 else 1
-    t_38 = t_2 - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_38 < 0.0 else t_38
+    t_33 = -(-load_6 // _costs[113])
+    slowdown = (2 if multiprocessors > 64 else 4) if t_25 else 1
+    t_34 = t_1 - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_34 < 0.0 else t_34
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_39 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_34 if t_39 > t_34 else t_39
+    t_35 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_30 if t_35 > t_30 else t_35
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_40 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_41 = across and width_1 < 16
-    reading_7 = _costs[144] * t_40 + spilled_1 * (_costs[149] if t_41 else _costs[148])
-    t_42 = depth * width_1
+    t_36 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_37 = across and width_1 < 16
+    reading_7 = _costs[144] * t_36 + spilled_1 * (_costs[149] if t_37 else _costs[148])
+    t_38 = depth * width_1
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
-    t_43 = -(-load_7 // _costs[139])
-    rounds_6 = (t_36 + 1023) // 1024
-    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_37
+    t_39 = -(-load_7 // _costs[139])
+    rounds_6 = (t_32 + 1023) // 1024
+    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_33
     each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_42 + 1023) // 1024
-    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_43
+    rounds_7 = (t_38 + 1023) // 1024
+    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_39
     each_workgroup_5 = _costs[141] + 1.0 * _costs[151]
-    t_44 = depth > 2048
-    t_45 = multiprocessors * _costs[165] // tiles_5
-    t_46 = depth // 4096
-    t_47 = t_46 if t_45 > t_46 else t_45
-    aim_2 = 256 if t_47 > 256 else t_47
+    t_40 = depth > 2048
+    t_41 = multiprocessors * _costs[165] // tiles_5
+    t_42 = depth // 4096
+    t_43 = t_42 if t_41 > t_42 else t_41
+    aim_2 = 256 if t_43 > 256 else t_43
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_48 = t_2 - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_48 < 0.0 else t_48
-    reading_8 = _costs[160] * t_40 + spilled_2 * (_costs[157] if t_41 else _costs[156])
-    t_49 = chunk_2 * width_1
+    t_44 = t_1 - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_44 < 0.0 else t_44
+    reading_8 = _costs[160] * t_36 + spilled_2 * (_costs[157] if t_37 else _costs[156])
+    t_45 = chunk_2 * width_1
     workgroups_2 = tiles_5 * splits_2
     load_8 = -(-workgroups_2 // multiprocessors)
-    t_50 = -(-load_8 // _costs[165])
-    t_51 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_28 and depth > 512 else 1
-    lines = (32.0 / t_33 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_46 = -(-load_8 // _costs[165])
+    t_47 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_25 and depth > 512 else 1
+    lines = (32.0 / t_29 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
-    reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_9 * lines)
-    t_52 = -(-load_9 // _costs[176])
-    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_52
+    reading_9 = _costs[171] * t_1 + _costs[167] * (rounds_8 * load_9 * lines)
+    t_48 = -(-load_9 // _costs[176])
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_48
     each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
-    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_7 - (0.0 + 1.0 * _costs[16])
-    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - (0.0 + 1.0 * _costs[26])
+    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_5 - (0.0 + 1.0 * _costs[16])
+    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_3 - (0.0 + 1.0 * _costs[26])
     scores[7] = -(_costs[31] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
     scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
     scores[22] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
@@ -493,493 +491,556 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[27] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
     scores[63] = -1e+30
     if aligned:
-        if t_1:
-            reading_10 = _costs[5] * t_2
+        if t:
+            reading_10 = _costs[5] * t_1
             each_round_7 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_7 = _costs[2] + 0.0 * _costs[9]
-            each_round_8 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_6
+            each_round_8 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_4
             each_workgroup_8 = _costs[12] + 0.0 * _costs[19]
-            each_round_9 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_10
+            each_round_9 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_7
             each_workgroup_9 = _costs[22] + 0.0 * _costs[29]
-            each_round_10 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_11
+            each_round_10 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_8
             each_workgroup_10 = _costs[32] + 0.0 * _costs[39]
-            each_round_11 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_14
+            each_round_11 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_11
             each_workgroup_11 = _costs[42] + 0.0 * _costs[49]
             spilling_1 = 4 if 48 > most_kept else 1
-            reading_11 = _costs[55] * t_2
-            tiles_6 = t_8 * ((rows + 47) // 48) * batches
+            reading_11 = _costs[55] * t_1
+            tiles_6 = t_6 * ((rows + 47) // 48) * batches
             load_10 = -(-tiles_6 // multiprocessors)
             each_round_12 = (_costs[53] + 0.0 * _costs[57]) * load_10 + (_costs[54] + 0.0 * _costs[58]) * -(-load_10 // _costs[50])
             each_workgroup_12 = _costs[52] + 0.0 * _costs[59]
-            reading_12 = _costs[65] * t_2
+            reading_12 = _costs[65] * t_1
             each_round_13 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
             each_workgroup_13 = _costs[62] + 0.0 * _costs[69]
-            reading_13 = _costs[75] * t_2
+            reading_13 = _costs[75] * t_1
             each_round_14 = (_costs[73] + 0.0 * _costs[77]) * load_3 + (_costs[74] + 0.0 * _costs[78]) * -(-load_3 // _costs[70])
             each_workgroup_14 = _costs[72] + 0.0 * _costs[79]
-            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_52
+            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_48
             each_workgroup_15 = _costs[169] + 0.0 * _costs[173]
-            scores[0] = -(_costs[1] + each_workgroup_7 * load + rounds * each_round_7 + reading_10) * t_5 - (0.0 + 0.0 * _costs[6])
-            scores[1] = -(_costs[11] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_7 - (0.0 + 0.0 * _costs[16])
-            scores[2] = -(_costs[21] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_5 - (0.0 + 0.0 * _costs[26])
+            scores[0] = -(_costs[1] + each_workgroup_7 * load + rounds * each_round_7 + reading_10) * t_3 - (0.0 + 0.0 * _costs[6])
+            scores[1] = -(_costs[11] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_5 - (0.0 + 0.0 * _costs[16])
+            scores[2] = -(_costs[21] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_3 - (0.0 + 0.0 * _costs[26])
             scores[3] = -(_costs[31] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_2) - (0.0 + 0.0 * _costs[36])
             scores[4] = -(_costs[41] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_3) - (0.0 + 0.0 * _costs[46])
             scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) - (0.0 + 0.0 * _costs[76])
             scores[26] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
-            if t_16:
-                each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_20
+            if t_13:
+                each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_17
                 each_workgroup_16 = _costs[82] + 0.0 * _costs[90]
-                scores[12] = -(_costs[81] + each_workgroup_16 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_21 + 0.0 * _costs[86])
-            if t_22:
-                t_53 = multiprocessors * _costs[91] // tiles_1
-                t_54 = t_23 if t_53 > t_23 else t_53
-                aim_3 = 256 if t_54 > 256 else t_54
+                scores[12] = -(_costs[81] + each_workgroup_16 * load_4 + rounds_4 * each_round_16 + reading_4) * t_3 - (t_18 + 0.0 * _costs[86])
+            if t_19:
+                t_49 = multiprocessors * _costs[91] // tiles_1
+                t_50 = t_20 if t_49 > t_20 else t_49
+                aim_3 = 256 if t_50 > 256 else t_50
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = _costs[100] * -(-splits_3 // team_3)
-                reading_14 = _costs[96] * t_2
+                reading_14 = _costs[96] * t_1
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_17 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
                 each_workgroup_17 = _costs[93] + 0.0 * _costs[101]
-                each_round_18 = (_costs[105] + 0.0 * _costs[109]) * load_5 + (_costs[106] + 0.0 * _costs[110]) * t_26
+                each_round_18 = (_costs[105] + 0.0 * _costs[109]) * load_5 + (_costs[106] + 0.0 * _costs[110]) * t_23
                 each_workgroup_18 = _costs[104] + 0.0 * _costs[112]
                 scores[13] = -(_costs[92] + each_workgroup_17 * load_11 + rounds_9 * each_round_17 + reading_14) - (0.0 + other_steps_3 + 0.0 * _costs[97])
-                scores[14] = -(_costs[103] + each_workgroup_18 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_27 + 0.0 * _costs[108])
-    if t_16:
-        each_round_19 = (_costs[83] + 1.0 * _costs[87]) * load_4 + (_costs[84] + 1.0 * _costs[88]) * t_20
+                scores[14] = -(_costs[103] + each_workgroup_18 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_24 + 0.0 * _costs[108])
+    if t_13:
+        each_round_19 = (_costs[83] + 1.0 * _costs[87]) * load_4 + (_costs[84] + 1.0 * _costs[88]) * t_17
         each_workgroup_19 = _costs[82] + 1.0 * _costs[90]
-        scores[15] = -(_costs[81] + each_workgroup_19 * load_4 + rounds_4 * each_round_19 + reading_4) * t_5 - (t_21 + 1.0 * _costs[86])
-    if t_22:
-        each_round_20 = (_costs[105] + 1.0 * _costs[109]) * load_5 + (_costs[106] + 1.0 * _costs[110]) * t_26
+        scores[15] = -(_costs[81] + each_workgroup_19 * load_4 + rounds_4 * each_round_19 + reading_4) * t_3 - (t_18 + 1.0 * _costs[86])
+    if t_19:
+        each_round_20 = (_costs[105] + 1.0 * _costs[109]) * load_5 + (_costs[106] + 1.0 * _costs[110]) * t_23
         each_workgroup_20 = _costs[104] + 1.0 * _costs[112]
-        scores[16] = -(_costs[103] + each_workgroup_20 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_27 + 1.0 * _costs[108])
+        scores[16] = -(_costs[103] + each_workgroup_20 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_24 + 1.0 * _costs[108])
     if e.transpose_b:
-        if t_28:
+        if t_25:
             if batches == 1:
-                if t_30:
+                if t_26:
                     runs = K // 8
-                    t_55 = (runs + 255) // 256
-                    rounds_10 = 1 if t_55 < 1 else t_55
-                    t_56 = -(-runs // rounds_10)
-                    t_57 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
-                    t_58 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_58
+                    t_51 = (runs + 255) // 256
+                    rounds_10 = 1 if t_51 < 1 else t_51
+                    t_52 = -(-runs // rounds_10)
+                    t_53 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_52 < 1 else t_52, t_53)
+                    t_54 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_54
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_59 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_60 = (runs + 127) // 128
-                    rounds_11 = 1 if t_60 < 1 else t_60
-                    t_61 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
-                    rows_each_1 = N * lanes_1 // t_58
+                    t_55 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_56 = (runs + 127) // 128
+                    rounds_11 = 1 if t_56 < 1 else t_56
+                    t_57 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_57 < 1 else t_57, t_53)
+                    rows_each_1 = N * lanes_1 // t_54
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[17] = preference if t_59 else -1e+20
-                    scores[18] = preference_1 if t_59 else -1e+20
+                    scores[17] = preference if t_55 else -1e+20
+                    scores[18] = preference_1 if t_55 else -1e+20
     if aligned_1:
-        rounds_12 = (t_36 + 2047) // 2048
-        each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_37
+        rounds_12 = (t_32 + 2047) // 2048
+        each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_33
         each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
-        t_62 = t_2 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_62 < 0.0 else t_62
-        t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_34 if t_63 > t_34 else t_63
+        t_58 = t_1 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_58 < 0.0 else t_58
+        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_30 if t_59 > t_30 else t_59
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_35 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_15 = _costs[131] * (t_31 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_22 = _costs[128] + 0.0 * _costs[138]
-        rounds_14 = (t_42 + 2047) // 2048
-        each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_43
+        rounds_14 = (t_38 + 2047) // 2048
+        each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_39
         each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
         scores[19] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_12 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
         scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
         scores[21] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_44:
-            rounds_15 = (t_49 + 2047) // 2048
-            each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_50
+        if t_40:
+            rounds_15 = (t_45 + 2047) // 2048
+            each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_46
             each_workgroup_24 = _costs[153] + 0.0 * _costs[162]
-            scores[24] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_51 + 0.0 * _costs[161])
-    if t_44:
-        rounds_16 = (t_49 + 1023) // 1024
-        each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_50
+            scores[24] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_47 + 0.0 * _costs[161])
+    if t_40:
+        rounds_16 = (t_45 + 1023) // 1024
+        each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_46
         each_workgroup_25 = _costs[153] + 1.0 * _costs[162]
-        scores[25] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_51 + 1.0 * _costs[161])
+        scores[25] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_47 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        tiles_8 = t_8 * t_4 * batches
+        tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_64 = 'cooperative_matrix2' in features
-        t_65 = subgroup_size == 32
-        t_66 = (columns + 255) // 256
-        t_67 = depth > 0
-        padded_rows = t_4 * 128
-        padded_depth = rounds * 32
+        t_60 = 'cooperative_matrix2' in features
+        t_61 = subgroup_size == 32
+        t_62 = (columns + 255) // 256
+        t_63 = depth > 0
+        padded_columns = t_62 * 256
         if 'subgroups' in features:
-            aligned_2 = t_30 and (not across or N % 8 == 0)
-            t_68 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_26 and (not across or N % 8 == 0)
+            t_64 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_2 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_70 = fragment_m > 0
-            t_71 = fragment_m >= 16
-            reading_16 = _costs[202] * t_2
-            t_72 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_66 = fragment_m > 0
+            t_67 = fragment_m >= 16
+            reading_16 = _costs[202] * t_1
+            t_68 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_73 = fragment_m_1 > 0
-            reading_17 = _costs[212] * t_2
-            t_74 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_69 = fragment_m_1 > 0
+            reading_17 = _costs[212] * t_1
+            t_70 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_75 = fragment_m_2 > 0
-            reading_18 = _costs[222] * t_2
-            t_76 = -(-load_2 // _costs[217])
-            t_77 = depth > 64
-            t_78 = multiprocessors * _costs[238] // tiles_1
-            t_79 = depth // 128
-            t_80 = t_79 if t_78 > t_79 else t_78
-            aim_4 = 256 if t_80 > 256 else t_80
+            t_71 = fragment_m_2 > 0
+            reading_18 = _costs[222] * t_1
+            t_72 = -(-load_2 // _costs[217])
+            t_73 = depth > 64
+            t_74 = multiprocessors * _costs[238] // tiles_1
+            t_75 = depth // 128
+            t_76 = t_75 if t_74 > t_75 else t_74
+            aim_4 = 256 if t_76 > 256 else t_76
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = _costs[247] * -(-splits_4 // team_4)
-            reading_19 = _costs[243] * t_2
+            reading_19 = _costs[243] * t_1
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_81 = -(-load_14 // _costs[238])
-            t_82 = 0.0 + other_steps_4
-            t_83 = vendor == 'nvidia'
-            t_84 = t_2 - 0.2
-            t_85 = 0.0 if t_84 < 0.0 else t_84
-            t_86 = rounds * load if across else 0
-            t_87 = (rows + 95) // 96
-            tiles_9 = t_3 * t_87 * batches
+            t_77 = -(-load_14 // _costs[238])
+            t_78 = 0.0 + other_steps_4
+            t_79 = vendor == 'nvidia'
+            t_80 = t_1 - 0.2
+            t_81 = 0.0 if t_80 < 0.0 else t_80
+            t_82 = t_62 * batches
+            strips = 1 if t_82 < 1 else t_82
+            t_83 = -(-(strips * tiles_down) // multiprocessors)
+            waves = 1 if t_83 < 1 else t_83
+            tiles_down_2 = waves * multiprocessors // strips
+            t_84 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((42 if t_84 < 42 else t_84) + 15) // 16 * 16
+            tiles_9 = t_62 * -(-rows // tile_rows) * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_88 = rounds_2 * load_15 if across else 0
-            tiles_10 = t_3 * t_9 * batches
+            fill = tile_rows / 128.0
+            t_85 = int(across)
+            t_86 = t_2 * batches
+            strips_1 = 1 if t_86 < 1 else t_86
+            t_87 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_87 < 1 else t_87
+            tiles_down_3 = waves_1 * multiprocessors // strips_1
+            t_88 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_88 < 26 else t_88) + 15) // 16 * 16
+            tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_89 = rounds_3 * load_16 if across else 0
+            fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_90 = rounds_18 * load_2 if across else 0
-            copies_left = t_29 != 0
-            t_91 = batches if copies_left else 0
-            left_copy = (t_91, padded_rows, padded_depth)
-            copies_right = t != 0 if across else copies_left
-            padded_columns = t_3 * 128
-            t_92 = batches if copies_right else 0
-            right_copy = (t_92, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_93 = r.prod(left_copy) + r.prod(right_copy)
-            t_94 = t_93 <= 268435456
-            first_step = _costs[369] * (t_93 * megabytes)
-            reading_20 = _costs[378] * t_2 + _costs[372] * t_85 + _costs[371] * t_86
-            t_95 = -(-load // _costs[381])
-            t_96 = first_step + 0.0
-            padded_rows_1 = t_9 * 64
-            padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_91, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_92, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_97 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_98 = t_97 <= 268435456
-            first_step_1 = _costs[382] * (t_97 * megabytes)
-            reading_21 = _costs[391] * t_2 + _costs[385] * t_85 + _costs[384] * t_89
-            t_99 = -(-load_16 // _costs[394])
-            t_100 = first_step_1 + 0.0
+            copies_left = K % 32 != 0
+            copies_right = N % 32 != 0 if across else copies_left
             if aligned_2:
-                if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                if t:
+                    suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_101 = fragment_m_3 > 0
-                    t_102 = fragment_m_3 >= 16
-                    if t_68:
-                        suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_89 = fragment_m_3 > 0
+                    t_90 = fragment_m_3 >= 16
+                    if t_64:
+                        suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_101:
-                            if t_102:
-                                reading_22 = _costs[182] * t_2
+                        if t_89:
+                            if t_90:
+                                reading_20 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_2 - (0.0 + 0.0 * _costs[183])
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_20) * slowdown_2 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
-                                reading_23 = _costs[192] * t_2
+                                reading_21 = _costs[192] * t_1
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_2 - (0.0 + 0.0 * _costs[193])
-                        if t_70:
-                            if t_71:
-                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_72
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_21) * slowdown_2 - (0.0 + 0.0 * _costs[193])
+                        if t_66:
+                            if t_67:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_68
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
                                 scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - (0.0 + 0.0 * _costs[203])
-                        if t_73:
-                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_74
+                        if t_69:
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_70
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
                             scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - (0.0 + 0.0 * _costs[213])
-                        if t_75:
-                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_76
+                        if t_71:
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_72
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
                             scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
-                    if t_22:
-                        if t_68:
-                            if t_101:
-                                if t_102:
-                                    t_103 = multiprocessors * _costs[227] // tiles
-                                    t_104 = t_23 if t_103 > t_23 else t_103
-                                    aim_5 = 256 if t_104 > 256 else t_104
+                    if t_19:
+                        if t_64:
+                            if t_89:
+                                if t_90:
+                                    t_91 = multiprocessors * _costs[227] // tiles
+                                    t_92 = t_20 if t_91 > t_20 else t_91
+                                    aim_5 = 256 if t_92 > 256 else t_92
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = _costs[236] * -(-splits_5 // team_5)
-                                    reading_24 = _costs[232] * t_2
+                                    reading_22 = _costs[232] * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_17 + (_costs[231] + 0.0 * _costs[235]) * -(-load_17 // _costs[227])
                                     each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_19 * each_round_31 + reading_24) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
-                    if t_77:
-                        if t_68:
-                            suitable_5 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                    if t_73:
+                        if t_64:
+                            suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_70:
-                                if t_71:
-                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_81
+                            if t_66:
+                                if t_67:
+                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_77
                                     each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
-                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_82 + 0.0 * _costs[244])
+                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_78 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
-                                tiles_11 = t_3 * t_15 * batches
-                                t_105 = multiprocessors * _costs[249] // tiles_11
-                                t_106 = t_79 if t_105 > t_79 else t_105
-                                aim_6 = 256 if t_106 > 256 else t_106
+                                tiles_11 = t_2 * t_12 * batches
+                                t_93 = multiprocessors * _costs[249] // tiles_11
+                                t_94 = t_75 if t_93 > t_75 else t_93
+                                aim_6 = 256 if t_94 > 256 else t_94
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = _costs[258] * -(-splits_6 // team_6)
-                                reading_25 = _costs[254] * t_2
+                                reading_23 = _costs[254] * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
                                 workgroups_7 = tiles_11 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_18 + (_costs[253] + 0.0 * _costs[257]) * -(-load_18 // _costs[249])
                                 each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[38] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_20 * each_round_33 + reading_25) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                tiles_12 = t_66 * t_9 * batches
-                                load_19 = -(-tiles_12 // multiprocessors)
-                                reading_26 = _costs[268] * t_2 + _costs[262] * t_85 + _costs[261] * (rounds * load_19 if across else 0)
-                                each_round_34 = (_costs[263] + 0.0 * _costs[265]) * load_19 + (_costs[267] + 0.0 * _costs[270]) * -(-load_19 // _costs[271])
-                                each_workgroup_34 = _costs[264] + 0.0 * _costs[260]
-                                scores[40] = -(_costs[266] + each_workgroup_34 * load_19 + rounds * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[269])
-            if t_68:
-                if t_70:
-                    if t_71:
-                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_72
-                        each_workgroup_35 = _costs[199] + 1.0 * _costs[206]
-                        scores[33] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
-                if t_73:
-                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_74
-                    each_workgroup_36 = _costs[208] + 1.0 * _costs[214]
-                    scores[34] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
-                if t_75:
-                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_76
-                    each_workgroup_37 = _costs[219] + 1.0 * _costs[226]
-                    scores[35] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
-            if t_77:
-                if t_68:
-                    if t_70:
-                        if t_71:
-                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_81
-                            each_workgroup_38 = _costs[240] + 1.0 * _costs[248]
-                            scores[39] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_17 * each_round_38 + reading_19) * slowdown_2 - (t_82 + 1.0 * _costs[244])
+                                scores[38] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+            if t_64:
+                if t_66:
+                    if t_67:
+                        each_round_34 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_68
+                        each_workgroup_34 = _costs[199] + 1.0 * _costs[206]
+                        scores[33] = -(_costs[198] + each_workgroup_34 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
+                if t_69:
+                    each_round_35 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_70
+                    each_workgroup_35 = _costs[208] + 1.0 * _costs[214]
+                    scores[34] = -(_costs[210] + each_workgroup_35 * load_1 + rounds * each_round_35 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
+                if t_71:
+                    each_round_36 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_72
+                    each_workgroup_36 = _costs[219] + 1.0 * _costs[226]
+                    scores[35] = -(_costs[218] + each_workgroup_36 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
+            if t_73:
+                if t_64:
+                    if t_66:
+                        if t_67:
+                            each_round_37 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_77
+                            each_workgroup_37 = _costs[240] + 1.0 * _costs[248]
+                            scores[39] = -(_costs[239] + each_workgroup_37 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_78 + 1.0 * _costs[244])
             if aligned_1:
-                reading_27 = _costs[280] * t_2 + _costs[274] * t_85 + _costs[273] * t_86
-                t_107 = -(-load // _costs[283])
-                reading_28 = _costs[304] * t_2 + _costs[298] * t_85 + _costs[297] * t_89
-                t_108 = -(-load_16 // _costs[307])
-                tiles_13 = t_12 * t_4 * batches
-                load_20 = -(-tiles_13 // multiprocessors)
-                reading_29 = _costs[316] * t_2 + _costs[310] * t_85 + _costs[309] * (rounds * load_20 if across else 0)
-                t_109 = -(-load_20 // _costs[319])
-                reading_30 = _costs[340] * t_2 + _costs[334] * t_85 + _costs[333] * t_90
-                t_110 = -(-load_2 // _costs[343])
+                reading_24 = _costs[271] * t_1 + _costs[264] * t_81
+                straddles = depth % 32 != 0 or (across and columns % 32 != 0)
+                t_95 = _costs[266] * fill
+                t_96 = t_85 * _costs[262]
+                t_97 = int(straddles)
+                t_98 = t_97 * _costs[263]
+                t_99 = -(-load_15 // _costs[260])
+                reading_25 = _costs[299] * t_1 + _costs[292] * t_81
+                t_100 = _costs[294] * fill_1
+                t_101 = t_85 * _costs[290]
+                t_102 = t_97 * _costs[291]
+                t_103 = -(-load_16 // _costs[288])
+                reading_26 = _costs[339] * t_1 + _costs[333] * t_81
+                tiles_12 = t_9 * tiles_down * batches
+                load_19 = -(-tiles_12 // multiprocessors)
+                t_104 = t_85 * _costs[332]
+                t_105 = t_97 * _costs[342]
+                t_106 = -(-load_19 // _costs[330])
+                reading_27 = _costs[353] * t_1 + _costs[347] * t_81
+                t_107 = t_85 * _costs[346]
+                t_108 = t_97 * _costs[356]
+                t_109 = -(-load_2 // _costs[344])
+                reading_28 = _costs[367] * t_1 + _costs[361] * t_81
                 rounds_21 = (depth + 511) // 512
-                reading_31 = _costs[352] * t_2 + _costs[346] * t_85 + _costs[345] * (rounds_21 * load_3 if across else 0)
-                t_111 = -(-load_3 // _costs[355])
-                if t_1:
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_107
-                                each_workgroup_39 = _costs[276] + 0.0 * _costs[272]
-                                reading_32 = _costs[292] * t_2 + _costs[286] * t_85 + _costs[285] * t_88
-                                each_round_40 = (_costs[287] + 0.0 * _costs[289]) * load_15 + (_costs[291] + 0.0 * _costs[294]) * -(-load_15 // _costs[295])
-                                each_workgroup_40 = _costs[288] + 0.0 * _costs[284]
-                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_108
-                                each_workgroup_41 = _costs[300] + 0.0 * _costs[296]
-                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_109
-                                each_workgroup_42 = _costs[312] + 0.0 * _costs[308]
-                                tiles_14 = t_8 * t_13 * batches
+                t_110 = t_85 * _costs[360]
+                t_111 = t_97 * _costs[370]
+                t_112 = -(-load_3 // _costs[358])
+                if t:
+                    if t_79:
+                        if t_60:
+                            if t_61:
+                                each_round_38 = (t_95 + 0.0 * _costs[268] + t_96 + t_98) * load_15 + (_costs[270] + 0.0 * _costs[273]) * t_99
+                                each_workgroup_38 = _costs[265] + (_costs[267] + 0.0 * _costs[261]) * fill
+                                reading_29 = _costs[283] * t_1 + _costs[277] * t_81
+                                t_113 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_2 = 1 if t_113 < 1 else t_113
+                                tiles_down_4 = waves_2 * multiprocessors // strips_1
+                                t_114 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_2 = ((42 if t_114 < 42 else t_114) + 15) // 16 * 16
+                                tiles_13 = t_2 * -(-rows // tile_rows_2) * batches
+                                load_20 = -(-tiles_13 // multiprocessors)
+                                fill_2 = tile_rows_2 / 128.0
+                                each_round_39 = (_costs[278] * fill_2 + 0.0 * _costs[280] + t_85 * _costs[276] + t_97 * _costs[286]) * load_20 + (_costs[282] + 0.0 * _costs[285]) * -(-load_20 // _costs[274])
+                                each_workgroup_39 = _costs[287] + (_costs[279] + 0.0 * _costs[275]) * fill_2
+                                each_round_40 = (t_100 + 0.0 * _costs[296] + t_101 + t_102) * load_16 + (_costs[298] + 0.0 * _costs[301]) * t_103
+                                each_workgroup_40 = _costs[293] + (_costs[295] + 0.0 * _costs[289]) * fill_1
+                                reading_30 = _costs[313] * t_1 + _costs[306] * t_81
+                                t_115 = (rows + 39) // 40
+                                t_116 = -(-(strips_1 * t_115) // multiprocessors)
+                                waves_3 = 1 if t_116 < 1 else t_116
+                                tiles_down_5 = waves_3 * multiprocessors // strips_1
+                                t_117 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((13 if t_117 < 13 else t_117) + 7) // 8 * 8
+                                tiles_14 = t_2 * -(-rows // tile_rows_3) * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                reading_33 = _costs[328] * t_2 + _costs[322] * t_85 + _costs[321] * (rounds_18 * load_21 if across else 0)
-                                each_round_43 = (_costs[323] + 0.0 * _costs[325]) * load_21 + (_costs[327] + 0.0 * _costs[330]) * -(-load_21 // _costs[331])
-                                each_workgroup_43 = _costs[324] + 0.0 * _costs[320]
-                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_110
-                                each_workgroup_44 = _costs[336] + 0.0 * _costs[332]
-                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_111
-                                each_workgroup_45 = _costs[348] + 0.0 * _costs[344]
-                                scores[41] = -(_costs[278] + each_workgroup_39 * load + rounds * each_round_39 + reading_27) - (0.0 + 0.0 * _costs[281])
-                                scores[42] = -(_costs[290] + each_workgroup_40 * load_15 + rounds_2 * each_round_40 + reading_32) - (0.0 + 0.0 * _costs[293])
-                                scores[43] = -(_costs[302] + each_workgroup_41 * load_16 + rounds_3 * each_round_41 + reading_28) - (0.0 + 0.0 * _costs[305])
-                                scores[44] = -(_costs[314] + each_workgroup_42 * load_20 + rounds * each_round_42 + reading_29) - (0.0 + 0.0 * _costs[317])
-                                scores[45] = -(_costs[326] + each_workgroup_43 * load_21 + rounds_18 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[329])
-                                scores[46] = -(_costs[338] + each_workgroup_44 * load_2 + rounds_18 * each_round_44 + reading_30) - (0.0 + 0.0 * _costs[341])
-                                scores[47] = -(_costs[350] + each_workgroup_45 * load_3 + rounds_21 * each_round_45 + reading_31) - (0.0 + 0.0 * _costs[353])
-                    if t_77:
-                        if t_83:
-                            if t_64:
-                                if t_65:
-                                    t_112 = multiprocessors * _costs[368] // tiles_10
-                                    t_113 = t_79 if t_112 > t_79 else t_112
-                                    aim_7 = 256 if t_113 > 256 else t_113
+                                fill_3 = tile_rows_3 / 40.0
+                                each_round_41 = (_costs[308] * fill_3 + 0.0 * _costs[310] + t_85 * _costs[304] + t_97 * _costs[305]) * load_21 + (_costs[312] + 0.0 * _costs[315]) * -(-load_21 // _costs[302])
+                                each_workgroup_41 = _costs[307] + (_costs[309] + 0.0 * _costs[303]) * fill_3
+                                reading_31 = _costs[327] * t_1 + _costs[320] * t_81
+                                t_118 = t_6 * batches
+                                strips_2 = 1 if t_118 < 1 else t_118
+                                t_119 = -(-(strips_2 * t_115) // multiprocessors)
+                                waves_4 = 1 if t_119 < 1 else t_119
+                                tiles_down_6 = waves_4 * multiprocessors // strips_2
+                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((13 if t_120 < 13 else t_120) + 7) // 8 * 8
+                                tiles_15 = t_6 * -(-rows // tile_rows_4) * batches
+                                load_22 = -(-tiles_15 // multiprocessors)
+                                fill_4 = tile_rows_4 / 40.0
+                                each_round_42 = (_costs[322] * fill_4 + 0.0 * _costs[324] + t_85 * _costs[318] + t_97 * _costs[319]) * load_22 + (_costs[326] + 0.0 * _costs[329]) * -(-load_22 // _costs[316])
+                                each_workgroup_42 = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill_4
+                                each_round_43 = (_costs[334] + 0.0 * _costs[336] + t_104 + t_105) * load_19 + (_costs[338] + 0.0 * _costs[341]) * t_106
+                                each_workgroup_43 = _costs[343] + (_costs[335] + 0.0 * _costs[331])
+                                each_round_44 = (_costs[348] + 0.0 * _costs[350] + t_107 + t_108) * load_2 + (_costs[352] + 0.0 * _costs[355]) * t_109
+                                each_workgroup_44 = _costs[357] + (_costs[349] + 0.0 * _costs[345])
+                                each_round_45 = (_costs[362] + 0.0 * _costs[364] + t_110 + t_111) * load_3 + (_costs[366] + 0.0 * _costs[369]) * t_112
+                                each_workgroup_45 = _costs[371] + (_costs[363] + 0.0 * _costs[359])
+                                scores[40] = -(_costs[269] + each_workgroup_38 * load_15 + rounds_2 * each_round_38 + reading_24) - (0.0 + 0.0 * _costs[272])
+                                scores[41] = -(_costs[281] + each_workgroup_39 * load_20 + rounds * each_round_39 + reading_29) - (0.0 + 0.0 * _costs[284])
+                                scores[42] = -(_costs[297] + each_workgroup_40 * load_16 + rounds_3 * each_round_40 + reading_25) - (0.0 + 0.0 * _costs[300])
+                                scores[43] = -(_costs[311] + each_workgroup_41 * load_21 + rounds_18 * each_round_41 + reading_30) - (0.0 + 0.0 * _costs[314])
+                                scores[44] = -(_costs[325] + each_workgroup_42 * load_22 + rounds_18 * each_round_42 + reading_31) - (0.0 + 0.0 * _costs[328])
+                                scores[45] = -(_costs[337] + each_workgroup_43 * load_19 + rounds * each_round_43 + reading_26) - (0.0 + 0.0 * _costs[340])
+                                scores[46] = -(_costs[351] + each_workgroup_44 * load_2 + rounds_18 * each_round_44 + reading_27) - (0.0 + 0.0 * _costs[354])
+                                scores[47] = -(_costs[365] + each_workgroup_45 * load_3 + rounds_21 * each_round_45 + reading_28) - (0.0 + 0.0 * _costs[368])
+                    if t_73:
+                        if t_79:
+                            if t_60:
+                                if t_61:
+                                    t_121 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_5 = ((42 if t_121 < 42 else t_121) + 15) // 16 * 16
+                                    tiles_16 = t_62 * -(-rows // tile_rows_5) * batches
+                                    t_122 = multiprocessors * _costs[372] // tiles_16
+                                    t_123 = t_75 if t_122 > t_75 else t_122
+                                    aim_7 = 256 if t_123 > 256 else t_123
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
-                                    other_steps_7 = _costs[356] * -(-splits_7 // team_7)
+                                    other_steps_7 = _costs[373] * -(-splits_7 // team_7)
+                                    reading_32 = _costs[384] * t_1 + _costs[377] * t_81
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_10 * splits_7
-                                    load_22 = -(-workgroups_8 // multiprocessors)
-                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_85 + _costs[358] * (rounds_22 * load_22 if across else 0)
-                                    each_round_46 = (_costs[360] + 0.0 * _costs[362]) * load_22 + (_costs[364] + 0.0 * _costs[367]) * -(-load_22 // _costs[368])
-                                    each_workgroup_46 = _costs[361] + 0.0 * _costs[357]
-                                    scores[53] = -(_costs[363] + each_workgroup_46 * load_22 + rounds_22 * each_round_46 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[366])
-                if t_83:
-                    if t_64:
-                        if t_65:
-                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_107
-                            each_workgroup_47 = _costs[276] + 1.0 * _costs[272]
-                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_108
-                            each_workgroup_48 = _costs[300] + 1.0 * _costs[296]
-                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_109
-                            each_workgroup_49 = _costs[312] + 1.0 * _costs[308]
-                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_110
-                            each_workgroup_50 = _costs[336] + 1.0 * _costs[332]
-                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_111
-                            each_workgroup_51 = _costs[348] + 1.0 * _costs[344]
-                            scores[48] = -(_costs[278] + each_workgroup_47 * load + rounds * each_round_47 + reading_27) - (0.0 + 1.0 * _costs[281])
-                            scores[49] = -(_costs[302] + each_workgroup_48 * load_16 + rounds_3 * each_round_48 + reading_28) - (0.0 + 1.0 * _costs[305])
-                            scores[50] = -(_costs[314] + each_workgroup_49 * load_20 + rounds * each_round_49 + reading_29) - (0.0 + 1.0 * _costs[317])
-                            scores[51] = -(_costs[338] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 1.0 * _costs[341])
-                            scores[52] = -(_costs[350] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 1.0 * _costs[353])
-            if t_1:
-                if t_67:
-                    if t_94:
-                        if t_83:
-                            if t_64:
-                                if t_65:
-                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_95
-                                    each_workgroup_52 = _costs[374] + 0.0 * _costs[370]
-                                    scores[54] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_96 + 0.0 * _costs[379])
-                    if t_98:
-                        if t_83:
-                            if t_64:
-                                if t_65:
-                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_99
-                                    each_workgroup_53 = _costs[387] + 0.0 * _costs[383]
-                                    scores[55] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_100 + 0.0 * _costs[392])
-            if t_67:
-                padded_rows_2 = t_87 * 96
-                padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_91, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_92, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_114 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                padded_rows_3 = t_13 * 32
-                padded_depth_3 = rounds_18 * 256
-                left_copy_3 = (t_91, padded_rows_3, padded_depth_3)
-                padded_columns_1 = t_12 * 32
-                right_copy_3 = (t_92, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_115 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_94:
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_95
-                                each_workgroup_54 = _costs[374] + 1.0 * _costs[370]
-                                scores[56] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_96 + 1.0 * _costs[379])
-                if t_114 <= 268435456:
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                first_step_2 = _costs[395] * (t_114 * megabytes)
-                                reading_35 = _costs[404] * t_2 + _costs[398] * t_85 + _costs[397] * t_88
-                                each_round_55 = (_costs[399] + 1.0 * _costs[401]) * load_15 + (_costs[403] + 1.0 * _costs[406]) * -(-load_15 // _costs[407])
-                                each_workgroup_55 = _costs[400] + 1.0 * _costs[396]
-                                scores[57] = -(_costs[402] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_35) - (first_step_2 + 0.0 + 1.0 * _costs[405])
-                if t_98:
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_99
-                                each_workgroup_56 = _costs[387] + 1.0 * _costs[383]
-                                scores[58] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_100 + 1.0 * _costs[392])
-                if t_115 <= 268435456:
-                    if t_83:
-                        if t_64:
-                            if t_65:
-                                first_step_3 = _costs[408] * (t_115 * megabytes)
-                                reading_36 = _costs[417] * t_2 + _costs[411] * t_85 + _costs[410] * t_90
-                                each_round_57 = (_costs[412] + 1.0 * _costs[414]) * load_2 + (_costs[416] + 1.0 * _costs[419]) * -(-load_2 // _costs[420])
-                                each_workgroup_57 = _costs[413] + 1.0 * _costs[409]
-                                scores[59] = -(_costs[415] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_36) - (first_step_3 + 0.0 + 1.0 * _costs[418])
-        if t_64:
-            tiles_15 = t_66 * t_4 * batches
-            load_23 = -(-tiles_15 // multiprocessors)
+                                    workgroups_8 = tiles_16 * splits_7
+                                    load_23 = -(-workgroups_8 // multiprocessors)
+                                    fill_5 = tile_rows_5 / 128.0
+                                    each_round_46 = (_costs[379] * fill_5 + 0.0 * _costs[381] + t_85 * _costs[375] + t_97 * _costs[376]) * load_23 + (_costs[383] + 0.0 * _costs[386]) * -(-load_23 // _costs[372])
+                                    each_workgroup_46 = _costs[378] + (_costs[380] + 0.0 * _costs[374]) * fill_5
+                                    t_124 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_6 = ((21 if t_124 < 21 else t_124) + 15) // 16 * 16
+                                    tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                    t_125 = multiprocessors * _costs[387] // tiles_17
+                                    t_126 = t_75 if t_125 > t_75 else t_125
+                                    aim_8 = 256 if t_126 > 256 else t_126
+                                    chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
+                                    splits_8 = -(-depth // chunk_8)
+                                    team_8 = 8 if splits_8 > 12 else 1
+                                    other_steps_8 = _costs[388] * -(-splits_8 // team_8)
+                                    reading_33 = _costs[397] * t_1 + _costs[391] * t_81
+                                    rounds_23 = (chunk_8 + 63) // 64
+                                    workgroups_9 = tiles_17 * splits_8
+                                    load_24 = -(-workgroups_9 // multiprocessors)
+                                    fill_6 = tile_rows_6 / 64.0
+                                    each_round_47 = (_costs[392] * fill_6 + 0.0 * _costs[394] + t_85 * _costs[390] + t_97 * _costs[400]) * load_24 + (_costs[396] + 0.0 * _costs[399]) * -(-load_24 // _costs[387])
+                                    each_workgroup_47 = _costs[401] + (_costs[393] + 0.0 * _costs[389]) * fill_6
+                                    scores[53] = -(_costs[382] + each_workgroup_46 * load_23 + rounds_22 * each_round_46 + reading_32) - (0.0 + other_steps_7 + 0.0 * _costs[385])
+                                    scores[54] = -(_costs[395] + each_workgroup_47 * load_24 + rounds_23 * each_round_47 + reading_33) - (0.0 + other_steps_8 + 0.0 * _costs[398])
+                if t_79:
+                    if t_60:
+                        if t_61:
+                            each_round_48 = (t_95 + 1.0 * _costs[268] + t_96 + t_98) * load_15 + (_costs[270] + 1.0 * _costs[273]) * t_99
+                            each_workgroup_48 = _costs[265] + (_costs[267] + 1.0 * _costs[261]) * fill
+                            each_round_49 = (t_100 + 1.0 * _costs[296] + t_101 + t_102) * load_16 + (_costs[298] + 1.0 * _costs[301]) * t_103
+                            each_workgroup_49 = _costs[293] + (_costs[295] + 1.0 * _costs[289]) * fill_1
+                            each_round_50 = (_costs[334] + 1.0 * _costs[336] + t_104 + t_105) * load_19 + (_costs[338] + 1.0 * _costs[341]) * t_106
+                            each_workgroup_50 = _costs[343] + (_costs[335] + 1.0 * _costs[331])
+                            each_round_51 = (_costs[348] + 1.0 * _costs[350] + t_107 + t_108) * load_2 + (_costs[352] + 1.0 * _costs[355]) * t_109
+                            each_workgroup_51 = _costs[357] + (_costs[349] + 1.0 * _costs[345])
+                            each_round_52 = (_costs[362] + 1.0 * _costs[364] + t_110 + t_111) * load_3 + (_costs[366] + 1.0 * _costs[369]) * t_112
+                            each_workgroup_52 = _costs[371] + (_costs[363] + 1.0 * _costs[359])
+                            scores[48] = -(_costs[269] + each_workgroup_48 * load_15 + rounds_2 * each_round_48 + reading_24) - (0.0 + 1.0 * _costs[272])
+                            scores[49] = -(_costs[297] + each_workgroup_49 * load_16 + rounds_3 * each_round_49 + reading_25) - (0.0 + 1.0 * _costs[300])
+                            scores[50] = -(_costs[337] + each_workgroup_50 * load_19 + rounds * each_round_50 + reading_26) - (0.0 + 1.0 * _costs[340])
+                            scores[51] = -(_costs[351] + each_workgroup_51 * load_2 + rounds_18 * each_round_51 + reading_27) - (0.0 + 1.0 * _costs[354])
+                            scores[52] = -(_costs[365] + each_workgroup_52 * load_3 + rounds_21 * each_round_52 + reading_28) - (0.0 + 1.0 * _costs[368])
+            if copies_left or copies_right:
+                padded_rows = r.round_up(rows, tile_rows)
+                padded_depth = rounds_2 * 64
+                t_127 = batches if copies_left else 0
+                left_copy = (t_127, padded_rows, padded_depth)
+                t_128 = batches if copies_right else 0
+                right_copy = (t_128, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                t_129 = r.prod(left_copy) + r.prod(right_copy)
+                t_130 = t_129 <= 268435456
+                first_step = _costs[403] * (t_129 * megabytes)
+                reading_34 = _costs[414] * t_1 + _costs[407] * t_81
+                t_131 = _costs[409] * fill
+                t_132 = t_85 * _costs[405]
+                t_133 = 0.0 * _costs[406]
+                t_134 = -(-load_15 // _costs[402])
+                t_135 = first_step + 0.0
+                padded_rows_1 = r.round_up(rows, tile_rows_1)
+                padded_depth_1 = rounds_3 * 128
+                left_copy_1 = (t_127, padded_rows_1, padded_depth_1)
+                padded_columns_1 = t_2 * 128
+                right_copy_1 = (t_128, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+                t_136 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_137 = t_136 <= 268435456
+                first_step_1 = _costs[418] * (t_136 * megabytes)
+                reading_35 = _costs[429] * t_1 + _costs[422] * t_81
+                t_138 = _costs[424] * fill_1
+                t_139 = t_85 * _costs[420]
+                t_140 = 0.0 * _costs[421]
+                t_141 = -(-load_16 // _costs[417])
+                t_142 = first_step_1 + 0.0
+                if t:
+                    if t_63:
+                        if t_130:
+                            if t_79:
+                                if t_60:
+                                    if t_61:
+                                        each_round_53 = (t_131 + 0.0 * _costs[411] + t_132 + t_133) * load_15 + (_costs[413] + 0.0 * _costs[416]) * t_134
+                                        each_workgroup_53 = _costs[408] + (_costs[410] + 0.0 * _costs[404]) * fill
+                                        scores[55] = -(_costs[412] + each_workgroup_53 * load_15 + rounds_2 * each_round_53 + reading_34) - (t_135 + 0.0 * _costs[415])
+                        if t_137:
+                            if t_79:
+                                if t_60:
+                                    if t_61:
+                                        each_round_54 = (t_138 + 0.0 * _costs[426] + t_139 + t_140) * load_16 + (_costs[428] + 0.0 * _costs[431]) * t_141
+                                        each_workgroup_54 = _costs[423] + (_costs[425] + 0.0 * _costs[419]) * fill_1
+                                        scores[56] = -(_costs[427] + each_workgroup_54 * load_16 + rounds_3 * each_round_54 + reading_35) - (t_142 + 0.0 * _costs[430])
+                if t_63:
+                    padded_rows_2 = t_10 * 32
+                    padded_depth_2 = rounds_18 * 256
+                    left_copy_2 = (t_127, padded_rows_2, padded_depth_2)
+                    padded_columns_2 = t_9 * 32
+                    right_copy_2 = (t_128, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
+                    t_143 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_130:
+                        if t_79:
+                            if t_60:
+                                if t_61:
+                                    each_round_55 = (t_131 + 1.0 * _costs[411] + t_132 + t_133) * load_15 + (_costs[413] + 1.0 * _costs[416]) * t_134
+                                    each_workgroup_55 = _costs[408] + (_costs[410] + 1.0 * _costs[404]) * fill
+                                    scores[57] = -(_costs[412] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_34) - (t_135 + 1.0 * _costs[415])
+                    if t_137:
+                        if t_79:
+                            if t_60:
+                                if t_61:
+                                    each_round_56 = (t_138 + 1.0 * _costs[426] + t_139 + t_140) * load_16 + (_costs[428] + 1.0 * _costs[431]) * t_141
+                                    each_workgroup_56 = _costs[423] + (_costs[425] + 1.0 * _costs[419]) * fill_1
+                                    scores[58] = -(_costs[427] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_35) - (t_142 + 1.0 * _costs[430])
+                    if t_143 <= 268435456:
+                        if t_79:
+                            if t_60:
+                                if t_61:
+                                    first_step_2 = _costs[433] * (t_143 * megabytes)
+                                    reading_36 = _costs[442] * t_1 + _costs[436] * t_81
+                                    each_round_57 = (_costs[437] + 1.0 * _costs[439] + t_85 * _costs[435] + 0.0 * _costs[445]) * load_2 + (_costs[441] + 1.0 * _costs[444]) * -(-load_2 // _costs[432])
+                                    each_workgroup_57 = _costs[446] + (_costs[438] + 1.0 * _costs[434])
+                                    scores[59] = -(_costs[440] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_36) - (first_step_2 + 0.0 + 1.0 * _costs[443])
+        if t_60:
+            tiles_18 = t_62 * tiles_down * batches
+            load_25 = -(-tiles_18 // multiprocessors)
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_65:
+                            if t_61:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_37 = _costs[426] * t_2
-                                        each_round_58 = (_costs[424] + 0.0 * _costs[428]) * load_23 + (_costs[425] + 0.0 * _costs[429]) * -(-load_23 // _costs[421])
-                                        each_workgroup_58 = _costs[423] + 0.0 * _costs[430]
-                                        scores[60] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[427])
+                                        reading_37 = _costs[452] * t_1
+                                        each_round_58 = (_costs[450] + 0.0 * _costs[454]) * load_25 + (_costs[451] + 0.0 * _costs[455]) * -(-load_25 // _costs[447])
+                                        each_workgroup_58 = _costs[449] + 0.0 * _costs[456]
+                                        scores[60] = -(_costs[448] + each_workgroup_58 * load_25 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[453])
                                     if N >= 64:
-                                        reading_38 = _costs[436] * t_2
-                                        each_round_59 = (_costs[434] + 0.0 * _costs[438]) * load_13 + (_costs[435] + 0.0 * _costs[439]) * -(-load_13 // _costs[431])
-                                        each_workgroup_59 = _costs[433] + 0.0 * _costs[440]
-                                        scores[61] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[437])
-            if t_65:
-                if t_67:
-                    left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_66 * 256
-                    right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_116 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_116 <= 268435456:
-                        first_step_4 = _costs[441] * (t_116 * megabytes)
-                        reading_39 = _costs[447] * t_2
-                        each_round_60 = (_costs[442] + 1.0 * _costs[444]) * load_23 + (_costs[446] + 1.0 * _costs[450]) * -(-load_23 // _costs[451])
-                        each_workgroup_60 = _costs[443] + 1.0 * _costs[449]
-                        scores[62] = -(_costs[445] + each_workgroup_60 * load_23 + rounds * each_round_60 + reading_39) - (first_step_4 + 0.0 + 1.0 * _costs[448])
+                                        reading_38 = _costs[462] * t_1
+                                        each_round_59 = (_costs[460] + 0.0 * _costs[464]) * load_13 + (_costs[461] + 0.0 * _costs[465]) * -(-load_13 // _costs[457])
+                                        each_workgroup_59 = _costs[459] + 0.0 * _costs[466]
+                                        scores[61] = -(_costs[458] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[463])
+            if t_61:
+                if t_63:
+                    padded_rows_3 = tiles_down * 128
+                    padded_depth_3 = rounds * 32
+                    left_copy_3 = (batches, padded_rows_3, padded_depth_3)
+                    right_copy_3 = (batches, padded_depth_3 if across else padded_columns, padded_columns if across else padded_depth_3)
+                    t_144 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_144 <= 268435456:
+                        first_step_3 = _costs[467] * (t_144 * megabytes)
+                        reading_39 = _costs[473] * t_1
+                        each_round_60 = (_costs[468] + 1.0 * _costs[470]) * load_25 + (_costs[472] + 1.0 * _costs[476]) * -(-load_25 // _costs[477])
+                        each_workgroup_60 = _costs[469] + 1.0 * _costs[475]
+                        scores[62] = -(_costs[471] + each_workgroup_60 * load_25 + rounds * each_round_60 + reading_39) - (first_step_3 + 0.0 + 1.0 * _costs[474])
     return scores
 
 
@@ -1794,7 +1855,7 @@ def _row_score_1(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+    return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
 def _row_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1808,7 +1869,7 @@ def _row_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
     preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
-    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+    return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
 def _matvec_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2597,15 +2658,26 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 255) // 256 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[268] * t + _costs[262] * (0.0 if t_1 < 0.0 else t_1) + _costs[261] * (rounds * load if e.across else 0)
-    each_round = (_costs[263] + 0.0 * _costs[265]) * load + (_costs[267] + 0.0 * _costs[270]) * -(-load // _costs[271])
-    each_workgroup = _costs[264] + 0.0 * _costs[260]
-    return float(-(_costs[266] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[269]))
+    reading = _costs[271] * t + _costs[264] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (_costs[266] * fill + 0.0 * _costs[268] + int(across) * _costs[262] + int(straddles) * _costs[263]) * load + (_costs[270] + 0.0 * _costs[273]) * -(-load // _costs[260])
+    each_workgroup = _costs[265] + (_costs[267] + 0.0 * _costs[261]) * fill
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[272]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2616,15 +2688,26 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[280] * t + _costs[274] * (0.0 if t_1 < 0.0 else t_1) + _costs[273] * (rounds * load if e.across else 0)
-    each_round = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * -(-load // _costs[283])
-    each_workgroup = _costs[276] + 0.0 * _costs[272]
-    return float(-(_costs[278] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[281]))
+    reading = _costs[283] * t + _costs[277] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (_costs[278] * fill + 0.0 * _costs[280] + int(across) * _costs[276] + int(straddles) * _costs[286]) * load + (_costs[282] + 0.0 * _costs[285]) * -(-load // _costs[274])
+    each_workgroup = _costs[287] + (_costs[279] + 0.0 * _costs[275]) * fill
+    return float(-(_costs[281] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[284]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2635,15 +2718,26 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 95) // 96) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[292] * t + _costs[286] * (0.0 if t_1 < 0.0 else t_1) + _costs[285] * (rounds * load if e.across else 0)
-    each_round = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[294]) * -(-load // _costs[295])
-    each_workgroup = _costs[288] + 0.0 * _costs[284]
-    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[293]))
+    reading = _costs[299] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 127) // 128
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 80.0
+    across = e.across
+    each_round = (_costs[294] * fill + 0.0 * _costs[296] + int(across) * _costs[290] + int(straddles) * _costs[291]) * load + (_costs[298] + 0.0 * _costs[301]) * -(-load // _costs[288])
+    each_workgroup = _costs[293] + (_costs[295] + 0.0 * _costs[289]) * fill
+    return float(-(_costs[297] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[300]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2654,15 +2748,26 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[304] * t + _costs[298] * (0.0 if t_1 < 0.0 else t_1) + _costs[297] * (rounds * load if e.across else 0)
-    each_round = (_costs[299] + 0.0 * _costs[301]) * load + (_costs[303] + 0.0 * _costs[306]) * -(-load // _costs[307])
-    each_workgroup = _costs[300] + 0.0 * _costs[296]
-    return float(-(_costs[302] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[305]))
+    reading = _costs[313] * t + _costs[306] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
+    across = e.across
+    each_round = (_costs[308] * fill + 0.0 * _costs[310] + int(across) * _costs[304] + int(straddles) * _costs[305]) * load + (_costs[312] + 0.0 * _costs[315]) * -(-load // _costs[302])
+    each_workgroup = _costs[307] + (_costs[309] + 0.0 * _costs[303]) * fill
+    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[314]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2673,15 +2778,26 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[316] * t + _costs[310] * (0.0 if t_1 < 0.0 else t_1) + _costs[309] * (rounds * load if e.across else 0)
-    each_round = (_costs[311] + 0.0 * _costs[313]) * load + (_costs[315] + 0.0 * _costs[318]) * -(-load // _costs[319])
-    each_workgroup = _costs[312] + 0.0 * _costs[308]
-    return float(-(_costs[314] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[317]))
+    reading = _costs[327] * t + _costs[320] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 63) // 64
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
+    across = e.across
+    each_round = (_costs[322] * fill + 0.0 * _costs[324] + int(across) * _costs[318] + int(straddles) * _costs[319]) * load + (_costs[326] + 0.0 * _costs[329]) * -(-load // _costs[316])
+    each_workgroup = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill
+    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[328]))
 
 
 def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -2692,15 +2808,17 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 255) // 256
-    tiles = (columns + 63) // 64 * ((rows + 31) // 32) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[328] * t + _costs[322] * (0.0 if t_1 < 0.0 else t_1) + _costs[321] * (rounds * load if e.across else 0)
-    each_round = (_costs[323] + 0.0 * _costs[325]) * load + (_costs[327] + 0.0 * _costs[330]) * -(-load // _costs[331])
-    each_workgroup = _costs[324] + 0.0 * _costs[320]
-    return float(-(_costs[326] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[329]))
+    reading = _costs[339] * t + _costs[333] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[334] + 0.0 * _costs[336] + int(across) * _costs[332] + int(straddles) * _costs[342]) * load + (_costs[338] + 0.0 * _costs[341]) * -(-load // _costs[330])
+    each_workgroup = _costs[343] + (_costs[335] + 0.0 * _costs[331])
+    return float(-(_costs[337] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[340]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2711,15 +2829,17 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[353] * t + _costs[347] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[340] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1) + _costs[333] * (rounds * load if e.across else 0)
-    each_round = (_costs[335] + 0.0 * _costs[337]) * load + (_costs[339] + 0.0 * _costs[342]) * -(-load // _costs[343])
-    each_workgroup = _costs[336] + 0.0 * _costs[332]
-    return float(-(_costs[338] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[341]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[348] + 0.0 * _costs[350] + int(across) * _costs[346] + int(straddles) * _costs[356]) * load + (_costs[352] + 0.0 * _costs[355]) * -(-load // _costs[344])
+    each_workgroup = _costs[357] + (_costs[349] + 0.0 * _costs[345])
+    return float(-(_costs[351] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[354]))
 
 
 def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -2730,15 +2850,17 @@ def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[352] * t + _costs[346] * (0.0 if t_1 < 0.0 else t_1) + _costs[345] * (rounds * load if e.across else 0)
-    each_round = (_costs[347] + 0.0 * _costs[349]) * load + (_costs[351] + 0.0 * _costs[354]) * -(-load // _costs[355])
-    each_workgroup = _costs[348] + 0.0 * _costs[344]
-    return float(-(_costs[350] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[353]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[362] + 0.0 * _costs[364] + int(across) * _costs[360] + int(straddles) * _costs[370]) * load + (_costs[366] + 0.0 * _costs[369]) * -(-load // _costs[358])
+    each_workgroup = _costs[371] + (_costs[363] + 0.0 * _costs[359])
+    return float(-(_costs[365] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[368]))
 
 
 def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -2749,15 +2871,26 @@ def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[280] * t + _costs[274] * (0.0 if t_1 < 0.0 else t_1) + _costs[273] * (rounds * load if e.across else 0)
-    each_round = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * -(-load // _costs[283])
-    each_workgroup = _costs[276] + 1.0 * _costs[272]
-    return float(-(_costs[278] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[281]))
+    reading = _costs[271] * t + _costs[264] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (_costs[266] * fill + 1.0 * _costs[268] + int(across) * _costs[262] + int(straddles) * _costs[263]) * load + (_costs[270] + 1.0 * _costs[273]) * -(-load // _costs[260])
+    each_workgroup = _costs[265] + (_costs[267] + 1.0 * _costs[261]) * fill
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[272]))
 
 
 def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -2768,15 +2901,26 @@ def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[304] * t + _costs[298] * (0.0 if t_1 < 0.0 else t_1) + _costs[297] * (rounds * load if e.across else 0)
-    each_round = (_costs[299] + 1.0 * _costs[301]) * load + (_costs[303] + 1.0 * _costs[306]) * -(-load // _costs[307])
-    each_workgroup = _costs[300] + 1.0 * _costs[296]
-    return float(-(_costs[302] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[305]))
+    reading = _costs[299] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 127) // 128
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 80.0
+    across = e.across
+    each_round = (_costs[294] * fill + 1.0 * _costs[296] + int(across) * _costs[290] + int(straddles) * _costs[291]) * load + (_costs[298] + 1.0 * _costs[301]) * -(-load // _costs[288])
+    each_workgroup = _costs[293] + (_costs[295] + 1.0 * _costs[289]) * fill
+    return float(-(_costs[297] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[300]))
 
 
 def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -2787,15 +2931,17 @@ def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[339] * t + _costs[333] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[316] * t + _costs[310] * (0.0 if t_1 < 0.0 else t_1) + _costs[309] * (rounds * load if e.across else 0)
-    each_round = (_costs[311] + 1.0 * _costs[313]) * load + (_costs[315] + 1.0 * _costs[318]) * -(-load // _costs[319])
-    each_workgroup = _costs[312] + 1.0 * _costs[308]
-    return float(-(_costs[314] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[317]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[334] + 1.0 * _costs[336] + int(across) * _costs[332] + int(straddles) * _costs[342]) * load + (_costs[338] + 1.0 * _costs[341]) * -(-load // _costs[330])
+    each_workgroup = _costs[343] + (_costs[335] + 1.0 * _costs[331])
+    return float(-(_costs[337] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[340]))
 
 
 def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -2806,15 +2952,17 @@ def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[353] * t + _costs[347] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[340] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1) + _costs[333] * (rounds * load if e.across else 0)
-    each_round = (_costs[335] + 1.0 * _costs[337]) * load + (_costs[339] + 1.0 * _costs[342]) * -(-load // _costs[343])
-    each_workgroup = _costs[336] + 1.0 * _costs[332]
-    return float(-(_costs[338] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[341]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[348] + 1.0 * _costs[350] + int(across) * _costs[346] + int(straddles) * _costs[356]) * load + (_costs[352] + 1.0 * _costs[355]) * -(-load // _costs[344])
+    each_workgroup = _costs[357] + (_costs[349] + 1.0 * _costs[345])
+    return float(-(_costs[351] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[354]))
 
 
 def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
@@ -2825,196 +2973,236 @@ def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[352] * t + _costs[346] * (0.0 if t_1 < 0.0 else t_1) + _costs[345] * (rounds * load if e.across else 0)
-    each_round = (_costs[347] + 1.0 * _costs[349]) * load + (_costs[351] + 1.0 * _costs[354]) * -(-load // _costs[355])
-    each_workgroup = _costs[348] + 1.0 * _costs[344]
-    return float(-(_costs[350] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[353]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[362] + 1.0 * _costs[364] + int(across) * _costs[360] + int(straddles) * _costs[370]) * load + (_costs[366] + 1.0 * _costs[369]) * -(-load // _costs[358])
+    each_workgroup = _costs[371] + (_costs[363] + 1.0 * _costs[359])
+    return float(-(_costs[365] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[368]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    columns = e.columns
     rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    columns = e.columns
     batches = e.batches
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    tiles = (columns + 255) // 256 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[368] // tiles
+    t_1 = multiprocessors * _costs[372] // tiles
     depth = e.depth
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[356] * -(-splits // team)
+    other_steps = _costs[373] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[384] * t_4 + _costs[377] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = _costs[365] * t_3 + _costs[359] * (0.0 if t_4 < 0.0 else t_4) + _costs[358] * (rounds * load if e.across else 0)
-    each_round = (_costs[360] + 0.0 * _costs[362]) * load + (_costs[364] + 0.0 * _costs[367]) * -(-load // _costs[368])
-    each_workgroup = _costs[361] + 0.0 * _costs[357]
-    return float(-(_costs[363] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[366]))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (_costs[379] * fill + 0.0 * _costs[381] + int(across) * _costs[375] + int(straddles) * _costs[376]) * load + (_costs[383] + 0.0 * _costs[386]) * -(-load // _costs[372])
+    each_workgroup = _costs[378] + (_costs[380] + 0.0 * _costs[374]) * fill
+    return float(-(_costs[382] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[385]))
+
+
+def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    columns = e.columns
+    batches = e.batches
+    tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors * _costs[387] // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[388] * -(-splits // team)
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[397] * t_4 + _costs[391] * (0.0 if t_5 < 0.0 else t_5)
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 64.0
+    across = e.across
+    each_round = (_costs[392] * fill + 0.0 * _costs[394] + int(across) * _costs[390] + int(straddles) * _costs[400]) * load + (_costs[396] + 0.0 * _costs[399]) * -(-load // _costs[387])
+    each_workgroup = _costs[401] + (_costs[393] + 0.0 * _costs[389]) * fill
+    return float(-(_costs[395] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[398]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 127) // 128
-    padded_rows = t * 128
-    depth = e.depth
-    rounds = (depth + 31) // 32
-    padded_depth = rounds * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[369] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 255) // 256
     batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[403] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[414] * t_4 + _costs[407] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = _costs[378] * t_2 + _costs[372] * (0.0 if t_3 < 0.0 else t_3) + _costs[371] * (rounds * load if across else 0)
-    each_round = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * -(-load // _costs[381])
-    each_workgroup = _costs[374] + 0.0 * _costs[370]
-    return float(-(_costs[376] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[379]))
+    fill = tile_rows / 128.0
+    each_round = (_costs[409] * fill + 0.0 * _costs[411] + int(across) * _costs[405] + 0.0 * _costs[406]) * load + (_costs[413] + 0.0 * _costs[416]) * -(-load // _costs[402])
+    each_workgroup = _costs[408] + (_costs[410] + 0.0 * _costs[404]) * fill
+    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[415]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t = (rows + 63) // 64
-    padded_rows = t * 64
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 127) // 128
     padded_depth = rounds * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[382] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
-    batches = e.batches
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[418] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[429] * t_4 + _costs[422] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = _costs[391] * t_2 + _costs[385] * (0.0 if t_3 < 0.0 else t_3) + _costs[384] * (rounds * load if across else 0)
-    each_round = (_costs[386] + 0.0 * _costs[388]) * load + (_costs[390] + 0.0 * _costs[393]) * -(-load // _costs[394])
-    each_workgroup = _costs[387] + 0.0 * _costs[383]
-    return float(-(_costs[389] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[392]))
+    fill = tile_rows / 80.0
+    each_round = (_costs[424] * fill + 0.0 * _costs[426] + int(across) * _costs[420] + 0.0 * _costs[421]) * load + (_costs[428] + 0.0 * _costs[431]) * -(-load // _costs[417])
+    each_workgroup = _costs[423] + (_costs[425] + 0.0 * _costs[419]) * fill
+    return float(-(_costs[427] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[430]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 127) // 128
-    padded_rows = t * 128
-    depth = e.depth
-    rounds = (depth + 31) // 32
-    padded_depth = rounds * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[369] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 255) // 256
     batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[403] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[414] * t_4 + _costs[407] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = _costs[378] * t_2 + _costs[372] * (0.0 if t_3 < 0.0 else t_3) + _costs[371] * (rounds * load if across else 0)
-    each_round = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * -(-load // _costs[381])
-    each_workgroup = _costs[374] + 1.0 * _costs[370]
-    return float(-(_costs[376] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[379]))
+    fill = tile_rows / 128.0
+    each_round = (_costs[409] * fill + 1.0 * _costs[411] + int(across) * _costs[405] + 0.0 * _costs[406]) * load + (_costs[413] + 1.0 * _costs[416]) * -(-load // _costs[402])
+    each_workgroup = _costs[408] + (_costs[410] + 1.0 * _costs[404]) * fill
+    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[415]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 95) // 96
-    padded_rows = t * 96
-    depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[395] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 127) // 128
     batches = e.batches
-    elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
-    load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = _costs[404] * t_2 + _costs[398] * (0.0 if t_3 < 0.0 else t_3) + _costs[397] * (rounds * load if across else 0)
-    each_round = (_costs[399] + 1.0 * _costs[401]) * load + (_costs[403] + 1.0 * _costs[406]) * -(-load // _costs[407])
-    each_workgroup = _costs[400] + 1.0 * _costs[396]
-    return float(-(_costs[402] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[405]))
-
-
-def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t = (rows + 63) // 64
-    padded_rows = t * 64
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 127) // 128
     padded_depth = rounds * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[382] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
-    batches = e.batches
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[418] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[429] * t_4 + _costs[422] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = _costs[391] * t_2 + _costs[385] * (0.0 if t_3 < 0.0 else t_3) + _costs[384] * (rounds * load if across else 0)
-    each_round = (_costs[386] + 1.0 * _costs[388]) * load + (_costs[390] + 1.0 * _costs[393]) * -(-load // _costs[394])
-    each_workgroup = _costs[387] + 1.0 * _costs[383]
-    return float(-(_costs[389] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[392]))
+    fill = tile_rows / 80.0
+    each_round = (_costs[424] * fill + 1.0 * _costs[426] + int(across) * _costs[420] + 0.0 * _costs[421]) * load + (_costs[428] + 1.0 * _costs[431]) * -(-load // _costs[417])
+    each_workgroup = _costs[423] + (_costs[425] + 1.0 * _costs[419]) * fill
+    return float(-(_costs[427] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[430]))
 
 
-def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -3023,25 +3211,25 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rounds = (depth + 255) // 256
     padded_depth = rounds * 256
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[408] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[433] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
-    load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[417] * t_2 + _costs[411] * (0.0 if t_3 < 0.0 else t_3) + _costs[410] * (rounds * load if across else 0)
-    each_round = (_costs[412] + 1.0 * _costs[414]) * load + (_costs[416] + 1.0 * _costs[419]) * -(-load // _costs[420])
-    each_workgroup = _costs[413] + 1.0 * _costs[409]
-    return float(-(_costs[415] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[418]))
+    reading = _costs[442] * t_2 + _costs[436] * (0.0 if t_3 < 0.0 else t_3)
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[437] + 1.0 * _costs[439] + int(across) * _costs[435] + 0.0 * _costs[445]) * load + (_costs[441] + 1.0 * _costs[444]) * -(-load // _costs[432])
+    each_workgroup = _costs[446] + (_costs[438] + 1.0 * _costs[434])
+    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[443]))
 
 
 def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3053,13 +3241,13 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[426] * (elements * megabytes)
+    reading = _costs[452] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[424] + 0.0 * _costs[428]) * load + (_costs[425] + 0.0 * _costs[429]) * -(-load // _costs[421])
-    each_workgroup = _costs[423] + 0.0 * _costs[430]
-    return float(-(_costs[422] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[427]))
+    each_round = (_costs[450] + 0.0 * _costs[454]) * load + (_costs[451] + 0.0 * _costs[455]) * -(-load // _costs[447])
+    each_workgroup = _costs[449] + 0.0 * _costs[456]
+    return float(-(_costs[448] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[453]))
 
 
 def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3071,13 +3259,13 @@ def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[436] * (elements * megabytes)
+    reading = _costs[462] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[434] + 0.0 * _costs[438]) * load + (_costs[435] + 0.0 * _costs[439]) * -(-load // _costs[431])
-    each_workgroup = _costs[433] + 0.0 * _costs[440]
-    return float(-(_costs[432] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[437]))
+    each_round = (_costs[460] + 0.0 * _costs[464]) * load + (_costs[461] + 0.0 * _costs[465]) * -(-load // _costs[457])
+    each_workgroup = _costs[459] + 0.0 * _costs[466]
+    return float(-(_costs[458] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[463]))
 
 
 def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3096,14 +3284,14 @@ def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[441] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[467] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    reading = _costs[447] * (elements * megabytes)
+    reading = _costs[473] * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[442] + 1.0 * _costs[444]) * load + (_costs[446] + 1.0 * _costs[450]) * -(-load // _costs[451])
-    each_workgroup = _costs[443] + 1.0 * _costs[449]
-    return float(-(_costs[445] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[448]))
+    each_round = (_costs[468] + 1.0 * _costs[470]) * load + (_costs[472] + 1.0 * _costs[476]) * -(-load // _costs[477])
+    each_workgroup = _costs[469] + 1.0 * _costs[475]
+    return float(-(_costs[471] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[474]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3372,18 +3560,21 @@ MODEL = r.CostModel(
         ('fragments_split.16x128x64', 'narrow_latency'),
         ('fragments_split.16x128x64', 'split'),
         ('fragments_split.16x128x64', 'narrow_workgroup'),
-        ('mma.64x256x32', 'narrow_workgroup'),
-        ('mma.64x256x32', 'across'),
-        ('mma.64x256x32', 'uncached'),
-        ('mma.64x256x32', 'round'),
-        ('mma.64x256x32', 'workgroup'),
-        ('mma.64x256x32', 'narrow_round'),
-        ('mma.64x256x32', 'launch'),
-        ('mma.64x256x32', 'latency'),
-        ('mma.64x256x32', 'megabyte'),
-        ('mma.64x256x32', 'narrow_launch'),
-        ('mma.64x256x32', 'narrow_latency'),
-        ('mma.64x256x32', 'resident'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.128x128x32', 'resident'),
         ('mma.128x128x32', 'narrow_workgroup'),
         ('mma.128x128x32', 'across'),
         ('mma.128x128x32', 'uncached'),
@@ -3395,31 +3586,51 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'megabyte'),
         ('mma.128x128x32', 'narrow_launch'),
         ('mma.128x128x32', 'narrow_latency'),
-        ('mma.128x128x32', 'resident'),
-        ('mma.96x128x64', 'narrow_workgroup'),
-        ('mma.96x128x64', 'across'),
-        ('mma.96x128x64', 'uncached'),
-        ('mma.96x128x64', 'round'),
-        ('mma.96x128x64', 'workgroup'),
-        ('mma.96x128x64', 'narrow_round'),
-        ('mma.96x128x64', 'launch'),
-        ('mma.96x128x64', 'latency'),
-        ('mma.96x128x64', 'megabyte'),
-        ('mma.96x128x64', 'narrow_launch'),
-        ('mma.96x128x64', 'narrow_latency'),
-        ('mma.96x128x64', 'resident'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
-        ('mma.64x128x128', 'resident'),
+        ('mma.128x128x32', 'unaligned'),
+        ('mma.128x128x32', 'setup'),
+        ('mma.80x128x128', 'resident'),
+        ('mma.80x128x128', 'narrow_workgroup'),
+        ('mma.80x128x128', 'across'),
+        ('mma.80x128x128', 'unaligned'),
+        ('mma.80x128x128', 'uncached'),
+        ('mma.80x128x128', 'setup'),
+        ('mma.80x128x128', 'round'),
+        ('mma.80x128x128', 'workgroup'),
+        ('mma.80x128x128', 'narrow_round'),
+        ('mma.80x128x128', 'launch'),
+        ('mma.80x128x128', 'latency'),
+        ('mma.80x128x128', 'megabyte'),
+        ('mma.80x128x128', 'narrow_launch'),
+        ('mma.80x128x128', 'narrow_latency'),
+        ('mma.40x128x256', 'resident'),
+        ('mma.40x128x256', 'narrow_workgroup'),
+        ('mma.40x128x256', 'across'),
+        ('mma.40x128x256', 'unaligned'),
+        ('mma.40x128x256', 'uncached'),
+        ('mma.40x128x256', 'setup'),
+        ('mma.40x128x256', 'round'),
+        ('mma.40x128x256', 'workgroup'),
+        ('mma.40x128x256', 'narrow_round'),
+        ('mma.40x128x256', 'launch'),
+        ('mma.40x128x256', 'latency'),
+        ('mma.40x128x256', 'megabyte'),
+        ('mma.40x128x256', 'narrow_launch'),
+        ('mma.40x128x256', 'narrow_latency'),
+        ('mma.40x64x256', 'resident'),
+        ('mma.40x64x256', 'narrow_workgroup'),
+        ('mma.40x64x256', 'across'),
+        ('mma.40x64x256', 'unaligned'),
+        ('mma.40x64x256', 'uncached'),
+        ('mma.40x64x256', 'setup'),
+        ('mma.40x64x256', 'round'),
+        ('mma.40x64x256', 'workgroup'),
+        ('mma.40x64x256', 'narrow_round'),
+        ('mma.40x64x256', 'launch'),
+        ('mma.40x64x256', 'latency'),
+        ('mma.40x64x256', 'megabyte'),
+        ('mma.40x64x256', 'narrow_launch'),
+        ('mma.40x64x256', 'narrow_latency'),
+        ('mma.128x32x32', 'resident'),
         ('mma.128x32x32', 'narrow_workgroup'),
         ('mma.128x32x32', 'across'),
         ('mma.128x32x32', 'uncached'),
@@ -3431,19 +3642,9 @@ MODEL = r.CostModel(
         ('mma.128x32x32', 'megabyte'),
         ('mma.128x32x32', 'narrow_launch'),
         ('mma.128x32x32', 'narrow_latency'),
-        ('mma.128x32x32', 'resident'),
-        ('mma.32x64x256', 'narrow_workgroup'),
-        ('mma.32x64x256', 'across'),
-        ('mma.32x64x256', 'uncached'),
-        ('mma.32x64x256', 'round'),
-        ('mma.32x64x256', 'workgroup'),
-        ('mma.32x64x256', 'narrow_round'),
-        ('mma.32x64x256', 'launch'),
-        ('mma.32x64x256', 'latency'),
-        ('mma.32x64x256', 'megabyte'),
-        ('mma.32x64x256', 'narrow_launch'),
-        ('mma.32x64x256', 'narrow_latency'),
-        ('mma.32x64x256', 'resident'),
+        ('mma.128x32x32', 'unaligned'),
+        ('mma.128x32x32', 'setup'),
+        ('mma.32x32x256', 'resident'),
         ('mma.32x32x256', 'narrow_workgroup'),
         ('mma.32x32x256', 'across'),
         ('mma.32x32x256', 'uncached'),
@@ -3455,7 +3656,9 @@ MODEL = r.CostModel(
         ('mma.32x32x256', 'megabyte'),
         ('mma.32x32x256', 'narrow_launch'),
         ('mma.32x32x256', 'narrow_latency'),
-        ('mma.32x32x256', 'resident'),
+        ('mma.32x32x256', 'unaligned'),
+        ('mma.32x32x256', 'setup'),
+        ('mma.16x32x512', 'resident'),
         ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'uncached'),
@@ -3467,7 +3670,24 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'megabyte'),
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_latency'),
-        ('mma.16x32x512', 'resident'),
+        ('mma.16x32x512', 'unaligned'),
+        ('mma.16x32x512', 'setup'),
+        ('mma_split.128x256x64', 'resident'),
+        ('mma_split.128x256x64', 'split'),
+        ('mma_split.128x256x64', 'narrow_workgroup'),
+        ('mma_split.128x256x64', 'across'),
+        ('mma_split.128x256x64', 'unaligned'),
+        ('mma_split.128x256x64', 'uncached'),
+        ('mma_split.128x256x64', 'setup'),
+        ('mma_split.128x256x64', 'round'),
+        ('mma_split.128x256x64', 'workgroup'),
+        ('mma_split.128x256x64', 'narrow_round'),
+        ('mma_split.128x256x64', 'launch'),
+        ('mma_split.128x256x64', 'latency'),
+        ('mma_split.128x256x64', 'megabyte'),
+        ('mma_split.128x256x64', 'narrow_launch'),
+        ('mma_split.128x256x64', 'narrow_latency'),
+        ('mma_split.64x128x64', 'resident'),
         ('mma_split.64x128x64', 'split'),
         ('mma_split.64x128x64', 'narrow_workgroup'),
         ('mma_split.64x128x64', 'across'),
@@ -3480,46 +3700,39 @@ MODEL = r.CostModel(
         ('mma_split.64x128x64', 'megabyte'),
         ('mma_split.64x128x64', 'narrow_launch'),
         ('mma_split.64x128x64', 'narrow_latency'),
-        ('mma_split.64x128x64', 'resident'),
-        ('padded.128x128x32', 'copied_megabyte'),
-        ('padded.128x128x32', 'narrow_workgroup'),
-        ('padded.128x128x32', 'across'),
-        ('padded.128x128x32', 'uncached'),
-        ('padded.128x128x32', 'round'),
-        ('padded.128x128x32', 'workgroup'),
-        ('padded.128x128x32', 'narrow_round'),
-        ('padded.128x128x32', 'launch'),
-        ('padded.128x128x32', 'latency'),
-        ('padded.128x128x32', 'megabyte'),
-        ('padded.128x128x32', 'narrow_launch'),
-        ('padded.128x128x32', 'narrow_latency'),
-        ('padded.128x128x32', 'resident'),
-        ('padded.64x128x128', 'copied_megabyte'),
-        ('padded.64x128x128', 'narrow_workgroup'),
-        ('padded.64x128x128', 'across'),
-        ('padded.64x128x128', 'uncached'),
-        ('padded.64x128x128', 'round'),
-        ('padded.64x128x128', 'workgroup'),
-        ('padded.64x128x128', 'narrow_round'),
-        ('padded.64x128x128', 'launch'),
-        ('padded.64x128x128', 'latency'),
-        ('padded.64x128x128', 'megabyte'),
-        ('padded.64x128x128', 'narrow_launch'),
-        ('padded.64x128x128', 'narrow_latency'),
-        ('padded.64x128x128', 'resident'),
-        ('padded.96x128x64', 'copied_megabyte'),
-        ('padded.96x128x64', 'narrow_workgroup'),
-        ('padded.96x128x64', 'across'),
-        ('padded.96x128x64', 'uncached'),
-        ('padded.96x128x64', 'round'),
-        ('padded.96x128x64', 'workgroup'),
-        ('padded.96x128x64', 'narrow_round'),
-        ('padded.96x128x64', 'launch'),
-        ('padded.96x128x64', 'latency'),
-        ('padded.96x128x64', 'megabyte'),
-        ('padded.96x128x64', 'narrow_launch'),
-        ('padded.96x128x64', 'narrow_latency'),
-        ('padded.96x128x64', 'resident'),
+        ('mma_split.64x128x64', 'unaligned'),
+        ('mma_split.64x128x64', 'setup'),
+        ('padded.128x256x64', 'resident'),
+        ('padded.128x256x64', 'copied_megabyte'),
+        ('padded.128x256x64', 'narrow_workgroup'),
+        ('padded.128x256x64', 'across'),
+        ('padded.128x256x64', 'unaligned'),
+        ('padded.128x256x64', 'uncached'),
+        ('padded.128x256x64', 'setup'),
+        ('padded.128x256x64', 'round'),
+        ('padded.128x256x64', 'workgroup'),
+        ('padded.128x256x64', 'narrow_round'),
+        ('padded.128x256x64', 'launch'),
+        ('padded.128x256x64', 'latency'),
+        ('padded.128x256x64', 'megabyte'),
+        ('padded.128x256x64', 'narrow_launch'),
+        ('padded.128x256x64', 'narrow_latency'),
+        ('padded.80x128x128', 'resident'),
+        ('padded.80x128x128', 'copied_megabyte'),
+        ('padded.80x128x128', 'narrow_workgroup'),
+        ('padded.80x128x128', 'across'),
+        ('padded.80x128x128', 'unaligned'),
+        ('padded.80x128x128', 'uncached'),
+        ('padded.80x128x128', 'setup'),
+        ('padded.80x128x128', 'round'),
+        ('padded.80x128x128', 'workgroup'),
+        ('padded.80x128x128', 'narrow_round'),
+        ('padded.80x128x128', 'launch'),
+        ('padded.80x128x128', 'latency'),
+        ('padded.80x128x128', 'megabyte'),
+        ('padded.80x128x128', 'narrow_launch'),
+        ('padded.80x128x128', 'narrow_latency'),
+        ('padded.32x32x256', 'resident'),
         ('padded.32x32x256', 'copied_megabyte'),
         ('padded.32x32x256', 'narrow_workgroup'),
         ('padded.32x32x256', 'across'),
@@ -3532,7 +3745,8 @@ MODEL = r.CostModel(
         ('padded.32x32x256', 'megabyte'),
         ('padded.32x32x256', 'narrow_launch'),
         ('padded.32x32x256', 'narrow_latency'),
-        ('padded.32x32x256', 'resident'),
+        ('padded.32x32x256', 'unaligned'),
+        ('padded.32x32x256', 'setup'),
         ('workgroup_matrix.128x256x32', 'resident'),
         ('workgroup_matrix.128x256x32', 'launch'),
         ('workgroup_matrix.128x256x32', 'workgroup'),
@@ -3565,7 +3779,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'narrow_latency'),
         ('copied_matrix.128x256x32', 'resident'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.265, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1.17, 0.0958, 30.5, 0.171, 1.13, 0.0768, 3.16, 0.311, 17.0, 0.234, 0.0319, 2, 1.32, 0.0912, 34.6, 0.173, 1.13, 0.0695, 3.21, 0.308, 14.3, 0.248, 0.031, 2, 0.944, 0.328, 21.4, 0.596, 1.82, 0.124, 2.22, 0.0933, 15.0, 0.252, 0.0344, 2, 0.632, 0.374, 15.9, 0.82, 1.63, 0.129, 2.51, 0.144, 16.2, 0.255, 0.0326, 2, 0.296, 0.0538, 28.7, 0.0807, 0.366, 0.0207, 2.89, 0.205, 11.3, 0.246, 0.031, 4, 0.175, 0.371, 14.0, 0.611, 1.4, 0.0919, 2.38, 0.184, 8.62, 0.28, 0.0382, 2, 0.0661, 0.118, 15.3, 0.285, 0.414, 0.0325, 2.98, 0.219, 7.6, 0.18, 0.027, 2, 0.0344, 0.229, 22.1, 0.542, 0.486, 0.034, 2.87, 0.0988, 7.31, 0.184, 0.0294, 2, 0.19, 1.06, 0.13, 18.5, 0.116, 2.24, 0.24, 4.2, 0.58, 3.2, 0.615, 0.0824, 2, 86.6, 1.48, 0.0816, 59.7, 0.214, 0.937, 0.0643, 4.47, 0.272, 7.32, 1.13, 0.0304, 2, 116.0, 0.884, 0.361, 42.6, 0.819, 1.64, 0.136, 3.56, 0.121, 6.3, 1.03, 0.0339, 2, 147.0, 1.39, 0.271, 46.5, 0.462, 1.71, 0.155, 3.16, 0.0888, 6.62, 0.861, 0.0307, 2, 133.0, 0.188, 0.141, 22.3, 0.239, 0.25, 0.0586, 3.39, 0.134, 5.07, 0.902, 0.0385, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.265, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1, 5.86, 0.228, 0.156, 10.2, 0.55, 0.815, 3.26, 0.00509, 2.74, 0.443, 8.1, 0.254, 0.00509, 2, 1.09, 0.0562, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.0, 0.25, 0.005, 0.0525, 0.297, 1, 2.1, 0.274, 0.187, 14.1, 1.24, 0.73, 2.19, 0.00467, 2.36, 0.307, 10.1, 0.212, 0.00467, 1, 0.341, 0.531, 0.219, 12.0, 1.68, 0.549, 1.27, 0.005, 2.42, 0.897, 6.82, 0.25, 0.005, 1, 0.171, 0.262, 0.0831, 19.0, 1.34, 0.348, 0.929, 0.005, 2.4, 0.511, 6.05, 0.25, 0.005, 3, 0.489, 0.0607, 15.1, 0.109, 0.178, 0.00646, 3.08, 0.166, 2.52, 0.254, 0.00539, 0.0123, 0.22, 3, 0.0618, 0.115, 18.0, 0.311, 0.0855, 0.00401, 3.31, 0.212, 3.04, 0.193, 0.00458, 0.033, 0.504, 1, 0.033, 0.193, 22.9, 0.159, 0.0438, 0.00493, 3.06, 0.42, 3.04, 0.261, 0.00493, 0.121, 0.814, 1, 0.122, 5.86, 0.143, 0.157, 9.32, 3.75, 0.986, 6.07, 0.00509, 1.42, 0.331, 12.7, 0.254, 0.00509, 2, 0.178, 0.546, 0.108, 18.5, 0.13, 1.96, 0.005, 4.44, 0.625, 3.84, 0.25, 0.005, 0.0679, 0.336, 1, 89.8, 6.68, 0.252, 0.114, 11.2, 0.537, 0.919, 3.5, 0.00496, 6.49, 0.229, 8.81, 0.256, 0.00496, 1, 100.0, 2.8, 0.251, 0.125, 16.6, 0.866, 0.638, 2.42, 0.00441, 4.78, 0.174, 12.1, 0.213, 0.00441, 3, 98.6, 0.0628, 0.0863, 15.8, 0.332, 0.0874, 0.00401, 5.83, 0.144, 2.7, 0.194, 0.00453, 0.0332, 0.584, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -3642,26 +3856,26 @@ MODEL = r.CostModel(
         'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b2d2e47bbab751de', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='3491a44272c32b77', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='bc7b5652add26637', fixed=('resident',)),
-        'matmul_mma_f16_row_major_vector_64x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.64x256x32', key='8e695cfebe03ea5a'),
-        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='335d3664940bd5bf'),
-        'matmul_mma_f16_row_major_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='b2eff6ee0d2e13de'),
-        'matmul_mma_f16_row_major_vector_64x128x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x128x128', key='12ca52a40a583443'),
-        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.128x32x32', key='fe7f53626daf640d'),
-        'matmul_mma_f16_row_major_vector_32x64x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.32x64x256', key='da81d021f9a7a160'),
-        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='875d6b50c56cd983'),
-        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='8fcb1607521a369c'),
-        'matmul_mma_f16_row_major_novector_128x128x32': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x128x32', key='f27830e9c43bd301'),
-        'matmul_mma_f16_row_major_novector_64x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.64x128x128', key='6c8ef27a3e3c7cb5'),
-        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='0382202fa9613ce0'),
-        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='e577d43ca759209e'),
-        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='a54398f8f387fd60'),
-        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='f64fc12dedf6fe7b', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='e6427d95726ca8c7'),
-        'matmul_padded_f16_row_major_vector_64x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x128x128', key='b73053028f8acd87'),
-        'matmul_padded_f16_row_major_novector_128x128x32': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x32', key='2f57ae7853701d7d'),
-        'matmul_padded_f16_row_major_novector_96x128x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.96x128x64', key='5f5ff9fafb072bb1'),
-        'matmul_padded_f16_row_major_novector_64x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x128x128', key='7610780b70bf2b4b'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='d93a1663ead7f815'),
+        'matmul_mma_f16_row_major_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='c96c23e0a1757aee'),
+        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='42287b7a26730e00'),
+        'matmul_mma_f16_row_major_vector_80x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.80x128x128', key='aa3dc0a551a1d828'),
+        'matmul_mma_f16_row_major_vector_40x128x256': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.40x128x256', key='ae7f43b04ba66430'),
+        'matmul_mma_f16_row_major_vector_40x64x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.40x64x256', key='91c8f4f4aec56e5a'),
+        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='9bdfff23eba2c057'),
+        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='bb6f58c96d4b1288'),
+        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='8143f8461a0b9768'),
+        'matmul_mma_f16_row_major_novector_128x256x64': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x256x64', key='845692deb3d58e4a'),
+        'matmul_mma_f16_row_major_novector_80x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.80x128x128', key='768e9be37aec44f6'),
+        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='6eb9e70e57a1317f'),
+        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='5bf3dc73aa4bae3f'),
+        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='a2b7b66a590a79c8'),
+        'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='730b6ab61e2c837e', fixed=('resident',)),
+        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='539983a28443eba4', fixed=('resident',)),
+        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x256x64', key='02e5bb65429bdb0e'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.80x128x128', key='cfdc8dc2c060d3e6'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x256x64', key='4fa423555339212e'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='6c032e7e6a571d29'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.32x32x256', key='4201be4c6db18d9a'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),
         'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='ec09d278e2ea20bb'),

@@ -51,7 +51,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 8
+    scores = [-r.inf] * 10
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
@@ -64,13 +64,20 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     rows_each = N * lanes // t_3
     preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_4 = 1.0 if M == 1 else -1e+20
-    t_5 = (runs + 127) // 128
-    rounds_1 = 1 if t_5 < 1 else t_5
-    t_6 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    t_4 = M == 1
+    t_5 = 1.0 if t_4 else -1e+20
+    t_6 = (runs + 127) // 128
+    rounds_1 = 1 if t_6 < 1 else t_6
+    t_7 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    features = e.device.features
+    t_8 = 'subgroups' in features
+    K = e.K
+    subgroup_size = e.device.subgroup_size
+    t_9 = e.device.min_subgroup_size == subgroup_size
+    vendor = e.device.vendor
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -82,30 +89,47 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
-    elements_1 = e.K * (M + N // 4)
-    t_7 = elements_1 * megabytes
-    reading_1 = _costs[14] * t_7
+    elements_1 = K * (M + N // 4)
+    t_10 = elements_1 * megabytes
+    reading_1 = _costs[14] * t_10
     rounds_3 = (depth + 31) // 32
-    t_8 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_8
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
-    features = e.device.features
-    scores[0] = t_4 * preference
-    scores[1] = t_4 * preference_1
-    scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    scores[0] = t_5 * preference
+    scores[1] = t_5 * preference_1
+    scores[3] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[4] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    if 'dot_product' in features:
+        if t_8:
+            if K > 0:
+                if K % 8 == 0:
+                    if t_9:
+                        if subgroup_size >= 8:
+                            t_11 = 1 if subgroup_size < 1 else subgroup_size
+                            t_12 = 32 * t_11
+                            max_workgroup_threads = e.device.max_workgroup_threads
+                            t_13 = t_12 if 512 > t_12 else 512
+                            t_14 = -(-runs // (max_workgroup_threads if t_13 > max_workgroup_threads else t_13))
+                            rounds_4 = 1 if t_14 < 1 else t_14
+                            t_15 = -(-runs // (rounds_4 * t_11))
+                            subgroups = 1 if t_15 < 1 else t_15
+                            threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_4 * threads and e.scale_span > 8
+                            scores[2] = (2.0 if suits else 0.5) if t_4 else -1e+20
     if 'cooperative_matrix' in features:
-        if 'subgroups' in features:
-            subgroup_size = e.device.subgroup_size
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
-            t_11 = subgroup_size == 32
-            t_12 = t_7 - 0.2
-            t_13 = 0.0 if t_12 < 0.0 else t_12
-            tiles_1 = (columns + 127) // 128 * t_8
-            if e.device.min_subgroup_size == subgroup_size:
+        if t_8:
+            rounds_5 = (depth + 63) // 64
+            t_16 = vendor == 'nvidia'
+            t_17 = 'cooperative_matrix2' in features
+            t_18 = subgroup_size == 32
+            t_19 = t_10 - 0.2
+            t_20 = 0.0 if t_19 < 0.0 else t_19
+            straddles = depth % 32 != 0
+            t_21 = int(straddles)
+            t_22 = (columns + 127) // 128
+            if t_9:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -114,50 +138,76 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_7
-                    rounds_4 = (depth + 63) // 64
+                    reading_2 = _costs[25] * t_10
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
-                    scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
+                    scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_3 = _costs[36] * t_7 + _costs[31] * t_13 + _costs[30] * 0.0
-                            rounds_5 = (depth + 127) // 128
+                if t_16:
+                    if t_17:
+                        if t_18:
+                            reading_3 = _costs[40] * t_10 + _costs[33] * t_20
+                            t_23 = (columns + 255) // 256
+                            strips = 1 if t_23 < 1 else t_23
+                            t_24 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+                            waves = 1 if t_24 < 1 else t_24
+                            tiles_down = waves * multiprocessors // strips
+                            t_25 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
+                            tiles_1 = t_23 * -(-rows // tile_rows)
                             load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_3 = (_costs[32] + 0.0 * _costs[39]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
-                            each_workgroup_3 = _costs[33] + 0.0 * _costs[38]
-                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[40])
-            if t_9:
-                if t_10:
-                    if t_11:
-                        reading_4 = _costs[48] * t_7 + _costs[43] * t_13 + _costs[42] * 0.0
-                        rounds_6 = (depth + 511) // 512
-                        tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = (_costs[44] + 0.0 * _costs[51]) * load_3 + (_costs[47] + 0.0 * _costs[53]) * -(-load_3 // _costs[49])
-                        each_workgroup_4 = _costs[45] + 0.0 * _costs[50]
-                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[52])
+                            fill = tile_rows / 128.0
+                            each_round_3 = (_costs[35] * fill + 0.0 * _costs[37] + 0.0 * _costs[31] + t_21 * _costs[32]) * load_2 + (_costs[39] + 0.0 * _costs[42]) * -(-load_2 // _costs[43])
+                            each_workgroup_3 = _costs[34] + (_costs[36] + 0.0 * _costs[30]) * fill
+                            reading_4 = _costs[54] * t_10 + _costs[47] * t_20
+                            rounds_6 = (depth + 255) // 256
+                            strips_1 = 1 if t_22 < 1 else t_22
+                            t_26 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_1 = 1 if t_26 < 1 else t_26
+                            tiles_down_1 = waves_1 * multiprocessors // strips_1
+                            t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_1 = ((13 if t_27 < 13 else t_27) + 7) // 8 * 8
+                            tiles_2 = t_22 * -(-rows // tile_rows_1)
+                            load_3 = -(-tiles_2 // multiprocessors)
+                            fill_1 = tile_rows_1 / 40.0
+                            each_round_4 = (_costs[49] * fill_1 + 0.0 * _costs[51] + 0.0 * _costs[45] + t_21 * _costs[46]) * load_3 + (_costs[53] + 0.0 * _costs[56]) * -(-load_3 // _costs[57])
+                            each_workgroup_4 = _costs[48] + (_costs[50] + 0.0 * _costs[44]) * fill_1
+                            scores[6] = -(_costs[38] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[41])
+                            scores[7] = -(_costs[52] + each_workgroup_4 * load_3 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[55])
+            if t_16:
+                if t_17:
+                    if t_18:
+                        reading_5 = _costs[68] * t_10 + _costs[61] * t_20
+                        rounds_7 = (depth + 511) // 512
+                        tiles_3 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_4 = -(-tiles_3 // multiprocessors)
+                        each_round_5 = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + t_21 * _costs[60]) * load_4 + (_costs[67] + 0.0 * _costs[70]) * -(-load_4 // _costs[71])
+                        each_workgroup_5 = _costs[62] + (_costs[64] + 0.0 * _costs[58])
+                        scores[8] = -(_costs[66] + each_workgroup_5 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[69])
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_14 = multiprocessors * _costs[62] // tiles_1
-                            t_15 = depth // 256
-                            t_16 = t_15 if t_14 > t_15 else t_14
-                            aim = 256 if t_16 > 256 else t_16
+                if t_16:
+                    if t_17:
+                        if t_18:
+                            tiles_down_2 = (rows + 79) // 80
+                            t_28 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_2 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
+                            tiles_4 = t_22 * -(-rows // tile_rows_2)
+                            t_29 = multiprocessors * _costs[86] // tiles_4
+                            t_30 = depth // 256
+                            t_31 = t_30 if t_29 > t_30 else t_29
+                            aim = 256 if t_31 > 256 else t_31
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = _costs[54] * -(-splits // team)
-                            reading_5 = _costs[61] * t_7 + _costs[56] * t_13 + _costs[55] * 0.0
-                            rounds_7 = (chunk + 127) // 128
-                            workgroups_1 = tiles_1 * splits
-                            load_4 = -(-workgroups_1 // multiprocessors)
-                            each_round_5 = (_costs[57] + 0.0 * _costs[64]) * load_4 + (_costs[60] + 0.0 * _costs[66]) * -(-load_4 // _costs[62])
-                            each_workgroup_5 = _costs[58] + 0.0 * _costs[63]
-                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0 * _costs[65])
+                            other_steps = _costs[72] * -(-splits // team)
+                            reading_6 = _costs[83] * t_10 + _costs[76] * t_20
+                            rounds_8 = (chunk + 127) // 128
+                            workgroups_1 = tiles_4 * splits
+                            load_5 = -(-workgroups_1 // multiprocessors)
+                            fill_2 = tile_rows_2 / 80.0
+                            each_round_6 = (_costs[78] * fill_2 + 0.0 * _costs[80] + 0.0 * _costs[74] + t_21 * _costs[75]) * load_5 + (_costs[82] + 0.0 * _costs[85]) * -(-load_5 // _costs[86])
+                            each_workgroup_6 = _costs[77] + (_costs[79] + 0.0 * _costs[73]) * fill_2
+                            scores[9] = -(_costs[81] + each_workgroup_6 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0 * _costs[84])
     return scores
 
 
@@ -181,6 +231,22 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
     preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
+
+
+def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
+    return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
 
 
 def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -255,13 +321,24 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[36] * t + _costs[31] * (0.0 if t_1 < 0.0 else t_1) + _costs[30] * 0.0
-    rounds = (e.depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    reading = _costs[40] * t + _costs[33] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 0.0 * _costs[39]) * load + (_costs[35] + 0.0 * _costs[41]) * -(-load // _costs[37])
-    each_workgroup = _costs[33] + 0.0 * _costs[38]
-    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[40]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[35] * fill + 0.0 * _costs[37] + 0.0 * _costs[31] + int(straddles) * _costs[32]) * load + (_costs[39] + 0.0 * _costs[42]) * -(-load // _costs[43])
+    each_workgroup = _costs[34] + (_costs[36] + 0.0 * _costs[30]) * fill
+    return float(-(_costs[38] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[41]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -270,38 +347,72 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[48] * t + _costs[43] * (0.0 if t_1 < 0.0 else t_1) + _costs[42] * 0.0
-    rounds = (e.depth + 511) // 512
+    reading = _costs[54] * t + _costs[47] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + int(straddles) * _costs[46]) * load + (_costs[53] + 0.0 * _costs[56]) * -(-load // _costs[57])
+    each_workgroup = _costs[48] + (_costs[50] + 0.0 * _costs[44]) * fill
+    return float(-(_costs[52] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[55]))
+
+
+def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[68] * t + _costs[61] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[44] + 0.0 * _costs[51]) * load + (_costs[47] + 0.0 * _costs[53]) * -(-load // _costs[49])
-    each_workgroup = _costs[45] + 0.0 * _costs[50]
-    return float(-(_costs[46] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[52]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + int(straddles) * _costs[60]) * load + (_costs[67] + 0.0 * _costs[70]) * -(-load // _costs[71])
+    each_workgroup = _costs[62] + (_costs[64] + 0.0 * _costs[58])
+    return float(-(_costs[66] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[69]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    rows = e.rows
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[62] // tiles
+    t_1 = multiprocessors * _costs[86] // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[54] * -(-splits // team)
+    other_steps = _costs[72] * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = _costs[61] * t_3 + _costs[56] * (0.0 if t_4 < 0.0 else t_4) + _costs[55] * 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[83] * t_4 + _costs[76] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[57] + 0.0 * _costs[64]) * load + (_costs[60] + 0.0 * _costs[66]) * -(-load // _costs[62])
-    each_workgroup = _costs[58] + 0.0 * _costs[63]
-    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[65]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (_costs[78] * fill + 0.0 * _costs[80] + 0.0 * _costs[74] + int(straddles) * _costs[75]) * load + (_costs[82] + 0.0 * _costs[85]) * -(-load // _costs[86])
+    each_workgroup = _costs[77] + (_costs[79] + 0.0 * _costs[73]) * fill
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[84]))
 
 
 MODEL = r.CostModel(
@@ -336,57 +447,79 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'resident'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.40x128x256', 'narrow_workgroup'),
+        ('mma.40x128x256', 'across'),
+        ('mma.40x128x256', 'unaligned'),
+        ('mma.40x128x256', 'uncached'),
+        ('mma.40x128x256', 'setup'),
+        ('mma.40x128x256', 'round'),
+        ('mma.40x128x256', 'workgroup'),
+        ('mma.40x128x256', 'narrow_round'),
+        ('mma.40x128x256', 'launch'),
+        ('mma.40x128x256', 'latency'),
+        ('mma.40x128x256', 'megabyte'),
+        ('mma.40x128x256', 'narrow_launch'),
+        ('mma.40x128x256', 'narrow_latency'),
+        ('mma.40x128x256', 'resident'),
+        ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'across'),
+        ('mma.16x32x512', 'unaligned'),
         ('mma.16x32x512', 'uncached'),
+        ('mma.16x32x512', 'setup'),
         ('mma.16x32x512', 'round'),
         ('mma.16x32x512', 'workgroup'),
+        ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'launch'),
         ('mma.16x32x512', 'latency'),
         ('mma.16x32x512', 'megabyte'),
-        ('mma.16x32x512', 'resident'),
-        ('mma.16x32x512', 'narrow_workgroup'),
-        ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_latency'),
-        ('mma_split.64x128x128', 'split'),
-        ('mma_split.64x128x128', 'across'),
-        ('mma_split.64x128x128', 'uncached'),
-        ('mma_split.64x128x128', 'round'),
-        ('mma_split.64x128x128', 'workgroup'),
-        ('mma_split.64x128x128', 'launch'),
-        ('mma_split.64x128x128', 'latency'),
-        ('mma_split.64x128x128', 'megabyte'),
-        ('mma_split.64x128x128', 'resident'),
-        ('mma_split.64x128x128', 'narrow_workgroup'),
-        ('mma_split.64x128x128', 'narrow_round'),
-        ('mma_split.64x128x128', 'narrow_launch'),
-        ('mma_split.64x128x128', 'narrow_latency'),
+        ('mma.16x32x512', 'resident'),
+        ('mma_split.80x128x128', 'split'),
+        ('mma_split.80x128x128', 'narrow_workgroup'),
+        ('mma_split.80x128x128', 'across'),
+        ('mma_split.80x128x128', 'unaligned'),
+        ('mma_split.80x128x128', 'uncached'),
+        ('mma_split.80x128x128', 'setup'),
+        ('mma_split.80x128x128', 'round'),
+        ('mma_split.80x128x128', 'workgroup'),
+        ('mma_split.80x128x128', 'narrow_round'),
+        ('mma_split.80x128x128', 'launch'),
+        ('mma_split.80x128x128', 'latency'),
+        ('mma_split.80x128x128', 'megabyte'),
+        ('mma_split.80x128x128', 'narrow_launch'),
+        ('mma_split.80x128x128', 'narrow_latency'),
+        ('mma_split.80x128x128', 'resident'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 2.048, 1.048576, 0.1, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.128, 0.262144, 0.1, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 2.048, 1.048576, 0.1, 0.1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 20.3, 0.51, 1.17, 2.47, 0.005, 2.75, 0.385, 7.85, 0.25, 0.005, 2, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.9, 0.766, 0.345, 0.0437, 0.005, 3.07, 0.346, 6.4, 0.25, 0.005, 3, 0.178, 0.683, 0.164, 0.128, 17.3, 1.45, 0.861, 3.51, 0.005, 4.17, 0.314, 5.55, 0.25, 0.005, 1),
     estimates={
         'matmul_nbits_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_nbits_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
         'matmul_nbits_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
         'matmul_nbits_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
-        'matmul_nbits_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='bed7b45dff3ef2e2'),
-        'matmul_nbits_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='e97ddb8ee5863e0f'),
-        'matmul_nbits_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='e19f6e368a228378'),
-        'matmul_nbits_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='bd7110e5fb9a40d2'),
-        'matmul_nbits_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='66056421851b326f'),
-        'matmul_nbits_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='7a2be197d915c5be'),
-        'matmul_nbits_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='f4f5625335caea27'),
-        'matmul_nbits_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='59d8125a98f7e38b', fixed=('resident',)),
+        'matmul_nbits_vector_dot_f16': r.Estimate(_vector_dot_score_1, scores=_scores_2),
+        'matmul_nbits_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='a7ce299f6ded09f2'),
+        'matmul_nbits_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='63a5cc637011a62e'),
+        'matmul_nbits_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='c48054a82dbf0fb5'),
+        'matmul_nbits_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='9957c32f84100377'),
+        'matmul_nbits_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='d41f2f787a05f02d'),
+        'matmul_nbits_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='8d972a7abbeb110d'),
+        'matmul_nbits_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='c92f72ca0196592b'),
+        'matmul_nbits_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='77c6a33c048e6a5e'),
+        'matmul_nbits_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='a729570a9597953e', fixed=('resident',)),
     },
 )

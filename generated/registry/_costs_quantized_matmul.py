@@ -5,98 +5,133 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 13
     features = e.device.features
+    t = 'subgroups' in features
     N = e.N
+    vendor = e.device.vendor
+    subgroup_size = e.device.subgroup_size
+    K = e.K
     M = e.M
-    elements = e.K * (M + N // 4)
+    elements = K * (M + N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
+    t_1 = elements * megabytes
     depth = e.depth
     columns = e.columns
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = (columns + 63) // 64
     runs = e.runs
-    t_3 = (runs + 255) // 256
-    rounds = 1 if t_3 < 1 else t_3
-    t_4 = -(-runs // rounds)
-    t_5 = 32 if runs > 32 else 8
-    lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
-    t_6 = 480 * multiprocessors
-    rows_each = N * lanes // t_6
+    t_2 = (runs + 255) // 256
+    rounds = 1 if t_2 < 1 else t_2
+    t_3 = -(-runs // rounds)
+    t_4 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_3 < 1 else t_3, t_4)
+    t_5 = 480 * multiprocessors
+    rows_each = N * lanes // t_5
     preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
-    t_7 = 1.0 if M == 1 else -1e+20
+    t_6 = M == 1
+    t_7 = 1.0 if t_6 else -1e+20
     t_8 = (runs + 127) // 128
     rounds_1 = 1 if t_8 < 1 else t_8
     t_9 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_5)
-    rows_each_1 = N * lanes_1 // t_6
+    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_4)
+    rows_each_1 = N * lanes_1 // t_5
     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    t_10 = e.device.min_subgroup_size == subgroup_size
     elements_1 = depth * (rows + columns)
-    reading = _costs[53] * (elements_1 * megabytes)
+    reading = _costs[75] * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
-    each_workgroup = _costs[50] + 0.0 * _costs[55]
-    reading_1 = _costs[63] * t
+    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[77]
+    reading_1 = _costs[85] * t_1
     rounds_3 = (depth + 31) // 32
-    tiles = t_2 * t_1
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
-    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
-    scores[4] = -1e+30
-    scores[5] = t_7 * preference
-    scores[6] = t_7 * preference_1
-    scores[7] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
-    scores[8] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
+    each_round_1 = (_costs[83] + 0.0 * _costs[86]) * load_1 + (_costs[84] + 0.0 * _costs[89]) * -(-load_1 // _costs[80])
+    each_workgroup_1 = _costs[82] + 0.0 * _costs[88]
+    scores[5] = -1e+30
+    scores[6] = t_7 * preference
+    scores[7] = t_7 * preference_1
+    scores[9] = -(_costs[71] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[76])
+    scores[10] = -(_costs[81] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[87])
     if 'cooperative_matrix' in features:
-        if 'subgroups' in features:
-            t_10 = e.device.vendor == 'nvidia'
-            t_11 = 'cooperative_matrix2' in features
-            subgroup_size = e.device.subgroup_size
-            t_12 = subgroup_size == 32
-            t_13 = t - 0.2
-            t_14 = 0.0 if t_13 < 0.0 else t_13
-            tiles_1 = (columns + 127) // 128 * t_1
+        if t:
+            t_11 = vendor == 'nvidia'
+            t_12 = 'cooperative_matrix2' in features
+            t_13 = subgroup_size == 32
+            t_14 = t_1 - 0.2
+            t_15 = 0.0 if t_14 < 0.0 else t_14
+            rounds_4 = (depth + 63) // 64
+            straddles = depth % 32 != 0
+            t_16 = int(straddles)
+            t_17 = (columns + 127) // 128
+            tiles_down = (rows + 79) // 80
             if N % 4 == 0:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            reading_2 = _costs[5] * t + _costs[7] * t_14 + _costs[6] * 0.0
-                            rounds_4 = (depth + 127) // 128
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_2 = (_costs[3] + 0.0 * _costs[9]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
-                            each_workgroup_2 = _costs[2] + 0.0 * _costs[8]
-                            scores[0] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[10])
-            if t_10:
                 if t_11:
                     if t_12:
-                        reading_3 = _costs[17] * t + _costs[19] * t_14 + _costs[18] * 0.0
-                        rounds_5 = (depth + 255) // 256
-                        tiles_2 = t_2 * ((rows + 31) // 32)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_3 = (_costs[15] + 0.0 * _costs[21]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
-                        each_workgroup_3 = _costs[14] + 0.0 * _costs[20]
-                        reading_4 = _costs[29] * t + _costs[31] * t_14 + _costs[30] * 0.0
-                        rounds_6 = (depth + 511) // 512
-                        t_15 = (columns + 31) // 32
-                        tiles_3 = t_15 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_4 = (_costs[27] + 0.0 * _costs[33]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
-                        each_workgroup_4 = _costs[26] + 0.0 * _costs[32]
-                        reading_5 = _costs[41] * t + _costs[43] * t_14 + _costs[42] * 0.0
-                        rounds_7 = (depth + 1023) // 1024
-                        tiles_4 = t_15 * ((rows + 7) // 8)
+                        if t_13:
+                            reading_2 = _costs[11] * t_1 + _costs[4] * t_15
+                            t_18 = (columns + 255) // 256
+                            strips = 1 if t_18 < 1 else t_18
+                            t_19 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+                            waves = 1 if t_19 < 1 else t_19
+                            tiles_down_1 = waves * multiprocessors // strips
+                            t_20 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows = ((42 if t_20 < 42 else t_20) + 15) // 16 * 16
+                            tiles_1 = t_18 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
+                            fill = tile_rows / 128.0
+                            each_round_2 = (_costs[6] * fill + 0.0 * _costs[8] + 0.0 * _costs[2] + t_16 * _costs[3]) * load_2 + (_costs[10] + 0.0 * _costs[13]) * -(-load_2 // _costs[0])
+                            each_workgroup_2 = _costs[5] + (_costs[7] + 0.0 * _costs[1]) * fill
+                            reading_3 = _costs[25] * t_1 + _costs[18] * t_15
+                            rounds_5 = (depth + 127) // 128
+                            strips_1 = 1 if t_17 < 1 else t_17
+                            t_21 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_21 < 1 else t_21
+                            tiles_down_2 = waves_1 * multiprocessors // strips_1
+                            t_22 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((26 if t_22 < 26 else t_22) + 15) // 16 * 16
+                            tiles_2 = t_17 * -(-rows // tile_rows_1)
+                            load_3 = -(-tiles_2 // multiprocessors)
+                            fill_1 = tile_rows_1 / 80.0
+                            each_round_3 = (_costs[20] * fill_1 + 0.0 * _costs[22] + 0.0 * _costs[16] + t_16 * _costs[17]) * load_3 + (_costs[24] + 0.0 * _costs[27]) * -(-load_3 // _costs[14])
+                            each_workgroup_3 = _costs[19] + (_costs[21] + 0.0 * _costs[15]) * fill_1
+                            reading_4 = _costs[39] * t_1 + _costs[32] * t_15
+                            rounds_6 = (depth + 255) // 256
+                            t_23 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_23 < 1 else t_23
+                            tiles_down_3 = waves_2 * multiprocessors // strips_1
+                            t_24 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_24 < 13 else t_24) + 7) // 8 * 8
+                            tiles_3 = t_17 * -(-rows // tile_rows_2)
+                            load_4 = -(-tiles_3 // multiprocessors)
+                            fill_2 = tile_rows_2 / 40.0
+                            each_round_4 = (_costs[34] * fill_2 + 0.0 * _costs[36] + 0.0 * _costs[30] + t_16 * _costs[31]) * load_4 + (_costs[38] + 0.0 * _costs[41]) * -(-load_4 // _costs[28])
+                            each_workgroup_4 = _costs[33] + (_costs[35] + 0.0 * _costs[29]) * fill_2
+                            scores[0] = -(_costs[9] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[12])
+                            scores[1] = -(_costs[23] + each_workgroup_3 * load_3 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[26])
+                            scores[2] = -(_costs[37] + each_workgroup_4 * load_4 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[40])
+            if t_11:
+                if t_12:
+                    if t_13:
+                        reading_5 = _costs[47] * t_1 + _costs[49] * t_15
+                        rounds_7 = (depth + 511) // 512
+                        t_25 = (columns + 31) // 32
+                        tiles_4 = t_25 * ((rows + 15) // 16)
                         load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = (_costs[39] + 0.0 * _costs[45]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
-                        each_workgroup_5 = _costs[38] + 0.0 * _costs[44]
-                        scores[1] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[22])
-                        scores[2] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[34])
-                        scores[3] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[46])
-            if e.device.min_subgroup_size == subgroup_size:
+                        each_round_5 = (_costs[45] + 0.0 * _costs[53] + 0.0 * _costs[48] + t_16 * _costs[51]) * load_5 + (_costs[46] + 0.0 * _costs[55]) * -(-load_5 // _costs[42])
+                        each_workgroup_5 = _costs[52] + (_costs[44] + 0.0 * _costs[50])
+                        reading_6 = _costs[61] * t_1 + _costs[63] * t_15
+                        rounds_8 = (depth + 1023) // 1024
+                        tiles_5 = t_25 * ((rows + 7) // 8)
+                        load_6 = -(-tiles_5 // multiprocessors)
+                        each_round_6 = (_costs[59] + 0.0 * _costs[67] + 0.0 * _costs[62] + t_16 * _costs[65]) * load_6 + (_costs[60] + 0.0 * _costs[69]) * -(-load_6 // _costs[56])
+                        each_workgroup_6 = _costs[66] + (_costs[58] + 0.0 * _costs[64])
+                        scores[3] = -(_costs[43] + each_workgroup_5 * load_5 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[54])
+                        scores[4] = -(_costs[57] + each_workgroup_6 * load_6 + rounds_8 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[68])
+            if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -105,30 +140,50 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_6 = _costs[73] * t
-                    rounds_8 = (depth + 63) // 64
-                    each_round_6 = (_costs[68] + 0.0 * _costs[70]) * load_1 + (_costs[72] + 0.0 * _costs[76]) * -(-load_1 // _costs[77])
-                    each_workgroup_6 = _costs[69] + 0.0 * _costs[75]
-                    scores[9] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_8 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
+                    reading_7 = _costs[95] * t_1
+                    each_round_7 = (_costs[90] + 0.0 * _costs[92]) * load_1 + (_costs[94] + 0.0 * _costs[98]) * -(-load_1 // _costs[99])
+                    each_workgroup_7 = _costs[91] + 0.0 * _costs[97]
+                    scores[11] = -(_costs[93] + each_workgroup_7 * load_1 + rounds_4 * each_round_7 + reading_7) * slowdown - (0.0 + 0.0 * _costs[96])
             if depth > 128:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            t_16 = multiprocessors * _costs[78] // tiles_1
-                            t_17 = depth // 256
-                            t_18 = t_17 if t_16 > t_17 else t_16
-                            aim = 256 if t_18 > 256 else t_18
+                if t_11:
+                    if t_12:
+                        if t_13:
+                            t_26 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_3 = ((26 if t_26 < 26 else t_26) + 15) // 16 * 16
+                            tiles_6 = t_17 * -(-rows // tile_rows_3)
+                            t_27 = multiprocessors * _costs[100] // tiles_6
+                            t_28 = depth // 256
+                            t_29 = t_28 if t_27 > t_28 else t_27
+                            aim = 256 if t_29 > 256 else t_29
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = _costs[84] * -(-splits // team)
-                            reading_7 = _costs[83] * t + _costs[86] * t_14 + _costs[85] * 0.0
+                            other_steps = _costs[101] * -(-splits // team)
+                            reading_8 = _costs[112] * t_1 + _costs[105] * t_15
                             rounds_9 = (chunk + 127) // 128
-                            workgroups_1 = tiles_1 * splits
-                            load_6 = -(-workgroups_1 // multiprocessors)
-                            each_round_7 = (_costs[81] + 0.0 * _costs[88]) * load_6 + (_costs[82] + 0.0 * _costs[90]) * -(-load_6 // _costs[78])
-                            each_workgroup_7 = _costs[80] + 0.0 * _costs[87]
-                            scores[10] = -(_costs[79] + each_workgroup_7 * load_6 + rounds_9 * each_round_7 + reading_7) - (0.0 + other_steps + 0.0 * _costs[89])
+                            workgroups_1 = tiles_6 * splits
+                            load_7 = -(-workgroups_1 // multiprocessors)
+                            fill_3 = tile_rows_3 / 80.0
+                            each_round_8 = (_costs[107] * fill_3 + 0.0 * _costs[109] + 0.0 * _costs[103] + t_16 * _costs[104]) * load_7 + (_costs[111] + 0.0 * _costs[114]) * -(-load_7 // _costs[100])
+                            each_workgroup_8 = _costs[106] + (_costs[108] + 0.0 * _costs[102]) * fill_3
+                            scores[12] = -(_costs[110] + each_workgroup_8 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0 * _costs[113])
+    if 'dot_product' in features:
+        if t:
+            if K > 0:
+                if K % 8 == 0:
+                    if t_10:
+                        if subgroup_size >= 8:
+                            t_30 = 1 if subgroup_size < 1 else subgroup_size
+                            t_31 = 32 * t_30
+                            max_workgroup_threads = e.device.max_workgroup_threads
+                            t_32 = t_31 if 512 > t_31 else 512
+                            t_33 = -(-runs // (max_workgroup_threads if t_32 > max_workgroup_threads else t_32))
+                            rounds_10 = 1 if t_33 < 1 else t_33
+                            t_34 = -(-runs // (rounds_10 * t_30))
+                            subgroups = 1 if t_34 < 1 else t_34
+                            threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_10 * threads and e.scale_span > 8
+                            scores[8] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
 
@@ -158,24 +213,24 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[53] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
-    each_workgroup = _costs[50] + 0.0 * _costs[55]
+    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[77]
     elements_1 = e.K * (M + N // 4)
-    reading_1 = _costs[63] * (elements_1 * megabytes)
+    reading_1 = _costs[85] * (elements_1 * megabytes)
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
-    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
+    each_round_1 = (_costs[83] + 0.0 * _costs[86]) * load_1 + (_costs[84] + 0.0 * _costs[89]) * -(-load_1 // _costs[80])
+    each_workgroup_1 = _costs[82] + 0.0 * _costs[88]
     scores[0] = -1e+30
     scores[1] = t_4 * preference
     scores[2] = t_4 * preference_1
-    scores[3] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
-    scores[4] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
+    scores[3] = -(_costs[71] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[76])
+    scores[4] = -(_costs[81] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[87])
     return scores
 
 
@@ -185,13 +240,24 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[5] * t + _costs[7] * (0.0 if t_1 < 0.0 else t_1) + _costs[6] * 0.0
-    rounds = (e.depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    reading = _costs[11] * t + _costs[4] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[9]) * load + (_costs[4] + 0.0 * _costs[11]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[8]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[10]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[6] * fill + 0.0 * _costs[8] + 0.0 * _costs[2] + int(straddles) * _costs[3]) * load + (_costs[10] + 0.0 * _costs[13]) * -(-load // _costs[0])
+    each_workgroup = _costs[5] + (_costs[7] + 0.0 * _costs[1]) * fill
+    return float(-(_costs[9] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[12]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -200,13 +266,24 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[17] * t + _costs[19] * (0.0 if t_1 < 0.0 else t_1) + _costs[18] * 0.0
-    rounds = (e.depth + 255) // 256
-    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
+    reading = _costs[25] * t + _costs[18] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_4 < 26 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[15] + 0.0 * _costs[21]) * load + (_costs[16] + 0.0 * _costs[23]) * -(-load // _costs[12])
-    each_workgroup = _costs[14] + 0.0 * _costs[20]
-    return float(-(_costs[13] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[22]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (_costs[20] * fill + 0.0 * _costs[22] + 0.0 * _costs[16] + int(straddles) * _costs[17]) * load + (_costs[24] + 0.0 * _costs[27]) * -(-load // _costs[14])
+    each_workgroup = _costs[19] + (_costs[21] + 0.0 * _costs[15]) * fill
+    return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -215,13 +292,24 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[29] * t + _costs[31] * (0.0 if t_1 < 0.0 else t_1) + _costs[30] * 0.0
-    rounds = (e.depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    reading = _costs[39] * t + _costs[32] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[27] + 0.0 * _costs[33]) * load + (_costs[28] + 0.0 * _costs[35]) * -(-load // _costs[24])
-    each_workgroup = _costs[26] + 0.0 * _costs[32]
-    return float(-(_costs[25] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[34]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (_costs[34] * fill + 0.0 * _costs[36] + 0.0 * _costs[30] + int(straddles) * _costs[31]) * load + (_costs[38] + 0.0 * _costs[41]) * -(-load // _costs[28])
+    each_workgroup = _costs[33] + (_costs[35] + 0.0 * _costs[29]) * fill
+    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[40]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -230,13 +318,32 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[41] * t + _costs[43] * (0.0 if t_1 < 0.0 else t_1) + _costs[42] * 0.0
-    rounds = (e.depth + 1023) // 1024
+    reading = _costs[47] * t + _costs[49] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (_costs[45] + 0.0 * _costs[53] + 0.0 * _costs[48] + int(straddles) * _costs[51]) * load + (_costs[46] + 0.0 * _costs[55]) * -(-load // _costs[42])
+    each_workgroup = _costs[52] + (_costs[44] + 0.0 * _costs[50])
+    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+
+
+def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[61] * t + _costs[63] * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 1023) // 1024
     tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 0.0 * _costs[45]) * load + (_costs[40] + 0.0 * _costs[47]) * -(-load // _costs[36])
-    each_workgroup = _costs[38] + 0.0 * _costs[44]
-    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[59] + 0.0 * _costs[67] + 0.0 * _costs[62] + int(straddles) * _costs[65]) * load + (_costs[60] + 0.0 * _costs[69]) * -(-load // _costs[56])
+    each_workgroup = _costs[66] + (_costs[58] + 0.0 * _costs[64])
+    return float(-(_costs[57] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[68]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -265,56 +372,72 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
+def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
+    return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
+
+
 def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[53] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds = (e.runs + 31) // 32
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
-    each_workgroup = _costs[50] + 0.0 * _costs[55]
-    return float(-(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[77]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
 
 
 def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[53] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds = (e.runs + 31) // 32
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
-    each_workgroup = _costs[50] + 0.0 * _costs[55]
-    return float(-(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[77]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[63] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (e.depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[61] + 0.0 * _costs[64]) * load + (_costs[62] + 0.0 * _costs[67]) * -(-load // _costs[58])
-    each_workgroup = _costs[60] + 0.0 * _costs[66]
-    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[65]))
+    each_round = (_costs[83] + 0.0 * _costs[86]) * load + (_costs[84] + 0.0 * _costs[89]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 0.0 * _costs[88]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[63] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (e.depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[61] + 0.0 * _costs[64]) * load + (_costs[62] + 0.0 * _costs[67]) * -(-load // _costs[58])
-    each_workgroup = _costs[60] + 0.0 * _costs[66]
-    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[65]))
+    each_round = (_costs[83] + 0.0 * _costs[86]) * load + (_costs[84] + 0.0 * _costs[89]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 0.0 * _costs[88]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -322,66 +445,90 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[73] * (elements * megabytes)
+    reading = _costs[95] * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 0.0 * _costs[70]) * load + (_costs[72] + 0.0 * _costs[76]) * -(-load // _costs[77])
-    each_workgroup = _costs[69] + 0.0 * _costs[75]
-    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[74]))
+    each_round = (_costs[90] + 0.0 * _costs[92]) * load + (_costs[94] + 0.0 * _costs[98]) * -(-load // _costs[99])
+    each_workgroup = _costs[91] + 0.0 * _costs[97]
+    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[96]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    rows = e.rows
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[78] // tiles
+    t_1 = multiprocessors * _costs[100] // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[84] * -(-splits // team)
+    other_steps = _costs[101] * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = _costs[83] * t_3 + _costs[86] * (0.0 if t_4 < 0.0 else t_4) + _costs[85] * 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[112] * t_4 + _costs[105] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[81] + 0.0 * _costs[88]) * load + (_costs[82] + 0.0 * _costs[90]) * -(-load // _costs[78])
-    each_workgroup = _costs[80] + 0.0 * _costs[87]
-    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[89]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (_costs[107] * fill + 0.0 * _costs[109] + 0.0 * _costs[103] + int(straddles) * _costs[104]) * load + (_costs[111] + 0.0 * _costs[114]) * -(-load // _costs[100])
+    each_workgroup = _costs[106] + (_costs[108] + 0.0 * _costs[102]) * fill
+    return float(-(_costs[110] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[113]))
 
 
 MODEL = r.CostModel(
     terms=(
-        ('mma.64x128x128', 'resident'),
-        ('mma.64x128x128', 'launch'),
-        ('mma.64x128x128', 'workgroup'),
-        ('mma.64x128x128', 'round'),
-        ('mma.64x128x128', 'latency'),
-        ('mma.64x128x128', 'megabyte'),
-        ('mma.64x128x128', 'across'),
-        ('mma.64x128x128', 'uncached'),
-        ('mma.64x128x128', 'narrow_workgroup'),
-        ('mma.64x128x128', 'narrow_round'),
-        ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_latency'),
-        ('mma.32x64x256', 'resident'),
-        ('mma.32x64x256', 'launch'),
-        ('mma.32x64x256', 'workgroup'),
-        ('mma.32x64x256', 'round'),
-        ('mma.32x64x256', 'latency'),
-        ('mma.32x64x256', 'megabyte'),
-        ('mma.32x64x256', 'across'),
-        ('mma.32x64x256', 'uncached'),
-        ('mma.32x64x256', 'narrow_workgroup'),
-        ('mma.32x64x256', 'narrow_round'),
-        ('mma.32x64x256', 'narrow_launch'),
-        ('mma.32x64x256', 'narrow_latency'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.80x128x128', 'resident'),
+        ('mma.80x128x128', 'narrow_workgroup'),
+        ('mma.80x128x128', 'across'),
+        ('mma.80x128x128', 'unaligned'),
+        ('mma.80x128x128', 'uncached'),
+        ('mma.80x128x128', 'setup'),
+        ('mma.80x128x128', 'round'),
+        ('mma.80x128x128', 'workgroup'),
+        ('mma.80x128x128', 'narrow_round'),
+        ('mma.80x128x128', 'launch'),
+        ('mma.80x128x128', 'latency'),
+        ('mma.80x128x128', 'megabyte'),
+        ('mma.80x128x128', 'narrow_launch'),
+        ('mma.80x128x128', 'narrow_latency'),
+        ('mma.40x128x256', 'resident'),
+        ('mma.40x128x256', 'narrow_workgroup'),
+        ('mma.40x128x256', 'across'),
+        ('mma.40x128x256', 'unaligned'),
+        ('mma.40x128x256', 'uncached'),
+        ('mma.40x128x256', 'setup'),
+        ('mma.40x128x256', 'round'),
+        ('mma.40x128x256', 'workgroup'),
+        ('mma.40x128x256', 'narrow_round'),
+        ('mma.40x128x256', 'launch'),
+        ('mma.40x128x256', 'latency'),
+        ('mma.40x128x256', 'megabyte'),
+        ('mma.40x128x256', 'narrow_launch'),
+        ('mma.40x128x256', 'narrow_latency'),
         ('mma.16x32x512', 'resident'),
         ('mma.16x32x512', 'launch'),
         ('mma.16x32x512', 'workgroup'),
@@ -391,6 +538,8 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'uncached'),
         ('mma.16x32x512', 'narrow_workgroup'),
+        ('mma.16x32x512', 'unaligned'),
+        ('mma.16x32x512', 'setup'),
         ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_latency'),
@@ -403,6 +552,8 @@ MODEL = r.CostModel(
         ('mma.8x32x1024', 'across'),
         ('mma.8x32x1024', 'uncached'),
         ('mma.8x32x1024', 'narrow_workgroup'),
+        ('mma.8x32x1024', 'unaligned'),
+        ('mma.8x32x1024', 'setup'),
         ('mma.8x32x1024', 'narrow_round'),
         ('mma.8x32x1024', 'narrow_launch'),
         ('mma.8x32x1024', 'narrow_latency'),
@@ -436,37 +587,41 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
-        ('mma_split.64x128x128', 'resident'),
-        ('mma_split.64x128x128', 'launch'),
-        ('mma_split.64x128x128', 'workgroup'),
-        ('mma_split.64x128x128', 'round'),
-        ('mma_split.64x128x128', 'latency'),
-        ('mma_split.64x128x128', 'megabyte'),
-        ('mma_split.64x128x128', 'split'),
-        ('mma_split.64x128x128', 'across'),
-        ('mma_split.64x128x128', 'uncached'),
-        ('mma_split.64x128x128', 'narrow_workgroup'),
-        ('mma_split.64x128x128', 'narrow_round'),
-        ('mma_split.64x128x128', 'narrow_launch'),
-        ('mma_split.64x128x128', 'narrow_latency'),
+        ('mma_split.80x128x128', 'resident'),
+        ('mma_split.80x128x128', 'split'),
+        ('mma_split.80x128x128', 'narrow_workgroup'),
+        ('mma_split.80x128x128', 'across'),
+        ('mma_split.80x128x128', 'unaligned'),
+        ('mma_split.80x128x128', 'uncached'),
+        ('mma_split.80x128x128', 'setup'),
+        ('mma_split.80x128x128', 'round'),
+        ('mma_split.80x128x128', 'workgroup'),
+        ('mma_split.80x128x128', 'narrow_round'),
+        ('mma_split.80x128x128', 'launch'),
+        ('mma_split.80x128x128', 'latency'),
+        ('mma_split.80x128x128', 'megabyte'),
+        ('mma_split.80x128x128', 'narrow_launch'),
+        ('mma_split.80x128x128', 'narrow_latency'),
     ),
-    usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.512, 0.524288, 0.1, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.128, 0.262144, 0.1, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.064, 0.262144, 0.1, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1),
+    usual=(2, 2.18, 0.164, 0.064, 20.3, 0.51, 1.17, 2.47, 0.005, 2.75, 0.385, 7.85, 0.25, 0.005, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 3, 3.07, 0.0437, 0.345, 0.346, 6.4, 0.164, 23.9, 0.0341, 0.512, 0.766, 0.005, 0.25, 0.005, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 1, 0.178, 0.683, 0.164, 0.128, 17.3, 1.45, 0.861, 3.51, 0.005, 4.17, 0.314, 5.55, 0.25, 0.005),
     estimates={
-        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.64x128x128', key='70aa5ad0fac1858e'),
-        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.32x64x256', key='301af9678a21b666'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.16x32x512', key='3bd8026f9729a346'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.8x32x1024', key='d0f0be78d68e04c8'),
+        'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='2577d91c9c805b6c'),
+        'quantized_matmul_mma_80x128x128_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.80x128x128', key='bcdcca45cbf84ba5'),
+        'quantized_matmul_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.40x128x256', key='28214a43a8800fe2'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.16x32x512', key='441feba6e199317f'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_5, scores=_scores_1, entry='mma.8x32x1024', key='efcce4b90f2a3d00'),
         'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_1),
         'quantized_matmul_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
         'quantized_matmul_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
         'quantized_matmul_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'quantized_matmul_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
-        'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='bf8ea1d2e46e2652'),
-        'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='08397160c30a39da'),
-        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='0fe69812b6aab68e'),
-        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='ae814abbc97936f0'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='9f95e83ad3059117'),
-        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.64x128x128', key='1c3eb985f0420672', fixed=('resident',)),
+        'quantized_matmul_vector_dot_f16': r.Estimate(_vector_dot_score_1, scores=_scores_1),
+        'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='70a575f756a8d774'),
+        'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='288d750ada1779b0'),
+        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='544a21d097dad705'),
+        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='d8b49e38dca3e39d'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='b99ba3d9033c3800'),
+        'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.80x128x128', key='55a50831ff5781c3', fixed=('resident',)),
     },
 )

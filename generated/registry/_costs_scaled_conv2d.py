@@ -87,22 +87,23 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t = elements * megabytes
     reading = _costs[5] * t
     rounds = (depth + 15) // 16
-    t_1 = (rows + 127) // 128
-    tiles = (columns + 127) // 128 * t_1
+    t_1 = (columns + 127) // 128
+    t_2 = (rows + 127) // 128
+    tiles = t_1 * t_2
     load = -(-tiles // multiprocessors)
     each_round = (_costs[1] + 0.0 * _costs[2]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[9])
     each_workgroup = _costs[0] + 0.0 * _costs[7]
-    t_2 = 1 * spilling
+    t_3 = 1 * spilling
     reading_1 = _costs[15] * t
-    t_3 = (columns + 63) // 64
-    tiles_1 = t_3 * ((rows + 63) // 64)
+    t_4 = (columns + 63) // 64
+    tiles_1 = t_4 * ((rows + 63) // 64)
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[12]) * load_1 + (_costs[14] + 0.0 * _costs[18]) * -(-load_1 // _costs[19])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[17]
     reading_2 = _costs[25] * t
     rounds_1 = (depth + 31) // 32
-    t_4 = (columns + 31) // 32
-    tiles_2 = t_4 * ((rows + 31) // 32)
+    t_5 = (columns + 31) // 32
+    tiles_2 = t_5 * ((rows + 31) // 32)
     load_2 = -(-tiles_2 // multiprocessors)
     each_round_2 = (_costs[21] + 0.0 * _costs[22]) * load_2 + (_costs[24] + 0.0 * _costs[28]) * -(-load_2 // _costs[29])
     each_workgroup_2 = _costs[20] + 0.0 * _costs[27]
@@ -112,21 +113,21 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_workgroup_3 = _costs[40] + 0.0 * _costs[47]
     reading_4 = _costs[55] * t
     rounds_3 = (depth + 127) // 128
-    tiles_3 = t_4 * ((rows + 15) // 16)
+    tiles_3 = t_5 * ((rows + 15) // 16)
     load_3 = -(-tiles_3 // multiprocessors)
     each_round_4 = (_costs[51] + 0.0 * _costs[52]) * load_3 + (_costs[54] + 0.0 * _costs[58]) * -(-load_3 // _costs[59])
     each_workgroup_4 = _costs[50] + 0.0 * _costs[57]
     features = e.device.features
-    scores[0] = -(_costs[3] + each_workgroup * load + rounds * each_round + reading) * t_2 - (0.0 + 0.0 * _costs[6])
-    scores[1] = -(_costs[13] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_2 - (0.0 + 0.0 * _costs[16])
+    scores[0] = -(_costs[3] + each_workgroup * load + rounds * each_round + reading) * t_3 - (0.0 + 0.0 * _costs[6])
+    scores[1] = -(_costs[13] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_3 - (0.0 + 0.0 * _costs[16])
     scores[2] = -(_costs[23] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[26])
     scores[3] = -(_costs[43] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[46])
     scores[4] = -(_costs[53] + each_workgroup_4 * load_3 + rounds_3 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[56])
     if depth > 32:
-        t_5 = multiprocessors * _costs[70] // tiles_1
-        t_6 = depth // 64
-        t_7 = t_6 if t_5 > t_6 else t_5
-        aim = 256 if t_7 > 256 else t_7
+        t_6 = multiprocessors * _costs[70] // tiles_1
+        t_7 = depth // 64
+        t_8 = t_7 if t_6 > t_7 else t_6
+        aim = 256 if t_8 > 256 else t_8
         chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
         splits = -(-depth // chunk)
         team = 8 if splits > 12 else 1
@@ -145,21 +146,21 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-                t_8 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-                suitable = tuple([3 * i_ for i_ in t_8 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                t_9 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+                suitable = tuple([3 * i_ for i_ in t_9 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 slowdown = 1000 if e.on_cpu else 1
-                suitable_1 = tuple([3 * i_ for i_ in t_8 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+                suitable_1 = tuple([3 * i_ for i_ in t_9 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
                 fragment_m_1 = fragment_1[0]
-                suitable_2 = tuple([3 * i_ for i_ in t_8 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+                suitable_2 = tuple([3 * i_ for i_ in t_9 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
                 fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
                 fragment_m_2 = fragment_2[0]
                 if fragment_m > 0:
                     if fragment_m >= 16:
                         reading_6 = _costs[76] * t
-                        tiles_4 = t_3 * t_1
+                        tiles_4 = t_4 * t_2
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_6 = (_costs[71] + 0.0 * _costs[73]) * load_5 + (_costs[75] + 0.0 * _costs[79]) * -(-load_5 // _costs[80])
                         each_workgroup_6 = _costs[72] + 0.0 * _costs[78]
@@ -177,23 +178,34 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             if vendor == 'nvidia':
                 if 'cooperative_matrix2' in features:
                     if subgroup_size == 32:
-                        t_9 = t - 0.2
-                        t_10 = 0.0 if t_9 < 0.0 else t_9
-                        reading_9 = _costs[109] * t + _costs[103] * t_10 + _costs[102] * 0.0
-                        each_round_9 = (_costs[104] + 0.0 * _costs[106]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
-                        each_workgroup_9 = _costs[105] + 0.0 * _costs[101]
-                        reading_10 = _costs[121] * t + _costs[115] * t_10 + _costs[114] * 0.0
-                        tiles_5 = t_4 * t_1
+                        t_10 = t - 0.2
+                        t_11 = 0.0 if t_10 < 0.0 else t_10
+                        reading_9 = _costs[111] * t + _costs[104] * t_11
+                        strips = 1 if t_1 < 1 else t_1
+                        t_12 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_12 < 1 else t_12
+                        tiles_down = waves * multiprocessors // strips
+                        t_13 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_13 < 42 else t_13) + 15) // 16 * 16
+                        tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
-                        each_round_10 = (_costs[116] + 0.0 * _costs[118]) * load_6 + (_costs[120] + 0.0 * _costs[123]) * -(-load_6 // _costs[124])
-                        each_workgroup_10 = _costs[117] + 0.0 * _costs[113]
-                        reading_11 = _costs[133] * t + _costs[127] * t_10 + _costs[126] * 0.0
+                        straddles = depth % 32 != 0
+                        fill = tile_rows / 128.0
+                        t_14 = int(straddles)
+                        each_round_9 = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + t_14 * _costs[103]) * load_6 + (_costs[110] + 0.0 * _costs[113]) * -(-load_6 // _costs[114])
+                        each_workgroup_9 = _costs[105] + (_costs[107] + 0.0 * _costs[101]) * fill
+                        reading_10 = _costs[125] * t + _costs[118] * t_11
+                        tiles_6 = t_5 * t_2
+                        load_7 = -(-tiles_6 // multiprocessors)
+                        each_round_10 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_14 * _costs[117]) * load_7 + (_costs[124] + 0.0 * _costs[127]) * -(-load_7 // _costs[128])
+                        each_workgroup_10 = _costs[119] + (_costs[121] + 0.0 * _costs[115])
+                        reading_11 = _costs[139] * t + _costs[132] * t_11
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = (_costs[128] + 0.0 * _costs[130]) * load_2 + (_costs[132] + 0.0 * _costs[135]) * -(-load_2 // _costs[136])
-                        each_workgroup_11 = _costs[129] + 0.0 * _costs[125]
-                        scores[9] = -(_costs[107] + each_workgroup_9 * load + rounds_1 * each_round_9 + reading_9) - (0.0 + 0.0 * _costs[110])
-                        scores[10] = -(_costs[119] + each_workgroup_10 * load_6 + rounds_1 * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[122])
-                        scores[11] = -(_costs[131] + each_workgroup_11 * load_2 + rounds_5 * each_round_11 + reading_11) - (0.0 + 0.0 * _costs[134])
+                        each_round_11 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_14 * _costs[131]) * load_2 + (_costs[138] + 0.0 * _costs[141]) * -(-load_2 // _costs[142])
+                        each_workgroup_11 = _costs[133] + (_costs[135] + 0.0 * _costs[129])
+                        scores[9] = -(_costs[109] + each_workgroup_9 * load_6 + rounds_1 * each_round_9 + reading_9) - (0.0 + 0.0 * _costs[112])
+                        scores[10] = -(_costs[123] + each_workgroup_10 * load_7 + rounds_1 * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[126])
+                        scores[11] = -(_costs[137] + each_workgroup_11 * load_2 + rounds_5 * each_round_11 + reading_11) - (0.0 + 0.0 * _costs[140])
     return scores
 
 
@@ -495,13 +507,22 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[109] * t + _costs[103] * (0.0 if t_1 < 0.0 else t_1) + _costs[102] * 0.0
+    reading = _costs[111] * t + _costs[104] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128)
+    t_2 = (columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[104] + 0.0 * _costs[106]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
-    each_workgroup = _costs[105] + 0.0 * _costs[101]
-    return float(-(_costs[107] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[110]))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + int(straddles) * _costs[103]) * load + (_costs[110] + 0.0 * _costs[113]) * -(-load // _costs[114])
+    each_workgroup = _costs[105] + (_costs[107] + 0.0 * _costs[101]) * fill
+    return float(-(_costs[109] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[112]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -513,13 +534,14 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[121] * t + _costs[115] * (0.0 if t_1 < 0.0 else t_1) + _costs[114] * 0.0
+    reading = _costs[125] * t + _costs[118] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[116] + 0.0 * _costs[118]) * load + (_costs[120] + 0.0 * _costs[123]) * -(-load // _costs[124])
-    each_workgroup = _costs[117] + 0.0 * _costs[113]
-    return float(-(_costs[119] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[122]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + int(straddles) * _costs[117]) * load + (_costs[124] + 0.0 * _costs[127]) * -(-load // _costs[128])
+    each_workgroup = _costs[119] + (_costs[121] + 0.0 * _costs[115])
+    return float(-(_costs[123] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[126]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -531,13 +553,14 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[133] * t + _costs[127] * (0.0 if t_1 < 0.0 else t_1) + _costs[126] * 0.0
+    reading = _costs[139] * t + _costs[132] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[128] + 0.0 * _costs[130]) * load + (_costs[132] + 0.0 * _costs[135]) * -(-load // _costs[136])
-    each_workgroup = _costs[129] + 0.0 * _costs[125]
-    return float(-(_costs[131] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[134]))
+    straddles = depth % 32 != 0
+    each_round = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + int(straddles) * _costs[131]) * load + (_costs[138] + 0.0 * _costs[141]) * -(-load // _costs[142])
+    each_workgroup = _costs[133] + (_costs[135] + 0.0 * _costs[129])
+    return float(-(_costs[137] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[140]))
 
 
 MODEL = r.CostModel(
@@ -645,7 +668,9 @@ MODEL = r.CostModel(
         ('fragments.32x32x128', 'resident'),
         ('mma.128x128x32', 'narrow_workgroup'),
         ('mma.128x128x32', 'across'),
+        ('mma.128x128x32', 'unaligned'),
         ('mma.128x128x32', 'uncached'),
+        ('mma.128x128x32', 'setup'),
         ('mma.128x128x32', 'round'),
         ('mma.128x128x32', 'workgroup'),
         ('mma.128x128x32', 'narrow_round'),
@@ -657,7 +682,9 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'resident'),
         ('mma.128x32x32', 'narrow_workgroup'),
         ('mma.128x32x32', 'across'),
+        ('mma.128x32x32', 'unaligned'),
         ('mma.128x32x32', 'uncached'),
+        ('mma.128x32x32', 'setup'),
         ('mma.128x32x32', 'round'),
         ('mma.128x32x32', 'workgroup'),
         ('mma.128x32x32', 'narrow_round'),
@@ -669,7 +696,9 @@ MODEL = r.CostModel(
         ('mma.128x32x32', 'resident'),
         ('mma.32x32x256', 'narrow_workgroup'),
         ('mma.32x32x256', 'across'),
+        ('mma.32x32x256', 'unaligned'),
         ('mma.32x32x256', 'uncached'),
+        ('mma.32x32x256', 'setup'),
         ('mma.32x32x256', 'round'),
         ('mma.32x32x256', 'workgroup'),
         ('mma.32x32x256', 'narrow_round'),
@@ -680,7 +709,7 @@ MODEL = r.CostModel(
         ('mma.32x32x256', 'narrow_latency'),
         ('mma.32x32x256', 'resident'),
     ),
-    usual=(0.934, 1.25, 0.0039, 3.99, 0.348, 0.76, 0.593, 0.00538, 0.00268, 2, 0.45, 0.169, 0.00139, 4.7, 0.734, 1.34, 0.848, 0.00769, 0.00383, 4, 0.106, 0.0148, 0.000525, 3.68, 0.519, 5.46, 0.639, 0.00579, 0.00288, 2, 1.27, 1.29, 0.154, 2.58, 0.018, 7.38, 0.563, 0.00655, 0.0422, 2, 0.573, 0.451, 0.0319, 2.83, 0.301, 4.1, 0.584, 0.0064, 0.0512, 2, 1.34, 0.878, 0.0743, 2.5, 0.0203, 8.39, 0.43, 0.0065, 0.00331, 2, 0.182, 0.803, 0.769, 0.00197, 5.76, 0.338, 3.23, 0.646, 0.00634, 0.00266, 2, 0.213, 0.874, 0.00452, 4.17, 0.296, 10.0, 0.778, 0.00623, 0.00565, 3, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.2, 0.482, 0.00225, 2.58, 0.37, 17.7, 0.773, 0.0062, 0.00561, 2, 1.29, 0.0149, 40.1, 0.197, 1.32, 0.0694, 2.8, 0.345, 5.6, 0.336, 0.0312, 2, 0.325, 0.00405, 109.0, 0.0836, 0.435, 0.0152, 2.67, 0.246, 4.69, 0.346, 0.031, 4, 0.0971, 0.0385, 46.2, 0.206, 0.472, 0.0364, 2.84, 0.401, 7.04, 0.382, 0.0379, 2),
+    usual=(0.934, 1.25, 0.0039, 3.99, 0.348, 0.76, 0.593, 0.00538, 0.00268, 2, 0.45, 0.169, 0.00139, 4.7, 0.734, 1.34, 0.848, 0.00769, 0.00383, 4, 0.106, 0.0148, 0.000525, 3.68, 0.519, 5.46, 0.639, 0.00579, 0.00288, 2, 1.27, 1.29, 0.154, 2.58, 0.018, 7.38, 0.563, 0.00655, 0.0422, 2, 0.573, 0.451, 0.0319, 2.83, 0.301, 4.1, 0.584, 0.0064, 0.0512, 2, 1.34, 0.878, 0.0743, 2.5, 0.0203, 8.39, 0.43, 0.0065, 0.00331, 2, 0.182, 0.803, 0.769, 0.00197, 5.76, 0.338, 3.23, 0.646, 0.00634, 0.00266, 2, 0.213, 0.874, 0.00452, 4.17, 0.296, 10.0, 0.778, 0.00623, 0.00565, 3, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.2, 0.482, 0.00225, 2.58, 0.37, 17.7, 0.773, 0.0062, 0.00561, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
     estimates={
         'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='10ed9b0c1c3ddf4c'),
         'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='f004dc31af27a30e'),
@@ -698,8 +727,8 @@ MODEL = r.CostModel(
         'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='791ebbd4584fa162'),
         'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='8006d8949d35b416'),
         'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='da33e82f73860d78'),
-        'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='3b58ee3d536979e7'),
-        'scaled_conv2d_mma_f16_channels_last_128x32x32': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x32x32', key='8702859e9d55bbd2'),
-        'scaled_conv2d_mma_f16_channels_last_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='0e3e8c77a4ec2ad1'),
+        'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='f7353f34d50c2538'),
+        'scaled_conv2d_mma_f16_channels_last_128x32x32': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x32x32', key='974ec37a9b841c10'),
+        'scaled_conv2d_mma_f16_channels_last_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='7bf0056757061b17'),
     },
 )

@@ -44,14 +44,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='acos_stream_f32',
-        key=0xD8CE22F1591762A2,
+        key=0xC12B63A5F3015B8B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='acos_stream_f32',
-                key=0xD8CE22F1591762A2,
+                key=0xC12B63A5F3015B8B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -63,7 +63,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='acos_stream_f16',
-        key=0x9C1FB5608528E11F,
+        key=0x71FABF464AB935E1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -71,7 +71,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='acos_stream_f16',
-                key=0x9C1FB5608528E11F,
+                key=0x71FABF464AB935E1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

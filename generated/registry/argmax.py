@@ -61,10 +61,13 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
     lines = e.lines
     groups = -(-lines // (threads // lanes))
+    t_2 = e.select_last_index
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
-        (inner, length, lines, loads, e.select_last_index),
+        (inner, length, lines, loads, t_2),
         (int(across), width, lanes),
+        workgroup_bytes=((t_3 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -132,10 +135,13 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = loads // (4 * lanes)
     t_3 = t_2 if spare > t_2 else spare
     parts = t_3 if 1 < t_3 else 1
+    t_4 = e.select_last_index
+    t_5 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
-        (inner, length, lines, loads, parts, e.select_last_index),
+        (inner, length, lines, loads, parts, t_4),
         (int(across), width, lanes),
+        workgroup_bytes=((t_5 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -159,10 +165,14 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = t_2 if spare > t_2 else spare
     parts = t_3 if 1 < t_3 else 1
     mergers = threads if parts > 128 else 32 if parts > 8 else 1
+    t_4 = (-(-lines // (threads // mergers)), 1, 1)
+    t_5 = e.select_last_index
+    t_6 = workgroup[0]
     return r.Launch(
-        (-(-lines // (threads // mergers)), 1, 1),
-        (lines, parts, e.select_last_index),
+        t_4,
+        (lines, parts, t_5),
         (mergers,),
+        workgroup_bytes=((t_6 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -198,7 +208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
@@ -220,7 +230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
@@ -241,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
@@ -266,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'u32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='argmax_split_f32_finish',
@@ -276,7 +286,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),),
             ),
         ),
     ),
@@ -302,7 +312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'u32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='argmax_split_f16_finish',
@@ -312,7 +322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),),
             ),
         ),
     ),
@@ -337,7 +347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'u32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='argmax_split_i32_finish',
@@ -347,7 +357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),),
             ),
         ),
     ),

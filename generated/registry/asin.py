@@ -44,14 +44,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='asin_stream_f32',
-        key=0x49012489AF0D12C1,
+        key=0x1D3BA42B6AB1254D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='asin_stream_f32',
-                key=0x49012489AF0D12C1,
+                key=0x1D3BA42B6AB1254D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -63,7 +63,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='asin_stream_f16',
-        key=0xD7FF83F8F9035BCE,
+        key=0x5CC57E13F561576F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -71,7 +71,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='asin_stream_f16',
-                key=0xD7FF83F8F9035BCE,
+                key=0x5CC57E13F561576F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -36,6 +36,8 @@ def _derive_1(e: r.Env) -> None:
     e.unscaled = e.plain and (1e-20 < e.half_scale and e.half_scale < 10000000000.0)
     e.behind = e.window[0]
     e.ahead = 0 if e.causal else e.window[1]
+    e.has_behind = e.behind >= 0
+    e.has_ahead = e.ahead >= 0
     e.mask_steps = (r.strides(e.mask_sizes)[0] if e.mask_sizes[0] > 1 else 0, r.strides(e.mask_sizes)[1] if e.mask_sizes[1] > 1 else 0, r.strides(e.mask_sizes)[2] if e.mask_sizes[2] > 1 else 0, r.strides(e.mask_sizes)[3] if e.mask_sizes[3] > 1 else 0)
     e.keep_steps = (r.strides(e.keep_sizes)[0] if e.keep_sizes[0] > 1 else 0, r.strides(e.keep_sizes)[1] if e.keep_sizes[1] > 1 else 0, r.strides(e.keep_sizes)[2] if e.keep_sizes[2] > 1 else 0, r.strides(e.keep_sizes)[3] if e.keep_sizes[3] > 1 else 0)
     e.covered = min((e.S,) + tuple([n_ for n_ in (e.mask_sizes[3], e.keep_sizes[3]) if n_ != 1]))
@@ -43,7 +45,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 10
+    scores = [-r.inf] * 12
     T = e.T
     D = e.D
     E = e.E
@@ -51,61 +53,83 @@ def _scores_1(e: r.Env) -> list[float]:
     G = e.G
     multiprocessors = e.device.multiprocessors
     B = e.B
-    enough = T >= 8 or (e.rows >= 8 and B * G * e.S >= 256 * multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    S = e.S
+    enough = T >= 8 or (e.rows >= 8 and B * G * S >= 256 * multiprocessors)
+    roomy = e.device.vendor in ('nvidia', 'amd')
     t_1 = 2 * E
-    needed = 64 < t_1 and 64 <= widest
-    scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+    needed = 64 < t_1 and 64 <= (256 if roomy else 128)
+    t_2 = 64.0 / (256 if needed else -256)
+    fit = t_2 + 0.0
+    scores[6] = 20.0 + fit if enough else -2.0
     if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        t_2 = 8 * multiprocessors
-        t_3 = B * T
-        t_4 = t_3 * teams
-        room = t_2 // (1 if t_4 < 1 else t_4)
-        S = e.S
-        t_5 = (S - 1) // 128
-        t_6 = room if t_5 > room else t_5
-        t_7 = 64 if t_6 > 64 else t_6
-        splits = r.power(2, r.log2(t_7 if 2 < t_7 else 2))
+        t_3 = 8 * multiprocessors
+        t_4 = B * T
+        t_5 = t_4 * teams
+        room = t_3 // (1 if t_5 < 1 else t_5)
+        t_6 = (S - 1) // 128
+        t_7 = room if t_6 > room else t_6
+        t_8 = 64 if t_7 > 64 else t_7
+        splits = r.power(2, r.log2(t_8 if 2 < t_8 else 2))
         worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
                 scores[0] = 1.0
                 scores[2] = 1.5 if worth_merging else -1.0
         if t:
-            t_8 = E % 4 == 0
-            if t_8:
+            t_9 = E % 4 == 0
+            if t_9:
                 teams_1 = G * ((sharing + 3) // 4)
-                t_9 = t_3 * teams_1
-                room_1 = t_2 // (1 if t_9 < 1 else t_9)
-                t_10 = room_1 if t_5 > room_1 else t_5
-                t_11 = 64 if t_10 > 64 else t_10
-                splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                t_10 = t_4 * teams_1
+                room_1 = t_3 // (1 if t_10 < 1 else t_10)
+                t_11 = room_1 if t_6 > room_1 else t_6
+                t_12 = 64 if t_11 > 64 else t_11
+                splits_1 = r.power(2, r.log2(t_12 if 2 < t_12 else 2))
                 worth_merging_1 = splits_1 > 2 or S > 512
-                worth_sharing = sharing > 1 and t_3 * G * S >= 256 * multiprocessors
+                worth_sharing = sharing > 1 and t_4 * G * S >= 256 * multiprocessors
                 scores[1] = 4.0
                 scores[3] = 4.5 if worth_merging else -1.0
                 scores[4] = 4.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if t and E % 4 == 0:
         rows = e.rows
         heads = B * G
-        needed_1 = 128 < t_1 and 128 <= widest
-        needed_2 = 256 < t_1 and 256 <= widest
-        bands = (E + 127) // 128
+        needed_1 = 128 < t_1 and 128 <= (256 if roomy else 128)
+        fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
+        needed_2 = 256 < t_1 and 256 <= (256 if roomy else 128)
+        fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
+        tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+        fit_3 = t_2 + (0.1 if tall else -0.1)
+        bands = (E + 63) // 64
         tiles = (rows + 31) // 32
-        tasks = heads * tiles * bands
-        room_2 = 2 * multiprocessors // (1 if tasks < 1 else tasks)
-        worth_merging_2 = room_2 >= 2 and e.S >= 1024 and room_2 * e.S >= 8192
-        scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
-        scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
-        scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
-        scores[9] = float(26 if enough and worth_merging_2 else -2)
+        t_13 = heads * tiles
+        tasks = t_13 * bands
+        t_14 = 2 * multiprocessors
+        room_2 = t_14 // (1 if tasks < 1 else tasks)
+        t_15 = S >= 1024
+        worth_merging_2 = room_2 >= 2 and t_15 and room_2 * S >= 8192
+        busiest = -(-tasks // multiprocessors)
+        uneven = t_15 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+        t_16 = E <= 64
+        suits = t_16 == True and (worth_merging_2 or (uneven and t_16))
+        bands_1 = (E + 127) // 128
+        tasks_1 = t_13 * bands_1
+        room_3 = t_14 // (1 if tasks_1 < 1 else tasks_1)
+        worth_merging_3 = room_3 >= 2 and t_15 and room_3 * S >= 8192
+        busiest_1 = -(-tasks_1 // multiprocessors)
+        uneven_1 = t_15 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
+        suits_1 = t_16 == False and (worth_merging_3 or (uneven_1 and t_16))
+        scores[5] = 24.0 + fit if enough else -2.0
+        scores[7] = 24.0 + fit_1 if enough else -2.0
+        scores[8] = 24.0 + fit_2 if enough else -2.0
+        scores[9] = 24.0 + fit_3 if enough else -2.0
+        scores[10] = float(26 if enough and suits else -2)
+        scores[11] = float(26 if enough and suits_1 else -2)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 23
+    scores = [-r.inf] * 31
     T = e.T
     D = e.D
     E = e.E
@@ -119,23 +143,28 @@ def _scores_2(e: r.Env) -> list[float]:
     rows = e.rows
     heads = B * G
     enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    vendor = e.device.vendor
+    roomy = vendor in ('nvidia', 'amd')
     t_2 = 2 * E
-    needed = 64 < t_2 and 64 <= widest
-    bands = (E + 127) // 128
-    t_3 = 2 * multiprocessors
+    needed = 64 < t_2 and 64 <= (256 if roomy else 128)
+    t_3 = 64.0 / (256 if needed else -256)
+    fit = t_3 + 0.0
+    bands = (E + 63) // 64
+    t_4 = 2 * multiprocessors
+    bands_1 = (E + 127) // 128
     features = e.device.features
     if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        t_4 = 8 * multiprocessors
-        t_5 = B * T
-        t_6 = t_5 * teams
-        room = t_4 // (1 if t_6 < 1 else t_6)
-        t_7 = (S - 1) // 128
-        t_8 = room if t_7 > room else t_7
-        t_9 = 64 if t_8 > 64 else t_8
-        splits = r.power(2, r.log2(t_9 if 2 < t_9 else 2))
+        t_5 = 8 * multiprocessors
+        t_6 = B * T
+        t_7 = t_6 * teams
+        room = t_5 // (1 if t_7 < 1 else t_7)
+        t_8 = S - 1
+        t_9 = t_8 // 128
+        t_10 = room if t_9 > room else t_9
+        t_11 = 64 if t_10 > 64 else t_10
+        splits = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
         worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
@@ -146,156 +175,241 @@ def _scores_2(e: r.Env) -> list[float]:
             if t_1:
                 if has_mask:
                     teams_1 = G * ((sharing + 3) // 4)
-                    t_10 = t_5 * teams_1
-                    room_1 = t_4 // (1 if t_10 < 1 else t_10)
-                    t_11 = room_1 if t_7 > room_1 else t_7
-                    t_12 = 64 if t_11 > 64 else t_11
-                    splits_1 = r.power(2, r.log2(t_12 if 2 < t_12 else 2))
+                    t_12 = t_6 * teams_1
+                    room_1 = t_5 // (1 if t_12 < 1 else t_12)
+                    t_13 = room_1 if t_9 > room_1 else t_9
+                    t_14 = 64 if t_13 > 64 else t_13
+                    splits_1 = r.power(2, r.log2(t_14 if 2 < t_14 else 2))
                     worth_merging_1 = splits_1 > 2 or S > 512
-                    worth_sharing = sharing > 1 and t_5 * G * S >= 256 * multiprocessors
+                    worth_sharing = sharing > 1 and t_6 * G * S >= 256 * multiprocessors
                     scores[1] = 8.0
                     scores[3] = 8.5 if worth_merging else -1.0
                     scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
         if has_mask:
-            needed_1 = 128 < t_2 and 128 <= widest
-            needed_2 = 256 < t_2 and 256 <= widest
+            needed_1 = 128 < t_2 and 128 <= (256 if roomy else 128)
+            fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
+            needed_2 = 256 < t_2 and 256 <= (256 if roomy else 128)
+            fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
+            tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+            fit_3 = t_3 + (0.1 if tall else -0.1)
             tiles = (rows + 31) // 32
-            tasks = heads * tiles * bands
-            room_2 = t_3 // (1 if tasks < 1 else tasks)
-            worth_merging_2 = room_2 >= 2 and S >= 1024 and room_2 * S >= 8192
-            scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
-            scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
-            scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
-            scores[9] = float(26 if enough and worth_merging_2 else -2)
+            t_15 = heads * tiles
+            tasks = t_15 * bands
+            room_2 = t_4 // (1 if tasks < 1 else tasks)
+            t_16 = S >= 1024
+            worth_merging_2 = room_2 >= 2 and t_16 and room_2 * S >= 8192
+            busiest = -(-tasks // multiprocessors)
+            uneven = t_16 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+            t_17 = E <= 64
+            suits = t_17 == True and (worth_merging_2 or (uneven and t_17))
+            tasks_1 = t_15 * bands_1
+            room_3 = t_4 // (1 if tasks_1 < 1 else tasks_1)
+            worth_merging_3 = room_3 >= 2 and t_16 and room_3 * S >= 8192
+            busiest_1 = -(-tasks_1 // multiprocessors)
+            uneven_1 = t_16 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
+            suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and t_17))
+            scores[5] = 24.0 + fit if enough else -2.0
+            scores[7] = 24.0 + fit_1 if enough else -2.0
+            scores[8] = 24.0 + fit_2 if enough else -2.0
+            scores[9] = 24.0 + fit_3 if enough else -2.0
+            scores[10] = float(26 if enough and suits else -2)
+            scores[11] = float(26 if enough and suits_1 else -2)
     if has_mask:
-        scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+        scores[6] = 20.0 + fit if enough else -2.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_13 = E % 4 == 0
+            t_18 = E % 4 == 0
             matrix_shapes = e.device.matrix_shapes
             suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
-            t_14 = len(suitable) > 0
+            t_19 = len(suitable) > 0
             subgroup_size = e.device.subgroup_size
-            t_15 = e.device.min_subgroup_size == subgroup_size
-            t_16 = 4 * subgroup_size
-            t_17 = t_16 % 8 == 0
+            t_20 = e.device.min_subgroup_size == subgroup_size
+            t_21 = 4 * subgroup_size
+            t_22 = t_21 % 8 == 0
             on_cpu = e.device.kind == 'cpu'
-            t_18 = not on_cpu
-            t_19 = rows > 64
-            tall = t_19 and heads * ((rows + 127) // 128) >= multiprocessors
-            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_14 else (16, 16, 16)
+            t_23 = not on_cpu
+            t_24 = rows > 64
+            tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_19 else (16, 16, 16)
             fragment_m = fragment[0]
             tile_rows = 4 * fragment_m
-            bands_1 = (E + 63) // 64
-            t_20 = (D + 63) // 64 * bands_1
-            passes = t_20 if 1 < t_20 else 1
-            t_21 = 50 - 2 * r.log2(passes) - 0.25
-            t_22 = 0.5 if tall == (tile_rows > 64) else 0.0
-            preference = t_21 + t_22
-            t_23 = fragment_m == 16
+            t_25 = (D + 63) // 64 * bands
+            passes = t_25 if 1 < t_25 else 1
+            t_26 = 50 - 2 * r.log2(passes) - 0.25
+            t_27 = 0.5 if tall_1 == (tile_rows > 64) else 0.0
+            preference = t_26 + t_27
+            t_28 = fragment_m == 16
             tile_rows_1 = 8 * fragment_m
-            t_24 = 0.5 if tall == (tile_rows_1 > 64) else 0.0
-            t_25 = t_16 % 16 == 0
-            t_26 = (D + 127) // 128 * bands
-            passes_1 = t_26 if 1 < t_26 else 1
-            t_27 = 50 - 2 * r.log2(passes_1) - 0.5
-            preference_1 = t_27 + t_22
-            t_28 = 8 * subgroup_size
-            t_29 = t_28 % 32 == 0
-            t_30 = (D + 255) // 256 * bands
-            passes_2 = t_30 if 1 < t_30 else 1
-            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_24
-            t_31 = t_16 % 4 == 0
-            if t_13:
-                if t_14:
-                    if t_15:
-                        if t_17:
-                            if t_18:
+            t_29 = 0.5 if tall_1 == (tile_rows_1 > 64) else 0.0
+            t_30 = t_21 % 16 == 0
+            t_31 = (D + 127) // 128 * bands_1
+            passes_1 = t_31 if 1 < t_31 else 1
+            t_32 = 50 - 2 * r.log2(passes_1) - 0.5
+            preference_1 = t_32 + t_27
+            t_33 = 8 * subgroup_size
+            t_34 = t_33 % 32 == 0
+            t_35 = (D + 255) // 256 * bands_1
+            passes_2 = t_35 if 1 < t_35 else 1
+            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_29
+            t_36 = t_21 % 4 == 0
+            if t_18:
+                if t_19:
+                    if t_20:
+                        if t_22:
+                            if t_23:
                                 if has_mask:
-                                    scores[10] = preference if enough else -2.0
-                                if t_23:
+                                    scores[12] = preference if enough else -2.0
+                                if t_28:
                                     if has_mask:
-                                        preference_3 = t_21 + t_24
-                                        scores[11] = preference_3 if enough else -2.0
-                        if t_25:
-                            if t_18:
-                                if t_23:
+                                        preference_3 = t_26 + t_29
+                                        scores[13] = preference_3 if enough else -2.0
+                        if t_30:
+                            if t_23:
+                                if t_28:
                                     if has_mask:
-                                        scores[12] = preference_1 if enough else -2.0
-                        if t_28 % 16 == 0:
-                            if t_18:
-                                if t_23:
+                                        scores[14] = preference_1 if enough else -2.0
+                        if t_33 % 16 == 0:
+                            if t_23:
+                                if t_28:
                                     if has_mask:
-                                        preference_4 = t_27 + t_24
-                                        scores[13] = preference_4 if enough else -2.0
-                        if t_29:
-                            if t_18:
-                                if t_23:
+                                        preference_4 = t_32 + t_29
+                                        scores[15] = preference_4 if enough else -2.0
+                        if t_34:
+                            if t_23:
+                                if t_28:
                                     if has_mask:
-                                        scores[14] = preference_2 if enough else -2.0
-                        if t_31:
+                                        scores[16] = preference_2 if enough else -2.0
+                        if t_36:
                             if has_mask:
-                                scores[18] = -2.0
-            if t_14:
-                if t_15:
+                                scores[20] = -2.0
+            if t_19:
+                if t_20:
                     tiles_1 = -(-rows // tile_rows)
-                    t_32 = heads * tiles_1
-                    if t_17:
-                        if t_18:
+                    t_37 = heads * tiles_1
+                    if t_22:
+                        if t_23:
                             if has_mask:
-                                tasks_1 = t_32 * bands_1
-                                room_3 = t_3 // (1 if tasks_1 < 1 else tasks_1)
-                                worth_merging_3 = room_3 >= 2 and S >= 1024 and room_3 * S >= 8192
-                                scores[15] = preference + (1 if worth_merging_3 else -1) if enough else -2.0
-                    if t_25:
-                        if t_18:
-                            if t_23:
+                                tasks_2 = t_37 * bands
+                                room_4 = t_4 // (1 if tasks_2 < 1 else tasks_2)
+                                worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
+                                scores[17] = preference + (1 if worth_merging_4 else -1) if enough else -2.0
+                    if t_30:
+                        if t_23:
+                            if t_28:
                                 if has_mask:
-                                    tasks_2 = t_32 * bands
-                                    room_4 = t_3 // (1 if tasks_2 < 1 else tasks_2)
-                                    worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
-                                    scores[16] = preference_1 + (1 if worth_merging_4 else -1) if enough else -2.0
-                    if t_29:
-                        if t_18:
-                            if t_23:
+                                    tasks_3 = t_37 * bands_1
+                                    room_5 = t_4 // (1 if tasks_3 < 1 else tasks_3)
+                                    worth_merging_5 = room_5 >= 2 and S >= 1024 and room_5 * S >= 8192
+                                    scores[18] = preference_1 + (1 if worth_merging_5 else -1) if enough else -2.0
+                    if t_34:
+                        if t_23:
+                            if t_28:
                                 if has_mask:
                                     tiles_2 = -(-rows // tile_rows_1)
-                                    tasks_3 = heads * tiles_2 * bands
-                                    room_5 = 1 * multiprocessors // (1 if tasks_3 < 1 else tasks_3)
-                                    worth_merging_5 = room_5 >= 2 and S >= 1024 and room_5 * S >= 8192
-                                    scores[17] = preference_2 + (1 if worth_merging_5 else -1) if enough else -2.0
-                    if t_31:
+                                    tasks_4 = heads * tiles_2 * bands_1
+                                    room_6 = 1 * multiprocessors // (1 if tasks_4 < 1 else tasks_4)
+                                    worth_merging_6 = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
+                                    scores[19] = preference_2 + (1 if worth_merging_6 else -1) if enough else -2.0
+                    if t_36:
                         if has_mask:
-                            scores[19] = -2.0
-        if 'cooperative_matrix2' in features:
-            if t:
-                if t_1:
-                    t_33 = 0 < D
-                    long = D > 32 and rows > 64 and S >= (1024 if e.plain else 256) and heads * ((rows + 127) // 128) >= 1.5 * multiprocessors
-                    t_34 = (rows + 63) // 64
-                    packs = S >= 256 and 2 * t_34 <= e.sharing * ((T + 63) // 64)
-                    t_35 = heads * t_34
-                    room_6 = t_3 // (1 if t_35 < 1 else t_35)
-                    starved = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
-                    t_36 = not enough
-                    if t_33 and D <= 32:
-                        if E <= 32:
-                            if has_mask:
-                                scores[20] = -2.0 if t_36 else 30.0 if long or packs or starved else 75.0
-                    if t_33 and D <= 64:
-                        if E <= 64:
-                            if has_mask:
-                                scores[21] = -2.0 if t_36 else 30.0 if long or packs or starved else 71.0
-                    if t_33 and D <= 128:
-                        if E <= 128:
-                            if has_mask:
-                                scores[22] = -2.0 if t_36 else 30.0 if long or packs or starved else 63.0
+                            scores[21] = -2.0
+            if vendor == 'nvidia':
+                if 'cooperative_matrix2' in features:
+                    if subgroup_size == 32:
+                        if t:
+                            if t_1:
+                                if D > 0:
+                                    if E > 0:
+                                        t_38 = e.ahead < 0
+                                        t_39 = (D + 31) // 32
+                                        steps = t_39 if 1 < t_39 else 1
+                                        t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
+                                        panels = t_40 if 1 < t_40 else 1
+                                        t_41 = 8 * steps + 16 * panels
+                                        t_42 = steps + panels
+                                        fragment_registers = 1 * (t_41 + 8) + t_42 * 16 // 8
+                                        sliceable = steps <= 12
+                                        narrow = t_42 <= 4
+                                        long = narrow and S >= 1024
+                                        tiles_3 = (rows + 15) // 16
+                                        load = heads * bands_1 * tiles_3 / multiprocessors
+                                        few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+                                        best_down = 2 if long and not few and t_42 > 2 else 1
+                                        short = load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
+                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                        busy = load / (1 if t_38 else 2)
+                                        tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                        best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
+                                        t_43 = r.log2(best_rows)
+                                        t_44 = 2 * abs(1 - best_down)
+                                        t_45 = 4 * abs(4 - t_43) + t_44
+                                        t_46 = r.log2(best_round)
+                                        starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
+                                        t_47 = sliceable or (enough and not starved)
+                                        t_48 = t_41 + 16
+                                        t_49 = 1 * t_48
+                                        t_50 = t_42 * 32
+                                        t_51 = t_50 // 8
+                                        fragment_registers_1 = t_49 + t_51
+                                        t_52 = abs(7 - t_46) / 2.0
+                                        t_53 = 2 * t_48
+                                        fragment_registers_2 = t_53 + t_51
+                                        t_54 = 2 * abs(2 - best_down)
+                                        t_55 = t_50 // 32
+                                        fragment_registers_3 = t_49 + t_55
+                                        t_56 = 4 * abs(6 - t_43) + t_44
+                                        t_57 = abs(5 - t_46) / 2.0
+                                        t_58 = 1 * (t_41 + 32)
+                                        t_59 = t_42 * 64
+                                        fragment_registers_4 = t_58 + t_59 // 32
+                                        t_60 = abs(6 - t_46) / 2.0
+                                        fragment_registers_5 = t_53 + t_55
+                                        t_61 = 4 * abs(7 - t_43)
+                                        fragment_registers_6 = t_49 + t_50 // 64
+                                        t_62 = t_61 + t_44
+                                        fragment_registers_7 = t_58 + t_59 // 64
+                                        if fragment_registers <= 240:
+                                            if has_mask:
+                                                misfit = t_45 + abs(4 - t_46) / 2.0
+                                                scores[22] = 80.0 - misfit if t_47 else -2.0
+                                        if fragment_registers_1 <= 240:
+                                            if has_mask:
+                                                misfit_1 = t_45 + t_52
+                                                tasks_5 = heads * tiles_3 * bands_1
+                                                room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
+                                                worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
+                                                scores[23] = 80.0 - misfit_1 if t_47 else -2.0
+                                                scores[30] = float(81 if worth_merging_7 else -2)
+                                        if fragment_registers_2 <= 240:
+                                            if has_mask:
+                                                misfit_2 = 4 * abs(5 - t_43) + t_54 + t_52
+                                                scores[24] = 80.0 - misfit_2 if t_47 else -2.0
+                                        if fragment_registers_3 <= 240:
+                                            if has_mask:
+                                                misfit_3 = t_56 + t_57
+                                                scores[25] = 80.0 - misfit_3 if t_47 else -2.0
+                                        if fragment_registers_4 <= 240:
+                                            if has_mask:
+                                                misfit_4 = t_56 + t_60
+                                                scores[26] = 80.0 - misfit_4 if t_47 else -2.0
+                                        if fragment_registers_5 <= 240:
+                                            if has_mask:
+                                                misfit_5 = t_61 + t_54 + t_57
+                                                scores[27] = 80.0 - misfit_5 if t_47 else -2.0
+                                        if fragment_registers_6 <= 240:
+                                            if has_mask:
+                                                misfit_6 = t_62 + t_57
+                                                scores[28] = 80.0 - misfit_6 if t_47 else -2.0
+                                        if fragment_registers_7 <= 240:
+                                            if has_mask:
+                                                misfit_7 = t_62 + t_60
+                                                scores[29] = 80.0 - misfit_7 if t_47 else -2.0
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 29
+    scores = [-r.inf] * 31
     T = e.T
     D = e.D
     E = e.E
@@ -308,24 +422,29 @@ def _scores_3(e: r.Env) -> list[float]:
     rows = e.rows
     heads = B * G
     enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    vendor = e.device.vendor
+    roomy = vendor in ('nvidia', 'amd')
     t_2 = 2 * E
-    needed = 64 < t_2 and 64 <= widest
-    bands = (E + 127) // 128
-    t_3 = 2 * multiprocessors
+    needed = 64 < t_2 and 64 <= (256 if roomy else 128)
+    t_3 = 64.0 / (256 if needed else -256)
+    fit = t_3 + 0.0
+    bands = (E + 63) // 64
+    t_4 = 2 * multiprocessors
+    bands_1 = (E + 127) // 128
     features = e.device.features
-    scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+    scores[6] = 20.0 + fit if enough else -2.0
     if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        t_4 = 8 * multiprocessors
-        t_5 = B * T
-        t_6 = t_5 * teams
-        room = t_4 // (1 if t_6 < 1 else t_6)
-        t_7 = (S - 1) // 128
-        t_8 = room if t_7 > room else t_7
-        t_9 = 64 if t_8 > 64 else t_8
-        splits = r.power(2, r.log2(t_9 if 2 < t_9 else 2))
+        t_5 = 8 * multiprocessors
+        t_6 = B * T
+        t_7 = t_6 * teams
+        room = t_5 // (1 if t_7 < 1 else t_7)
+        t_8 = S - 1
+        t_9 = t_8 // 128
+        t_10 = room if t_9 > room else t_9
+        t_11 = 64 if t_10 > 64 else t_10
+        splits = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
         worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
@@ -334,143 +453,215 @@ def _scores_3(e: r.Env) -> list[float]:
         if t:
             if t_1:
                 teams_1 = G * ((sharing + 3) // 4)
-                t_10 = t_5 * teams_1
-                room_1 = t_4 // (1 if t_10 < 1 else t_10)
-                t_11 = room_1 if t_7 > room_1 else t_7
-                t_12 = 64 if t_11 > 64 else t_11
-                splits_1 = r.power(2, r.log2(t_12 if 2 < t_12 else 2))
+                t_12 = t_6 * teams_1
+                room_1 = t_5 // (1 if t_12 < 1 else t_12)
+                t_13 = room_1 if t_9 > room_1 else t_9
+                t_14 = 64 if t_13 > 64 else t_13
+                splits_1 = r.power(2, r.log2(t_14 if 2 < t_14 else 2))
                 worth_merging_1 = splits_1 > 2 or S > 512
-                worth_sharing = sharing > 1 and t_5 * G * S >= 256 * multiprocessors
+                worth_sharing = sharing > 1 and t_6 * G * S >= 256 * multiprocessors
                 scores[1] = 8.0
                 scores[3] = 8.5 if worth_merging else -1.0
                 scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
-        needed_1 = 128 < t_2 and 128 <= widest
-        needed_2 = 256 < t_2 and 256 <= widest
+        needed_1 = 128 < t_2 and 128 <= (256 if roomy else 128)
+        fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
+        needed_2 = 256 < t_2 and 256 <= (256 if roomy else 128)
+        fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
+        tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+        fit_3 = t_3 + (0.1 if tall else -0.1)
         tiles = (rows + 31) // 32
-        tasks = heads * tiles * bands
-        room_2 = t_3 // (1 if tasks < 1 else tasks)
-        worth_merging_2 = room_2 >= 2 and S >= 1024 and room_2 * S >= 8192
-        scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
-        scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
-        scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
-        scores[9] = float(26 if enough and worth_merging_2 else -2)
+        t_15 = heads * tiles
+        tasks = t_15 * bands
+        room_2 = t_4 // (1 if tasks < 1 else tasks)
+        t_16 = S >= 1024
+        worth_merging_2 = room_2 >= 2 and t_16 and room_2 * S >= 8192
+        busiest = -(-tasks // multiprocessors)
+        uneven = t_16 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+        t_17 = E <= 64
+        suits = t_17 == True and (worth_merging_2 or (uneven and t_17))
+        tasks_1 = t_15 * bands_1
+        room_3 = t_4 // (1 if tasks_1 < 1 else tasks_1)
+        worth_merging_3 = room_3 >= 2 and t_16 and room_3 * S >= 8192
+        busiest_1 = -(-tasks_1 // multiprocessors)
+        uneven_1 = t_16 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
+        suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and t_17))
+        scores[5] = 24.0 + fit if enough else -2.0
+        scores[7] = 24.0 + fit_1 if enough else -2.0
+        scores[8] = 24.0 + fit_2 if enough else -2.0
+        scores[9] = 24.0 + fit_3 if enough else -2.0
+        scores[10] = float(26 if enough and suits else -2)
+        scores[11] = float(26 if enough and suits_1 else -2)
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_13 = E % 4 == 0
+            t_18 = E % 4 == 0
             matrix_shapes = e.device.matrix_shapes
             suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
-            t_14 = len(suitable) > 0
+            t_19 = len(suitable) > 0
             subgroup_size = e.device.subgroup_size
-            t_15 = e.device.min_subgroup_size == subgroup_size
-            t_16 = 4 * subgroup_size
-            t_17 = t_16 % 8 == 0
+            t_20 = e.device.min_subgroup_size == subgroup_size
+            t_21 = 4 * subgroup_size
+            t_22 = t_21 % 8 == 0
             on_cpu = e.device.kind == 'cpu'
-            t_18 = not on_cpu
-            t_19 = rows > 64
-            tall = t_19 and heads * ((rows + 127) // 128) >= multiprocessors
-            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_14 else (16, 16, 16)
+            t_23 = not on_cpu
+            t_24 = rows > 64
+            tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_19 else (16, 16, 16)
             fragment_m = fragment[0]
             tile_rows = 4 * fragment_m
-            bands_1 = (E + 63) // 64
-            t_20 = (D + 63) // 64 * bands_1
-            passes = t_20 if 1 < t_20 else 1
-            t_21 = 50 - 2 * r.log2(passes) - 0.25
-            t_22 = 0.5 if tall == (tile_rows > 64) else 0.0
-            preference = t_21 + t_22
-            t_23 = fragment_m == 16
+            t_25 = (D + 63) // 64 * bands
+            passes = t_25 if 1 < t_25 else 1
+            t_26 = 50 - 2 * r.log2(passes) - 0.25
+            t_27 = 0.5 if tall_1 == (tile_rows > 64) else 0.0
+            preference = t_26 + t_27
+            t_28 = fragment_m == 16
             tile_rows_1 = 8 * fragment_m
-            t_24 = 0.5 if tall == (tile_rows_1 > 64) else 0.0
-            t_25 = t_16 % 16 == 0
-            t_26 = (D + 127) // 128 * bands
-            passes_1 = t_26 if 1 < t_26 else 1
-            t_27 = 50 - 2 * r.log2(passes_1) - 0.5
-            preference_1 = t_27 + t_22
-            t_28 = 8 * subgroup_size
-            t_29 = t_28 % 32 == 0
-            t_30 = (D + 255) // 256 * bands
-            passes_2 = t_30 if 1 < t_30 else 1
-            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_24
-            t_31 = t_16 % 4 == 0
-            if t_13:
-                if t_14:
-                    if t_15:
-                        if t_17:
-                            if t_18:
-                                scores[10] = preference if enough else -2.0
-                                if t_23:
-                                    preference_3 = t_21 + t_24
-                                    scores[11] = preference_3 if enough else -2.0
-                        if t_25:
-                            if t_18:
-                                if t_23:
-                                    scores[12] = preference_1 if enough else -2.0
-                        if t_28 % 16 == 0:
-                            if t_18:
-                                if t_23:
-                                    preference_4 = t_27 + t_24
-                                    scores[13] = preference_4 if enough else -2.0
-                        if t_29:
-                            if t_18:
-                                if t_23:
-                                    scores[14] = preference_2 if enough else -2.0
-                        if t_31:
-                            scores[18] = -2.0
-            if t_14:
-                if t_15:
+            t_29 = 0.5 if tall_1 == (tile_rows_1 > 64) else 0.0
+            t_30 = t_21 % 16 == 0
+            t_31 = (D + 127) // 128 * bands_1
+            passes_1 = t_31 if 1 < t_31 else 1
+            t_32 = 50 - 2 * r.log2(passes_1) - 0.5
+            preference_1 = t_32 + t_27
+            t_33 = 8 * subgroup_size
+            t_34 = t_33 % 32 == 0
+            t_35 = (D + 255) // 256 * bands_1
+            passes_2 = t_35 if 1 < t_35 else 1
+            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_29
+            t_36 = t_21 % 4 == 0
+            if t_18:
+                if t_19:
+                    if t_20:
+                        if t_22:
+                            if t_23:
+                                scores[12] = preference if enough else -2.0
+                                if t_28:
+                                    preference_3 = t_26 + t_29
+                                    scores[13] = preference_3 if enough else -2.0
+                        if t_30:
+                            if t_23:
+                                if t_28:
+                                    scores[14] = preference_1 if enough else -2.0
+                        if t_33 % 16 == 0:
+                            if t_23:
+                                if t_28:
+                                    preference_4 = t_32 + t_29
+                                    scores[15] = preference_4 if enough else -2.0
+                        if t_34:
+                            if t_23:
+                                if t_28:
+                                    scores[16] = preference_2 if enough else -2.0
+                        if t_36:
+                            scores[20] = -2.0
+            if t_19:
+                if t_20:
                     tiles_1 = -(-rows // tile_rows)
-                    t_32 = heads * tiles_1
-                    if t_17:
-                        if t_18:
-                            tasks_1 = t_32 * bands_1
-                            room_3 = t_3 // (1 if tasks_1 < 1 else tasks_1)
-                            worth_merging_3 = room_3 >= 2 and S >= 1024 and room_3 * S >= 8192
-                            scores[15] = preference + (1 if worth_merging_3 else -1) if enough else -2.0
-                    if t_25:
-                        if t_18:
-                            if t_23:
-                                tasks_2 = t_32 * bands
-                                room_4 = t_3 // (1 if tasks_2 < 1 else tasks_2)
-                                worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
-                                scores[16] = preference_1 + (1 if worth_merging_4 else -1) if enough else -2.0
-                    if t_29:
-                        if t_18:
-                            if t_23:
-                                tiles_2 = -(-rows // tile_rows_1)
-                                tasks_3 = heads * tiles_2 * bands
-                                room_5 = 1 * multiprocessors // (1 if tasks_3 < 1 else tasks_3)
+                    t_37 = heads * tiles_1
+                    if t_22:
+                        if t_23:
+                            tasks_2 = t_37 * bands
+                            room_4 = t_4 // (1 if tasks_2 < 1 else tasks_2)
+                            worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
+                            scores[17] = preference + (1 if worth_merging_4 else -1) if enough else -2.0
+                    if t_30:
+                        if t_23:
+                            if t_28:
+                                tasks_3 = t_37 * bands_1
+                                room_5 = t_4 // (1 if tasks_3 < 1 else tasks_3)
                                 worth_merging_5 = room_5 >= 2 and S >= 1024 and room_5 * S >= 8192
-                                scores[17] = preference_2 + (1 if worth_merging_5 else -1) if enough else -2.0
-                    if t_31:
-                        scores[19] = -2.0
-        if 'cooperative_matrix2' in features:
-            if t:
-                if t_1:
-                    t_33 = 0 < D
-                    long = D > 32 and rows > 64 and S >= (1024 if e.plain else 256) and heads * ((rows + 127) // 128) >= 1.5 * multiprocessors
-                    t_34 = (rows + 63) // 64
-                    packs = S >= 256 and 2 * t_34 <= e.sharing * ((T + 63) // 64)
-                    t_35 = heads * t_34
-                    room_6 = t_3 // (1 if t_35 < 1 else t_35)
-                    starved = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
-                    t_36 = not enough
-                    if t_33 and D <= 32:
-                        if E <= 32:
-                            scores[20] = -2.0 if t_36 else 30.0 if long or packs or starved else 75.0
-                    if t_33 and D <= 64:
-                        if E <= 64:
-                            t_37 = -2.0 if t_36 else 30.0 if long or packs or starved else 70.5
-                            scores[21] = -2.0 if t_36 else 30.0 if long or packs or starved else 71.0
-                            scores[22] = t_37
-                            scores[23] = t_37
-                            scores[24] = t_37
-                    if t_33 and D <= 128:
-                        if E <= 128:
-                            t_38 = -2.0 if t_36 else 30.0 if long or packs or starved else 62.5
-                            scores[25] = -2.0 if t_36 else 30.0 if long or packs or starved else 63.0
-                            scores[26] = t_38
-                            scores[27] = t_38
-                            scores[28] = t_38
+                                scores[18] = preference_1 + (1 if worth_merging_5 else -1) if enough else -2.0
+                    if t_34:
+                        if t_23:
+                            if t_28:
+                                tiles_2 = -(-rows // tile_rows_1)
+                                tasks_4 = heads * tiles_2 * bands_1
+                                room_6 = 1 * multiprocessors // (1 if tasks_4 < 1 else tasks_4)
+                                worth_merging_6 = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
+                                scores[19] = preference_2 + (1 if worth_merging_6 else -1) if enough else -2.0
+                    if t_36:
+                        scores[21] = -2.0
+            if vendor == 'nvidia':
+                if 'cooperative_matrix2' in features:
+                    if subgroup_size == 32:
+                        if t:
+                            if t_1:
+                                if D > 0:
+                                    if E > 0:
+                                        t_38 = e.ahead < 0
+                                        t_39 = (D + 31) // 32
+                                        steps = t_39 if 1 < t_39 else 1
+                                        t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
+                                        panels = t_40 if 1 < t_40 else 1
+                                        t_41 = 8 * steps + 16 * panels
+                                        t_42 = steps + panels
+                                        fragment_registers = 1 * (t_41 + 8) + t_42 * 16 // 8
+                                        sliceable = steps <= 12
+                                        narrow = t_42 <= 4
+                                        long = narrow and S >= 1024
+                                        tiles_3 = (rows + 15) // 16
+                                        load = heads * bands_1 * tiles_3 / multiprocessors
+                                        few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+                                        best_down = 2 if long and not few and t_42 > 2 else 1
+                                        short = load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
+                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                        busy = load / (1 if t_38 else 2)
+                                        tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                        best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
+                                        t_43 = r.log2(best_rows)
+                                        t_44 = 2 * abs(1 - best_down)
+                                        t_45 = 4 * abs(4 - t_43) + t_44
+                                        t_46 = r.log2(best_round)
+                                        starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
+                                        t_47 = sliceable or (enough and not starved)
+                                        t_48 = t_41 + 16
+                                        t_49 = 1 * t_48
+                                        t_50 = t_42 * 32
+                                        t_51 = t_50 // 8
+                                        fragment_registers_1 = t_49 + t_51
+                                        t_52 = abs(7 - t_46) / 2.0
+                                        t_53 = 2 * t_48
+                                        fragment_registers_2 = t_53 + t_51
+                                        t_54 = 2 * abs(2 - best_down)
+                                        t_55 = t_50 // 32
+                                        fragment_registers_3 = t_49 + t_55
+                                        t_56 = 4 * abs(6 - t_43) + t_44
+                                        t_57 = abs(5 - t_46) / 2.0
+                                        t_58 = 1 * (t_41 + 32)
+                                        t_59 = t_42 * 64
+                                        fragment_registers_4 = t_58 + t_59 // 32
+                                        t_60 = abs(6 - t_46) / 2.0
+                                        fragment_registers_5 = t_53 + t_55
+                                        t_61 = 4 * abs(7 - t_43)
+                                        fragment_registers_6 = t_49 + t_50 // 64
+                                        t_62 = t_61 + t_44
+                                        fragment_registers_7 = t_58 + t_59 // 64
+                                        if fragment_registers <= 240:
+                                            misfit = t_45 + abs(4 - t_46) / 2.0
+                                            scores[22] = 80.0 - misfit if t_47 else -2.0
+                                        if fragment_registers_1 <= 240:
+                                            misfit_1 = t_45 + t_52
+                                            tasks_5 = heads * tiles_3 * bands_1
+                                            room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
+                                            worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
+                                            scores[23] = 80.0 - misfit_1 if t_47 else -2.0
+                                            scores[30] = float(81 if worth_merging_7 else -2)
+                                        if fragment_registers_2 <= 240:
+                                            misfit_2 = 4 * abs(5 - t_43) + t_54 + t_52
+                                            scores[24] = 80.0 - misfit_2 if t_47 else -2.0
+                                        if fragment_registers_3 <= 240:
+                                            misfit_3 = t_56 + t_57
+                                            scores[25] = 80.0 - misfit_3 if t_47 else -2.0
+                                        if fragment_registers_4 <= 240:
+                                            misfit_4 = t_56 + t_60
+                                            scores[26] = 80.0 - misfit_4 if t_47 else -2.0
+                                        if fragment_registers_5 <= 240:
+                                            misfit_5 = t_61 + t_54 + t_57
+                                            scores[27] = 80.0 - misfit_5 if t_47 else -2.0
+                                        if fragment_registers_6 <= 240:
+                                            misfit_6 = t_62 + t_57
+                                            scores[28] = 80.0 - misfit_6 if t_47 else -2.0
+                                        if fragment_registers_7 <= 240:
+                                            misfit_7 = t_62 + t_60
+                                            scores[29] = 80.0 - misfit_7 if t_47 else -2.0
     return scores
 
 
@@ -977,9 +1168,10 @@ def _prefill_when_1(e: r.Env) -> bool:
 
 def _prefill_score_1(e: r.Env) -> float:
     enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
-    needed = 64 < 2 * e.E and 64 <= widest
-    return float(24.0 + 64.0 / (256 if needed else -256) if enough else -2.0)
+    roomy = e.device.vendor in ('nvidia', 'amd')
+    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    fit = 64.0 / (256 if needed else -256) + 0.0
+    return float(24.0 + fit if enough else -2.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -987,6 +1179,63 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 63) // 64
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    plain = e.plain
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+    )
+
+
+def _prefill_score_2(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    roomy = e.device.vendor in ('nvidia', 'amd')
+    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    fit = 64.0 / (256 if needed else -256) + 0.0
+    return float(20.0 + fit if enough else -2.0)
+
+
+def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
     G = e.G
     heads = B * G
@@ -1034,21 +1283,15 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _prefill_score_2(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
-    needed = 64 < 2 * e.E and 64 <= widest
-    return float(20.0 + 64.0 / (256 if needed else -256) if enough else -2.0)
-
-
 def _prefill_score_3(e: r.Env) -> float:
     enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
-    needed = 128 < 2 * e.E and 128 <= widest
-    return float(24.0 + 128.0 / (256 if needed else -256) if enough else -2.0)
+    roomy = e.device.vendor in ('nvidia', 'amd')
+    needed = 128 < 2 * e.E and 128 <= (256 if roomy else 128)
+    fit = 128.0 / (256 if needed else -256) + 0.0
+    return float(24.0 + fit if enough else -2.0)
 
 
-def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
     G = e.G
     heads = B * G
@@ -1084,26 +1327,28 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
     q_view_runs = q_view[0]
     y_view_runs = y_view[0]
     k_steps = e.k_steps
-    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
         (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
-        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
 def _prefill_score_4(e: r.Env) -> float:
     enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
-    needed = 256 < 2 * e.E and 256 <= widest
-    return float(24.0 + 256.0 / (256 if needed else -256) if enough else -2.0)
+    roomy = e.device.vendor in ('nvidia', 'amd')
+    needed = 256 < 2 * e.E and 256 <= (256 if roomy else 128)
+    fit = 256.0 / (256 if needed else -256) + 0.0
+    return float(24.0 + fit if enough else -2.0)
 
 
-def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _prefill_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
     G = e.G
     heads = B * G
@@ -1139,36 +1384,102 @@ def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
     q_view_runs = q_view[0]
     y_view_runs = y_view[0]
     k_steps = e.k_steps
-    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
         (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
-        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+    )
+
+
+def _prefill_score_5(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    roomy = e.device.vendor in ('nvidia', 'amd')
+    heads = e.B * e.G
+    tall = roomy and e.rows > 32 and heads * ((e.rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * e.device.multiprocessors
+    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    fit = 64.0 / (256 if needed else -256) + (0.1 if tall else -0.1)
+    return float(24.0 + fit if enough else -2.0)
+
+
+def _prefill_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 63) // 64
+    rows = e.rows
+    tiles = (rows + 63) // 64
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    plain = e.plain
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
 def _prefill_split_parts_1(e: r.Env) -> r.Shape:
     E = e.E
-    bands = (E + 127) // 128
+    bands = (E + 63) // 64
     heads = e.B * e.G
     tiles = (e.rows + 31) // 32
     tasks = heads * tiles * bands
-    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
-    t = e.S // 128
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    uneven = S >= 1024 and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t = S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    splits = 4 if uneven else most_splits
     parts = (e.queries, splits, E + 2)
     return tuple(parts)
 
 
 def _prefill_split_score_1(e: r.Env) -> float:
     enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    bands = (e.E + 127) // 128
+    E = e.E
+    bands = (E + 63) // 64
     heads = e.B * e.G
     rows = e.rows
     tiles = (rows + 31) // 32
@@ -1176,7 +1487,13 @@ def _prefill_split_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
     worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
-    return float(float(26 if enough and worth_merging else -2))
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    t = S >= 1024
+    uneven = t and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t_1 = E <= 64
+    suits = t_1 == True and (worth_merging or (uneven and t_1))
+    return float(float(26 if enough and suits else -2))
 
 
 def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1184,22 +1501,26 @@ def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     G = e.G
     heads = B * G
     E = e.E
-    bands = (E + 127) // 128
+    bands = (E + 63) // 64
     rows = e.rows
     tiles = (rows + 31) // 32
     tasks = heads * tiles * bands
     ahead = e.ahead
-    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
-    sections = t if 1 < t else 1
-    t_1 = -(-heads // sections)
-    together = t_1 if 1 < t_1 else 1
+    t = ahead < 0
+    t_1 = heads if t else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t_1 if 1 < t_1 else 1
+    t_2 = -(-heads // sections)
+    together = t_2 if 1 < t_2 else 1
     multiprocessors = e.device.multiprocessors
     room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
     S = e.S
-    t_2 = S // 128
-    t_3 = room if t_2 > room else t_2
-    t_4 = 64 if t_3 > 64 else t_3
-    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    uneven = S >= 1024 and t and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t_3 = S // 128
+    t_4 = room if t_3 > room else t_3
+    t_5 = 64 if t_4 > 64 else t_4
+    most_splits = r.power(2, r.log2(t_5 if 2 < t_5 else 2))
+    splits = 4 if uneven else most_splits
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -1218,14 +1539,15 @@ def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
     q_view_runs = q_view[0]
     k_steps = e.k_steps
-    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
         (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, splits, v_pitch),
-        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
     )
 
 
@@ -1235,15 +1557,147 @@ def _prefill_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
     E = e.E
+    bands = (E + 63) // 64
+    heads = e.B * e.G
+    tiles = (e.rows + 31) // 32
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    uneven = S >= 1024 and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t = S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    splits = 4 if uneven else most_splits
+    y_view_runs = y_view[0]
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
+    )
+
+
+def _prefill_split_parts_2(e: r.Env) -> r.Shape:
+    E = e.E
     bands = (E + 127) // 128
     heads = e.B * e.G
     tiles = (e.rows + 31) // 32
     tasks = heads * tiles * bands
-    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
-    t = e.S // 128
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    uneven = S >= 1024 and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t = S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    splits = 4 if uneven else most_splits
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_split_score_2(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    t = S >= 1024
+    uneven = t and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t_1 = E <= 64
+    suits = t_1 == False and (worth_merging or (uneven and t_1))
+    return float(float(26 if enough and suits else -2))
+
+
+def _prefill_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = ahead < 0
+    t_1 = heads if t else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t_1 if 1 < t_1 else 1
+    t_2 = -(-heads // sections)
+    together = t_2 if 1 < t_2 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    uneven = S >= 1024 and t and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t_3 = S // 128
+    t_4 = room if t_3 > room else t_3
+    t_5 = 64 if t_4 > 64 else t_4
+    most_splits = r.power(2, r.log2(t_5 if 2 < t_5 else 2))
+    splits = 4 if uneven else most_splits
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    D = e.D
+    in_pieces = D % 16 == 0 and not on_cpu
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
+    plain = e.plain
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, splits, v_pitch),
+        (int(maskable), int(in_pieces), int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
+    )
+
+
+def _prefill_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 31) // 32
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    busiest = -(-tasks // multiprocessors)
+    S = e.S
+    uneven = S >= 1024 and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+    t = S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    splits = 4 if uneven else most_splits
     y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
@@ -1348,7 +1802,7 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -1430,7 +1884,7 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -1508,7 +1962,7 @@ def _prefill_fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -1590,7 +2044,7 @@ def _prefill_fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -1668,7 +2122,7 @@ def _prefill_fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -1688,8 +2142,8 @@ def _prefill_fragments_split_parts_1(e: r.Env) -> r.Shape:
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, splits, E + 2)
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, most_splits, E + 2)
     return tuple(parts)
 
 
@@ -1740,7 +2194,7 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
     t_2 = S // 128
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
-    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    most_splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -1768,8 +2222,8 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
     q_view_runs = q_view[0]
     k_steps = e.k_steps
     return r.Launch(
-        (together, tiles * bands * splits, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (together, tiles * bands * most_splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, most_splits, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
@@ -1793,7 +2247,7 @@ def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent)
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
@@ -1802,7 +2256,7 @@ def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent)
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
         (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
-        (splits, y_view_runs),
+        (most_splits, y_view_runs),
     )
 
 
@@ -1821,8 +2275,8 @@ def _prefill_fragments_split_parts_2(e: r.Env) -> r.Shape:
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, splits, E + 2)
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, most_splits, E + 2)
     return tuple(parts)
 
 
@@ -1873,7 +2327,7 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
     t_2 = S // 128
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
-    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    most_splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -1901,8 +2355,8 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
     q_view_runs = q_view[0]
     k_steps = e.k_steps
     return r.Launch(
-        (together, tiles * bands * splits, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (together, tiles * bands * most_splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, most_splits, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
@@ -1926,7 +2380,7 @@ def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent)
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
@@ -1935,7 +2389,7 @@ def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent)
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
         (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
-        (splits, y_view_runs),
+        (most_splits, y_view_runs),
     )
 
 
@@ -1954,8 +2408,8 @@ def _prefill_fragments_split_parts_3(e: r.Env) -> r.Shape:
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, splits, E + 2)
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, most_splits, E + 2)
     return tuple(parts)
 
 
@@ -2006,7 +2460,7 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
     t_2 = S // 128
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
-    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    most_splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -2034,8 +2488,8 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
     q_view_runs = q_view[0]
     k_steps = e.k_steps
     return r.Launch(
-        (together, tiles * bands * splits, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (together, tiles * bands * most_splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, most_splits, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
@@ -2059,7 +2513,7 @@ def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent)
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
@@ -2068,7 +2522,7 @@ def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent)
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
         (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
-        (splits, y_view_runs),
+        (most_splits, y_view_runs),
     )
 
 
@@ -2130,7 +2584,7 @@ def _prefill_fragments_rolled_launch_1(e: r.Env, index: int, workgroup: r.Extent
     k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, e.unscaled, v_pitch),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, e.unscaled, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
@@ -2150,8 +2604,8 @@ def _prefill_fragments_split_rolled_parts_1(e: r.Env) -> r.Shape:
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, splits, E + 2)
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, most_splits, E + 2)
     return tuple(parts)
 
 
@@ -2180,7 +2634,7 @@ def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.
     t_2 = S // 128
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
-    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    most_splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -2206,8 +2660,8 @@ def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.
     q_view_runs = q_view[0]
     k_steps = e.k_steps
     return r.Launch(
-        (together, tiles * bands * splits, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, e.unscaled, v_pitch),
+        (together, tiles * bands * most_splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, e.has_behind, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, most_splits, e.unscaled, v_pitch),
         (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
     )
 
@@ -2231,7 +2685,7 @@ def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.
     t = e.S // 128
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
-    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
@@ -2240,63 +2694,87 @@ def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
         (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
-        (splits, y_view_runs),
+        (most_splits, y_view_runs),
     )
 
 
-def _prefill_matrices_when_1(e: r.Env) -> bool:
-    D = e.D
-    return bool(0 < D and D <= 32)
+def _prefill_mma_when_1(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
 
 
-def _prefill_matrices_when_2(e: r.Env) -> bool:
-    return bool(e.E <= 32)
+def _prefill_mma_when_2(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
 
 
-def _needs_5(e: r.Env) -> r.Shape:
-    return (e.D, 8, e.q_steps[1] * e.D, e.T)
+def _prefill_mma_when_3(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
 
 
-def _needs_6(e: r.Env) -> r.Shape:
-    return (e.D, 8, e.k_steps[1] * e.D, e.S)
+def _prefill_mma_when_4(e: r.Env) -> bool:
+    return bool(e.D > 0)
 
 
-def _needs_7(e: r.Env) -> r.Shape:
-    return (e.E, 8, e.k_steps[1] * e.E, e.S)
+def _prefill_mma_when_5(e: r.Env) -> bool:
+    return bool(e.E > 0)
 
 
-def _needs_8(e: r.Env) -> r.Shape:
-    return (e.E, 8, e.q_steps[1] * e.E, e.T)
+def _prefill_mma_when_6(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 8) + (steps + panels) * 16 // 8
+    return bool(fragment_registers <= 240)
 
 
-def _prefill_matrices_score_1(e: r.Env) -> float:
-    T = e.T
-    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
-    S = e.S
-    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
-    multiprocessors = e.device.multiprocessors
-    t = e.B * e.G
+def _prefill_mma_score_1(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = t * t_1
-    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
-    starved = room >= 2 and S >= 1024 and room * S >= 8192
-    return float(-2.0 if not enough else 30.0 if long or packs or starved else 75.0)
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(4 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(4 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
 
-def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _workgroup_6(e: r.Env) -> r.Extent:
+    return (32, 1, 1)
+
+
+def _prefill_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
-    H = e.H
-    heads = B * H
-    T = e.T
-    t = (T + 63) // 64
-    tasks = heads * t
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 15) // 16
+    tasks = heads * tiles * bands
     ahead = e.ahead
-    t_1 = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
-    sections = t_1 if 1 < t_1 else 1
-    t_2 = -(-heads // sections)
-    together = t_2 if 1 < t_2 else 1
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -2315,76 +2793,118 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     y_view_spans = y_view[5:9]
     k_view_runs = k_view[0]
     k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
-    q_view_runs = q_view[0]
-    q_pitch = q_view[4] if q_view_runs > 0 else e.q_steps[1] * e.D
     v_view_runs = v_view[0]
-    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * e.E
-    y_view_runs = y_view[0]
-    y_pitch = y_view[4] if y_view_runs > 0 else e.q_steps[1] * e.E
-    k_steps = e.k_steps
-    q_steps = e.q_steps
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     D = e.D
-    E = e.E
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
-        (together, t, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, q_pitch, e.sharing, v_pitch, y_pitch),
-        (D, E, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
-def _prefill_matrices_when_3(e: r.Env) -> bool:
-    D = e.D
-    return bool(0 < D and D <= 64)
+def _prefill_mma_when_7(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 8
+    return bool(fragment_registers <= 240)
 
 
-def _prefill_matrices_when_4(e: r.Env) -> bool:
-    return bool(e.E <= 64)
-
-
-def _prefill_matrices_score_2(e: r.Env) -> float:
-    T = e.T
-    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
-    S = e.S
-    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
-    multiprocessors = e.device.multiprocessors
-    t = e.B * e.G
+def _prefill_mma_score_2(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = t * t_1
-    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
-    starved = room >= 2 and S >= 1024 and room * S >= 8192
-    return float(-2.0 if not enough else 30.0 if long or packs or starved else 71.0)
-
-
-def _prefill_matrices_score_3(e: r.Env) -> float:
-    T = e.T
-    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
-    S = e.S
-    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
     multiprocessors = e.device.multiprocessors
-    t = e.B * e.G
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(4 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(7 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_when_8(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 2 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 8
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_3(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = t * t_1
-    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
-    starved = room >= 2 and S >= 1024 and room * S >= 8192
-    return float(-2.0 if not enough else 30.0 if long or packs or starved else 70.5)
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(5 - r.log2(best_rows)) + 2 * abs(2 - best_down) + abs(7 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
 
-def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _prefill_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
-    H = e.H
-    heads = B * H
-    T = e.T
-    t = (T + 127) // 128
-    tasks = heads * t
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
     ahead = e.ahead
-    t_1 = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
-    sections = t_1 if 1 < t_1 else 1
-    t_2 = -(-heads // sections)
-    together = t_2 if 1 < t_2 else 1
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
     k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
@@ -2403,62 +2923,537 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     y_view_spans = y_view[5:9]
     k_view_runs = k_view[0]
     k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
-    q_view_runs = q_view[0]
-    q_pitch = q_view[4] if q_view_runs > 0 else e.q_steps[1] * e.D
     v_view_runs = v_view[0]
-    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * e.E
-    y_view_runs = y_view[0]
-    y_pitch = y_view[4] if y_view_runs > 0 else e.q_steps[1] * e.E
-    k_steps = e.k_steps
-    q_steps = e.q_steps
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     D = e.D
-    E = e.E
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
-        (together, t, -(-heads // together)),
-        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, q_pitch, e.sharing, v_pitch, y_pitch),
-        (D, E, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
-def _prefill_matrices_when_5(e: r.Env) -> bool:
+def _prefill_mma_when_9(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 32
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_4(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(6 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(5 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 63) // 64
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     D = e.D
-    return bool(0 < D and D <= 128)
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((32 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
 
 
-def _prefill_matrices_when_6(e: r.Env) -> bool:
-    return bool(e.E <= 128)
+def _prefill_mma_when_10(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 32) + (steps + panels) * 64 // 32
+    return bool(fragment_registers <= 240)
 
 
-def _prefill_matrices_score_4(e: r.Env) -> float:
-    T = e.T
-    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
-    S = e.S
-    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
-    multiprocessors = e.device.multiprocessors
-    t = e.B * e.G
+def _prefill_mma_score_5(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = t * t_1
-    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
-    starved = room >= 2 and S >= 1024 and room * S >= 8192
-    return float(-2.0 if not enough else 30.0 if long or packs or starved else 63.0)
-
-
-def _prefill_matrices_score_5(e: r.Env) -> float:
-    T = e.T
-    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
-    S = e.S
-    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
     multiprocessors = e.device.multiprocessors
-    t = e.B * e.G
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(6 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(6 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    t_2 = t * t_1
-    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
-    starved = room >= 2 and S >= 1024 and room * S >= 8192
-    return float(-2.0 if not enough else 30.0 if long or packs or starved else 62.5)
+    tiles = (rows + 63) // 64
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((64 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_when_11(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 2 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 32
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_6(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(2 - best_down) + abs(5 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 127) // 128
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((32 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_when_12(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 64
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_7(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(5 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_when_13(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 32) + (steps + panels) * 64 // 64
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_8(e: r.Env) -> float:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    sliceable = steps <= 12
+    E = e.E
+    bands = (E + 127) // 128
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    t_2 = steps + panels
+    narrow = t_2 <= 4
+    long = narrow and e.S >= 1024
+    heads = e.B * e.G
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    load = heads * bands * ((rows + 15) // 16) / multiprocessors
+    few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+    best_down = 2 if long and not few and t_2 > 2 else 1
+    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+    busy = load / (1 if e.ahead < 0 else 2)
+    tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
+    misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(6 - r.log2(best_round)) / 2.0
+    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
+    return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
+
+
+def _prefill_mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 127) // 128
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((64 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_split_parts_1(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 15) // 16
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, most_splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_mma_split_score_1(e: r.Env) -> float:
+    bands = (e.E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 15) // 16
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    return float(float(81 if worth_merging else -2))
+
+
+def _prefill_mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 15) // 16
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    most_splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_5 = (D + 31) // 32
+    steps = t_5 if 1 < t_5 else 1
+    t_6 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_6 if 1 < t_6 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands * most_splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, most_splits, v_pitch),
+        (steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
+    )
+
+
+def _prefill_mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 15) // 16
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (most_splits, y_view_runs),
+    )
 
 
 OP = r.Op(
@@ -3232,7 +4227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x326CF69C53740D11,
+        key=0xCE75257FC70D8509,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3254,7 +4249,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x326CF69C53740D11,
+                key=0xCE75257FC70D8509,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3266,13 +4261,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x7BACC4B5692253B7,
+        key=0x4D1DFDEB47E3BEDA,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3291,7 +4286,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x7BACC4B5692253B7,
+                key=0x4D1DFDEB47E3BEDA,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3303,13 +4298,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0x013FAC4843C96B28,
+        key=0x267B32C00AAE5057,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3331,7 +4326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0x013FAC4843C96B28,
+                key=0x267B32C00AAE5057,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3343,13 +4338,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x256_aligned',
-        key=0x163A4E1DC71AE267,
+        key=0xCA3E91932DF4D797,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3371,7 +4366,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x256_aligned',
-                key=0x163A4E1DC71AE267,
+                key=0xCA3E91932DF4D797,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3383,13 +4378,53 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f32_64x64_aligned',
+        key=0xC47B98055836F10C,
+        kernel='prefill',
+        axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_score_5,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_f32_64x64_aligned',
+                key=0xC47B98055836F10C,
+                bindings=(
+                    r.Binding(1, 'q', 'f32'),
+                    r.Binding(2, 'k', 'f32'),
+                    r.Binding(3, 'v', 'f32'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=15616,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0x2585FFD0308EA211,
+        key=0x504B119FC1898849,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3413,7 +4448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0x2585FFD0308EA211,
+                key=0x504B119FC1898849,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3425,13 +4460,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0xAB63CA767671963F,
+        key=0x1FA779A21B9E6DB9,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3454,7 +4489,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0xAB63CA767671963F,
+                key=0x1FA779A21B9E6DB9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3466,13 +4501,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0x307297A387D27398,
+        key=0x2A72933101260B21,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3495,7 +4530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0x307297A387D27398,
+                key=0x2A72933101260B21,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3507,13 +4542,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0xB02BD2D37B6467AC,
+        key=0x0BEDBA73B2CA025D,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3533,7 +4568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0xB02BD2D37B6467AC,
+                key=0x0BEDBA73B2CA025D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3545,13 +4580,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0x9890A0EAE26DA8EF,
+        key=0x25D6C1BC5F55F8C0,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3575,7 +4610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0x9890A0EAE26DA8EF,
+                key=0x25D6C1BC5F55F8C0,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3587,13 +4622,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x10A20EF15505B114,
+        key=0xFF2FAEB00DE7C1F1,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3616,7 +4651,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x10A20EF15505B114,
+                key=0xFF2FAEB00DE7C1F1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3628,13 +4663,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned_f32',
-        key=0xE7474FBC3A3BF3B0,
+        key=0x1B721CEB3BF9297F,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3658,7 +4693,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned_f32',
-                key=0xE7474FBC3A3BF3B0,
+                key=0x1B721CEB3BF9297F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3670,13 +4705,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned',
-        key=0x15D778A460BCD028,
+        key=0xD69CFBCA8F693EE4,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3699,7 +4734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned',
-                key=0x15D778A460BCD028,
+                key=0xD69CFBCA8F693EE4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3711,15 +4746,98 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=10368,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_split_f32_32x128_aligned',
-        key=0xDE44433ED1F0C755,
+        name='attention_prefill_f16_64x64_aligned_f32',
+        key=0xE4053620DCE70EAE,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_score_5,
+        scores=_scores_2, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_f16_64x64_aligned_f32',
+                key=0xE4053620DCE70EAE,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=15616,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f16_64x64_aligned',
+        key=0xD76F0A5DAE1648C4,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_score_5,
+        scores=_scores_3, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_f16_64x64_aligned',
+                key=0xD76F0A5DAE1648C4,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=15616,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f32_32x64_aligned',
+        key=0x839A178529E7C610,
         kernel='prefill_split',
-        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
@@ -3736,11 +4854,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_split_score_1,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
-                name='attention_prefill_split_f32_32x128_aligned_attend',
-                key=0x132FC8C3EB73A9FA,
+                name='attention_prefill_split_f32_32x64_aligned_attend',
+                key=0xDDF7BA8E38C0186A,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3752,11 +4870,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
             r.Step(
-                name='attention_prefill_split_f32_32x128_aligned_merge',
-                key=0x1F5C030D86D5F434,
+                name='attention_prefill_split_f32_32x64_aligned_merge',
+                key=0x956A188859700A9C,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3767,10 +4885,61 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_split_f16_32x128_aligned_f32',
-        key=0x4CD2614E782DEB8B,
+        name='attention_prefill_split_f32_32x128_aligned',
+        key=0x140E7449BD6F47BE,
         kernel='prefill_split',
-        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_split_score_2,
+        scores=_scores_1, place=11,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f32_32x128_aligned_attend',
+                key=0xC922C46D0E84C33F,
+                bindings=(
+                    r.Binding(1, 'q', 'f32'),
+                    r.Binding(2, 'k', 'f32'),
+                    r.Binding(3, 'v', 'f32'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
+            ),
+            r.Step(
+                name='attention_prefill_split_f32_32x128_aligned_merge',
+                key=0x1F5C030D86D5F434,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f16_32x64_aligned_f32',
+        key=0xC4E2D2F165B46544,
+        kernel='prefill_split',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
@@ -3789,11 +4958,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_split_score_1,
-        scores=_scores_2, place=9,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
-                name='attention_prefill_split_f16_32x128_aligned_f32_attend',
-                key=0x568F9CEDDA674552,
+                name='attention_prefill_split_f16_32x64_aligned_f32_attend',
+                key=0x5F09C19A002E45ED,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3805,11 +4974,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
             r.Step(
-                name='attention_prefill_split_f16_32x128_aligned_f32_merge',
-                key=0x7ADBE5C1CDAB532E,
+                name='attention_prefill_split_f16_32x64_aligned_f32_merge',
+                key=0xC49E9B1A195316E7,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3820,10 +4989,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_split_f16_32x128_aligned',
-        key=0x468DC5E346021E7E,
+        name='attention_prefill_split_f16_32x64_aligned',
+        key=0xCE8C7583110A9FF8,
         kernel='prefill_split',
-        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
@@ -3841,11 +5010,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_split_score_1,
-        scores=_scores_3, place=9,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
-                name='attention_prefill_split_f16_32x128_aligned_attend',
-                key=0x8E485F9920793A69,
+                name='attention_prefill_split_f16_32x64_aligned_attend',
+                key=0xED977AF66A34A427,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3857,11 +5026,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
             ),
             r.Step(
-                name='attention_prefill_split_f16_32x128_aligned_merge',
-                key=0xAD6010C0A7416212,
+                name='attention_prefill_split_f16_32x64_aligned_merge',
+                key=0x166202DF6AE18A2B,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3872,8 +5041,113 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='attention_prefill_split_f16_32x128_aligned_f32',
+        key=0xB4775799E6AF03A5,
+        kernel='prefill_split',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_split_score_2,
+        scores=_scores_2, place=11,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_f32_attend',
+                key=0xA637C6605BDF7AE5,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
+            ),
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_f32_merge',
+                key=0x7ADBE5C1CDAB532E,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f16_32x128_aligned',
+        key=0xEFC4D68F5D4513FE,
+        kernel='prefill_split',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_split_score_2,
+        scores=_scores_3, place=11,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_attend',
+                key=0xFA62A115949C42E9,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=10368,
+            ),
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_merge',
+                key=0xAD6010C0A7416212,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='attention_prefill_fragments_f16_64x64_f32',
-        key=0xFDDB529EB81DA71D,
+        key=0x7A473A2A20F918F3,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3897,11 +5171,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_1,
-        scores=_scores_2, place=10,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64_f32',
-                key=0xFDDB529EB81DA71D,
+                key=0x7A473A2A20F918F3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3915,7 +5189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
@@ -3923,7 +5197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x64',
-        key=0x1FF7008A620029D0,
+        key=0x1E7300729E5338F7,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3946,11 +5220,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_1,
-        scores=_scores_3, place=10,
+        scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64',
-                key=0x1FF7008A620029D0,
+                key=0x1E7300729E5338F7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3964,7 +5238,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
@@ -3972,7 +5246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64_f32',
-        key=0x71BC52FB601CD5AA,
+        key=0xE905392745FBD703,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3997,11 +5271,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_2,
-        scores=_scores_2, place=11,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64_f32',
-                key=0x71BC52FB601CD5AA,
+                key=0xE905392745FBD703,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4015,7 +5289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=17920,
                 wgsl=False,
             ),
@@ -4023,7 +5297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64',
-        key=0xABD65A22408E2FA4,
+        key=0x440A79936F7A8DAE,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4047,11 +5321,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_2,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64',
-                key=0xABD65A22408E2FA4,
+                key=0x440A79936F7A8DAE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4065,7 +5339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=17920,
                 wgsl=False,
             ),
@@ -4073,7 +5347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128_f32',
-        key=0x9E727BBD8198514C,
+        key=0xABE2AC641BF04CAB,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4098,11 +5372,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_3,
-        scores=_scores_2, place=12,
+        scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128_f32',
-                key=0x9E727BBD8198514C,
+                key=0xABE2AC641BF04CAB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4116,7 +5390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
@@ -4124,7 +5398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128',
-        key=0x86E9A6800C289AF4,
+        key=0x36C1738328C9F115,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4148,11 +5422,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_3,
-        scores=_scores_3, place=12,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128',
-                key=0x86E9A6800C289AF4,
+                key=0x36C1738328C9F115,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4166,7 +5440,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
@@ -4174,7 +5448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128_f32',
-        key=0x16708146BD2B3944,
+        key=0x6D8F7971026BD13B,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4199,11 +5473,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_4,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128_f32',
-                key=0x16708146BD2B3944,
+                key=0x6D8F7971026BD13B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4217,7 +5491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
             ),
@@ -4225,7 +5499,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128',
-        key=0x52EC4ABAC4F794F7,
+        key=0xF4E47660B5F59F9B,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4249,11 +5523,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_4,
-        scores=_scores_3, place=13,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128',
-                key=0x52EC4ABAC4F794F7,
+                key=0xF4E47660B5F59F9B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4267,7 +5541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
             ),
@@ -4275,7 +5549,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256_f32',
-        key=0xF92BE97941FA0814,
+        key=0x5E615075C3448A41,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4300,11 +5574,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_5,
-        scores=_scores_2, place=14,
+        scores=_scores_2, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256_f32',
-                key=0xF92BE97941FA0814,
+                key=0x5E615075C3448A41,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4318,7 +5592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
@@ -4326,7 +5600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256',
-        key=0xF3042AE94A4AC357,
+        key=0xA15FE380F866598F,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4350,11 +5624,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_score_5,
-        scores=_scores_3, place=14,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256',
-                key=0xF3042AE94A4AC357,
+                key=0xA15FE380F866598F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4368,7 +5642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
@@ -4376,7 +5650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64_f32',
-        key=0x62E48F28A79636AF,
+        key=0x34B91F068336083D,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4400,11 +5674,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_1,
-        scores=_scores_2, place=15,
+        scores=_scores_2, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_attend',
-                key=0x13342D182EE0DC06,
+                key=0x0819D0CD008669D6,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4418,7 +5692,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
@@ -4436,7 +5710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64',
-        key=0xB9D3A893436CB145,
+        key=0xD94B8C1F7B1E1CE1,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4459,11 +5733,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_1,
-        scores=_scores_3, place=15,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_attend',
-                key=0x5C323756D08331D3,
+                key=0xDEAEDFED7B894E23,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4477,7 +5751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
@@ -4495,7 +5769,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128_f32',
-        key=0xD87DFE78EC6A8413,
+        key=0xE5304DB31E220B0D,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4520,11 +5794,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_2,
-        scores=_scores_2, place=16,
+        scores=_scores_2, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_attend',
-                key=0x70531DFFD63D1499,
+                key=0x1479EA0FCE9A2ED1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4538,7 +5812,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
@@ -4556,7 +5830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128',
-        key=0xC7CF0289E8BDB27B,
+        key=0x5032A7181D14F348,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4580,11 +5854,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_2,
-        scores=_scores_3, place=16,
+        scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_attend',
-                key=0x14BEDF58C9D75B41,
+                key=0xB6B5C55E0A06D338,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4598,7 +5872,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
@@ -4616,7 +5890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256_f32',
-        key=0x0926EB090790F47C,
+        key=0xC3F459BB3732C2DE,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4641,11 +5915,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_3,
-        scores=_scores_2, place=17,
+        scores=_scores_2, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_attend',
-                key=0xE2FCC3ACC375E5C2,
+                key=0x672CFA53623B4A1A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4659,7 +5933,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
@@ -4677,7 +5951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256',
-        key=0xA13EF9430D2205EF,
+        key=0x00E3EBE675ED1905,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4701,11 +5975,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_split_score_3,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_attend',
-                key=0xFB66B2262138EFCF,
+                key=0x7D843CBCCDB69409,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4719,7 +5993,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIIIiIIIII8x',
                 workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
@@ -4737,7 +6011,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32_f32',
-        key=0x3466729AF66CF76C,
+        key=0x752F57FC1FD85459,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4760,11 +6034,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_rolled_score_1,
-        scores=_scores_2, place=18,
+        scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32_f32',
-                key=0x3466729AF66CF76C,
+                key=0x752F57FC1FD85459,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4778,7 +6052,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIIIiIIIIII12x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
@@ -4786,7 +6060,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32',
-        key=0x6E55C523C395C97C,
+        key=0x415D25EF1FEFCC96,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4808,11 +6082,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_rolled_score_1,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32',
-                key=0x6E55C523C395C97C,
+                key=0x415D25EF1FEFCC96,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4826,7 +6100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIIIiIIIIII12x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
@@ -4834,7 +6108,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32_f32',
-        key=0x7A0978E51C435EDE,
+        key=0xDF67235D7B15BB7C,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4857,11 +6131,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_rolled_score_1,
-        scores=_scores_2, place=19,
+        scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_attend',
-                key=0x56611AB3B1CEC87D,
+                key=0xB3DD11CD1D77D871,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4875,7 +6149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIIIiIIIIII12x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
@@ -4893,7 +6167,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32',
-        key=0x32E418CA94AE2FE0,
+        key=0x0847709F65929A54,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4915,11 +6189,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_fragments_rolled_score_1,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_attend',
-                key=0x147AC592CC4CFD9F,
+                key=0x68A71652A3BEE76E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4933,7 +6207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIIIiIIIIII12x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
@@ -4950,545 +6224,933 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_32_64x64x128_f32',
-        key=0xFFDE662E0CFB4A06,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        name='attention_prefill_mma_f16_16x16_f32',
+        key=0xA7049ABB48B7752B,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '16x16', 'teams': 1, 'slices': 1, 'down': 1, 'keys': 16, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_1),
-            ('E <= head', _prefill_matrices_when_2),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_6),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
-        score=_prefill_matrices_score_1,
-        scores=_scores_2, place=20,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_32_64x64x128_f32',
-                key=0xFFDE662E0CFB4A06,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0x896931F8AAB4F711,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_1),
-            ('E <= head', _prefill_matrices_when_2),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_1,
-        scores=_scores_3, place=20,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0x896931F8AAB4F711,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_64_64x64x128_f32',
-        key=0xFBAB929FE30A1F34,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_3),
-            ('E <= head', _prefill_matrices_when_4),
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_2,
-        scores=_scores_2, place=21,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_64_64x64x128_f32',
-                key=0xFBAB929FE30A1F34,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0x57D42E3C536750FD,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_3),
-            ('E <= head', _prefill_matrices_when_4),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_2,
-        scores=_scores_3, place=21,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0x57D42E3C536750FD,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0x9CB861853964D983,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_3),
-            ('E <= head', _prefill_matrices_when_4),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_3,
-        scores=_scores_3, place=22,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0x9CB861853964D983,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0x6CD4DA7B749838E2,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_3),
-            ('E <= head', _prefill_matrices_when_4),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_3,
-        scores=_scores_3, place=23,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0x6CD4DA7B749838E2,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x15F9E2BE2327DBDC,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_3),
-            ('E <= head', _prefill_matrices_when_4),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_3,
-        scores=_scores_3, place=24,
-        steps=(
-            r.Step(
-                name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x15F9E2BE2327DBDC,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_matrices_f16_128_64x64x128_f32',
-        key=0x521A40D63022FA17,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_5),
-            ('E <= head', _prefill_matrices_when_6),
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
-        ),
-        score=_prefill_matrices_score_4,
+        score=_prefill_mma_score_1,
         scores=_scores_2, place=22,
         steps=(
             r.Step(
-                name='attention_prefill_matrices_f16_128_64x64x128_f32',
-                key=0x521A40D63022FA17,
+                name='attention_prefill_mma_f16_16x16_f32',
+                key=0xA7049ABB48B7752B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
                     r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_6, launch=_prefill_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0xE9A270314D8D832C,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        name='attention_prefill_mma_f16_16x16',
+        key=0xF4EAE828C2A692D9,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '16x16', 'teams': 1, 'slices': 1, 'down': 1, 'keys': 16, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_5),
-            ('E <= head', _prefill_matrices_when_6),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
-        score=_prefill_matrices_score_4,
+        score=_prefill_mma_score_1,
+        scores=_scores_3, place=22,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_16x16',
+                key=0xF4EAE828C2A692D9,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_6, launch=_prefill_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_16x128_f32',
+        key=0x56D046DEABF830DE,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_7),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_2,
+        scores=_scores_2, place=23,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_16x128_f32',
+                key=0x56D046DEABF830DE,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8704,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_16x128',
+        key=0x4FC7882F9B8E0EB2,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_7),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_2,
+        scores=_scores_3, place=23,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_16x128',
+                key=0x4FC7882F9B8E0EB2,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8704,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_32x128_f32',
+        key=0xF28BCC4FDBAD6B2F,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '32x128', 'teams': 1, 'slices': 4, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_8),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_3,
+        scores=_scores_2, place=24,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_32x128_f32',
+                key=0xF28BCC4FDBAD6B2F,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_32x128',
+        key=0x4E83867087AFD5F0,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '32x128', 'teams': 1, 'slices': 4, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_8),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_3,
+        scores=_scores_3, place=24,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_32x128',
+                key=0x4E83867087AFD5F0,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_64x32_f32',
+        key=0x0AAE0E6F5B26AE09,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '64x32', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_9),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_4,
+        scores=_scores_2, place=25,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_64x32_f32',
+                key=0x0AAE0E6F5B26AE09,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_64x32',
+        key=0x30267255B267896A,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '64x32', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_9),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_4,
         scores=_scores_3, place=25,
         steps=(
             r.Step(
-                name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0xE9A270314D8D832C,
+                name='attention_prefill_mma_f16_64x32',
+                key=0x30267255B267896A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
                     r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0x471E3B810CB4FF7A,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        name='attention_prefill_mma_f16_64x64_f32',
+        key=0x1B91236B62D25180,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_5),
-            ('E <= head', _prefill_matrices_when_6),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_10),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
-        score=_prefill_matrices_score_5,
+        score=_prefill_mma_score_5,
+        scores=_scores_2, place=26,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_64x64_f32',
+                key=0x1B91236B62D25180,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_64x64',
+        key=0x78B2F5880A9BB251,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_10),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_5,
         scores=_scores_3, place=26,
         steps=(
             r.Step(
-                name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0x471E3B810CB4FF7A,
+                name='attention_prefill_mma_f16_64x64',
+                key=0x78B2F5880A9BB251,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
                     r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x92860E96A0364B69,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        name='attention_prefill_mma_f16_128x32_f32',
+        key=0x0AD73F6006565883,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32', 'teams': 4, 'slices': 1, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_5),
-            ('E <= head', _prefill_matrices_when_6),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_11),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
-        score=_prefill_matrices_score_5,
+        score=_prefill_mma_score_6,
+        scores=_scores_2, place=27,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x32_f32',
+                key=0x0AD73F6006565883,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x32',
+        key=0xAB02C72E9CEF4417,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32', 'teams': 4, 'slices': 1, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_11),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_6,
         scores=_scores_3, place=27,
         steps=(
             r.Step(
-                name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x92860E96A0364B69,
+                name='attention_prefill_mma_f16_128x32',
+                key=0xAB02C72E9CEF4417,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
                     r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0x65374F51AB6C9BBE,
-        kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        name='attention_prefill_mma_f16_128x32_wide_f32',
+        key=0x89ED9162BD8F6FDD,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_wide', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_matrices_when_5),
-            ('E <= head', _prefill_matrices_when_6),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_12),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         strided=(
-            r.Strided('q', 1, _needs_5),
-            r.Strided('k', 1, _needs_6),
-            r.Strided('v', 1, _needs_7),
-            r.Strided('y', 1, _needs_8),
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
-        score=_prefill_matrices_score_5,
+        score=_prefill_mma_score_7,
+        scores=_scores_2, place=28,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x32_wide_f32',
+                key=0x89ED9162BD8F6FDD,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x32_wide',
+        key=0x2A7986775BCDE985,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_wide', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_12),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_7,
         scores=_scores_3, place=28,
         steps=(
             r.Step(
-                name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0x65374F51AB6C9BBE,
+                name='attention_prefill_mma_f16_128x32_wide',
+                key=0x2A7986775BCDE985,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
                     r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x64_f32',
+        key=0xBEDC96DC2EFD7FC5,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_13),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_8,
+        scores=_scores_2, place=29,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x64_f32',
+                key=0xBEDC96DC2EFD7FC5,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x64',
+        key=0xA794B2A62AF4A6EC,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_13),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_8,
+        scores=_scores_3, place=29,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x64',
+                key=0xA794B2A62AF4A6EC,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_split_f16_16x128_f32',
+        key=0x57EB668FDDBAA110,
+        kernel='prefill_mma_split',
+        axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_7),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_mma_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_mma_split_score_1,
+        scores=_scores_2, place=30,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_split_f16_16x128_f32_attend',
+                key=0xE16094F4A56F25DC,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'parts', 'f32', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIIII8x',
+                workgroup=_workgroup_3, launch=_prefill_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_mma_split_f16_16x128_f32_merge',
+                key=0xB0FD4DC48EB48B90,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_mma_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_split_f16_16x128',
+        key=0xCB8FD1480E80BB27,
+        kernel='prefill_mma_split',
+        axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_7),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_mma_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_mma_split_score_1,
+        scores=_scores_3, place=30,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_split_f16_16x128_attend',
+                key=0xD0F8F5CB78346EA2,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'parts', 'f32', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIIII8x',
+                workgroup=_workgroup_3, launch=_prefill_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_mma_split_f16_16x128_merge',
+                key=0xD8322E22726E21ED,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_mma_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),

@@ -71,10 +71,12 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *reduced_runs, loads, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
+        workgroup_bytes=((t_3 & 4294967295) * 32 + 15) // 16 * 16,
     )
 
 
@@ -149,10 +151,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     parts = t_5 if 1 < t_5 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *reduced_runs, loads, parts, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
+        workgroup_bytes=((t_6 & 4294967295) * 32 + 15) // 16 * 16,
     )
 
 
@@ -178,10 +182,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    t_6 = (-(-t_2 // (threads // mergers)), 1, 1)
+    t_7 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
+        t_6,
         (parts, t_2),
         (mergers,),
+        workgroup_bytes=((t_7 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -221,7 +228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
@@ -249,7 +256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='checked_sum_split_i32_row_major_i32_finish',
@@ -260,7 +267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),),
             ),
         ),
     ),

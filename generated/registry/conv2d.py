@@ -39,234 +39,252 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 36
+    scores = [-r.inf] * 37
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    t = _I % 4 == 0
-    columns = e.columns
-    t_1 = columns % 4 == 0
     elements = r.prod(e.x)
-    megabytes = 4e-06 / multiprocessors
-    t_2 = KH * KW
-    strips = (e.OW + 7) // 8
-    N = e.N
+    t = elements > 0
+    stride = e.stride
+    dilation = e.dilation
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
     OH = e.OH
+    N = e.N
+    t_1 = KH * KW
+    t_2 = _I % 4 == 0
+    columns = e.columns
+    t_3 = columns % 4 == 0
+    megabytes = 4e-06 / multiprocessors
     channels = (_I + 3) // 4 * 4
-    depth = t_2 * channels
-    t_3 = (columns + 63) // 64
+    depth = t_1 * channels
+    t_4 = (columns + 63) // 64
     rows = e.rows
-    t_4 = (rows + 31) // 32
+    t_5 = (rows + 31) // 32
     batches = e.batches
-    tiles = t_3 * t_4 * batches
-    t_5 = depth + 8
-    time = t_5 * (0.07 + tiles * 0.028 / multiprocessors)
-    t_6 = 32 if tiles >= 128 else 16
-    suits = 32 == t_6
-    t_7 = -time
-    t_8 = 3.6 if suits else 3.7
-    suits_1 = 16 == t_6
-    t_9 = 3.6 if suits_1 else 3.7
+    tiles = t_4 * t_5 * batches
+    t_6 = depth + 8
+    time = t_6 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_7 = 32 if tiles >= 128 else 16
+    suits = 32 == t_7
+    t_8 = -time
+    t_9 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_7
+    t_10 = 3.6 if suits_1 else 3.7
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_10 = N * e.H * e.W * C
-    elements_1 = t_10 + depth * _O
-    t_11 = elements_1 * megabytes
+    t_11 = N * e.H * e.W * C
+    elements_1 = t_11 + depth * _O
+    t_12 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
-    t_12 = 1 * spilling
-    reading = 8.04 * t_11
+    t_13 = 1 * spilling
+    reading = 8.04 * t_12
     rounds_1 = (depth + 15) // 16
-    t_13 = (load + 1) // 2
-    reading_1 = 8.71 * t_11
-    tiles_2 = t_3 * ((rows + 63) // 64) * batches
+    t_14 = (load + 1) // 2
+    reading_1 = 8.71 * t_12
+    tiles_2 = t_4 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_14 = (load_1 + 3) // 4
-    t_15 = (load_1 + 1) // 2
-    reading_2 = 2.03 * t_11
-    t_16 = (columns + 31) // 32
-    tiles_3 = t_16 * t_4 * batches
+    t_15 = (load_1 + 3) // 4
+    t_16 = (load_1 + 1) // 2
+    reading_2 = 2.03 * t_12
+    t_17 = (columns + 31) // 32
+    tiles_3 = t_17 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_17 = (load_2 + 3) // 4
-    each_round = 1.4741 * load + 0.3798 * t_13
-    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_14
-    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_17
-    t_18 = (load_2 + 1) // 2
-    reading_3 = 7.38 * t_11
+    t_18 = (load_2 + 3) // 4
+    each_round = 1.4741 * load + 0.3798 * t_14
+    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_15
+    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_18
+    t_19 = (load_2 + 1) // 2
+    reading_3 = 7.38 * t_12
     rounds_2 = (depth + 127) // 128
-    reading_4 = 4.1 * t_11
+    reading_4 = 4.1 * t_12
     rounds_3 = (depth + 63) // 64
-    reading_5 = 8.39 * t_11
-    tiles_4 = t_16 * ((rows + 15) // 16) * batches
+    reading_5 = 8.39 * t_12
+    tiles_4 = t_17 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_19 = (load_3 + 1) // 2
-    each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_18
-    each_round_4 = 0.4829 * load_2 + 0.3522 * t_18
-    each_round_5 = 0.9523 * load_3 + 0.02361 * t_19
-    t_20 = depth > 16
-    t_21 = multiprocessors * 6 // tiles_2
-    t_22 = depth // 32
-    t_23 = t_22 if t_21 > t_22 else t_21
-    aim = 256 if t_23 > 256 else t_23
+    t_20 = (load_3 + 1) // 2
+    each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_19
+    each_round_4 = 0.4829 * load_2 + 0.3522 * t_19
+    each_round_5 = 0.9523 * load_3 + 0.02361 * t_20
+    t_21 = depth > 16
+    t_22 = multiprocessors * 6 // tiles_2
+    t_23 = depth // 32
+    t_24 = t_23 if t_22 > t_23 else t_22
+    aim = 256 if t_24 > 256 else t_24
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.155 * -(-splits // team)
-    reading_6 = 0.964 * t_11
+    reading_6 = 0.964 * t_12
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_24 = (load_4 + 5) // 6
-    t_25 = 0.0 + other_steps
-    t_26 = depth > 32
-    t_27 = depth // 64
-    t_28 = multiprocessors * 8 // tiles_3
-    t_29 = t_27 if t_28 > t_27 else t_28
-    aim_1 = 256 if t_29 > 256 else t_29
+    t_25 = (load_4 + 5) // 6
+    t_26 = 0.0 + other_steps
+    t_27 = depth > 32
+    t_28 = depth // 64
+    t_29 = multiprocessors * 8 // tiles_3
+    t_30 = t_28 if t_29 > t_28 else t_29
+    aim_1 = 256 if t_30 > 256 else t_30
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = 0.226 * -(-splits_1 // team_1)
-    reading_7 = 7.84 * t_11
+    reading_7 = 7.84 * t_12
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_30 = (load_5 + 7) // 8
-    t_31 = 0.0 + other_steps_1
+    t_31 = (load_5 + 7) // 8
+    t_32 = 0.0 + other_steps_1
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
-    scores[4] = t_7 - t_8
-    scores[5] = t_7 - t_9
-    scores[13] = -(4.69 + 0.72578 * load + rounds_1 * each_round + reading) * t_12 - 1.25
-    scores[14] = -(5.31 + 0.30423 * load_1 + rounds_1 * each_round_1 + reading_1) * t_12 - 2.0
-    scores[15] = -(3.69 + 0.13349 * load_2 + rounds * each_round_2 + reading_2) - 0.881
-    scores[23] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.563
-    scores[24] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.584
-    scores[25] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.43
-    scores[35] = -1e+30
+    scores[5] = t_8 - t_9
+    scores[6] = t_8 - t_10
+    scores[14] = -(4.69 + 0.72578 * load + rounds_1 * each_round + reading) * t_13 - 1.25
+    scores[15] = -(5.31 + 0.30423 * load_1 + rounds_1 * each_round_1 + reading_1) * t_13 - 2.0
+    scores[16] = -(3.69 + 0.13349 * load_2 + rounds * each_round_2 + reading_2) - 0.881
+    scores[24] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.563
+    scores[25] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.584
+    scores[26] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.43
+    scores[36] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t:
-        if t_1:
+                if t:
+                    stride_w = stride[1]
+                    step_w = dilation[1]
+                    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+                    stride_h = stride[0]
+                    step_h = dilation[0]
+                    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+                    tiles_5 = (OH + 7) // 8 * tiles_across
+                    loaded = N * C * tiles_5 * patch_h * patch_w
+                    few = loaded <= 11000 * multiprocessors
+                    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+                    held = t_1 * 2 + patch_h * pitch
+                    shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
+                    scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
+    if t_2:
+        if t_3:
             if columns <= 32:
                 narrow = _O < 32
                 reading_8 = 34.3 * (elements * megabytes)
-                rounds_6 = t_2 * _I // 4
-                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                rounds_6 = t_1 * _I // 4
+                workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
-                t_32 = int(narrow)
-                each_round_6 = (0.105 + t_32 * 0.00838) * load_6 + (0.381 + t_32 * 0.0557) * ((load_6 + 5) // 6)
-                each_workgroup = 0.202 + t_32 * 0.00766
-                scores[3] = -(2.76 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_32 * 0.715)
+                t_33 = int(narrow)
+                each_round_6 = (0.105 + t_33 * 0.00838) * load_6 + (0.381 + t_33 * 0.0557) * ((load_6 + 5) // 6)
+                each_workgroup = 0.202 + t_33 * 0.00766
+                scores[4] = -(2.76 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_33 * 0.715)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
-            time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_33 = -time_1
-            scores[6] = t_33 - t_8
-            scores[7] = t_33 - t_9
-    if t and t_1:
-        reading_9 = 6.26 * t_11
+            time_1 = t_6 * (0.14 + tiles * 0.056 / multiprocessors)
+            t_34 = -time_1
+            scores[7] = t_34 - t_9
+            scores[8] = t_34 - t_10
+    if t_2 and t_3:
+        reading_9 = 6.26 * t_12
         each_round_7 = 3.14 * load + 0.232 * ((load + 3) // 4)
-        each_round_8 = 1.47 * load + 0.0988 * t_13
-        each_round_9 = 0.233 * load_1 + 0.727 * t_14
-        reading_10 = 3.54 * t_11
-        each_round_10 = 0.732 * load_1 + 0.392 * t_15
-        each_round_11 = 0.161 * load_2 + 0.53 * t_17
-        each_round_12 = 1.29 * load_2 + 0.018 * t_18
-        each_round_13 = 0.451 * load_2 + 0.301 * t_18
-        each_round_14 = 0.878 * load_3 + 0.0203 * t_19
-        scores[8] = -(3.51 + 1.78 * load + rounds * each_round_7 + reading_9) * t_12 - 0.0
-        scores[9] = -(4.69 + 0.72 * load + rounds_1 * each_round_8 + reading) * t_12 - 0.0
-        scores[10] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_9 + reading_1) * t_12 - 0.0
-        scores[11] = -(3.94 + 0.54 * load_1 + rounds * each_round_10 + reading_10) - 0.0
-        scores[12] = -(3.69 + 0.128 * load_2 + rounds * each_round_11 + reading_2) - 0.0
-        scores[20] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_12 + reading_3) - 0.0
-        scores[21] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_13 + reading_4) - 0.0
-        scores[22] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_14 + reading_5) - 0.0
-        if t_20:
-            each_round_15 = 0.375 * load_4 + 0.631 * t_24
-            scores[26] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_15 + reading_6) * t_12 - (t_25 + 0.0)
-        if t_26:
-            t_34 = multiprocessors * 2 // tiles_2
-            t_35 = t_27 if t_34 > t_27 else t_34
-            aim_2 = 256 if t_35 > 256 else t_35
+        each_round_8 = 1.47 * load + 0.0988 * t_14
+        each_round_9 = 0.233 * load_1 + 0.727 * t_15
+        reading_10 = 3.54 * t_12
+        each_round_10 = 0.732 * load_1 + 0.392 * t_16
+        each_round_11 = 0.161 * load_2 + 0.53 * t_18
+        each_round_12 = 1.29 * load_2 + 0.018 * t_19
+        each_round_13 = 0.451 * load_2 + 0.301 * t_19
+        each_round_14 = 0.878 * load_3 + 0.0203 * t_20
+        scores[9] = -(3.51 + 1.78 * load + rounds * each_round_7 + reading_9) * t_13 - 0.0
+        scores[10] = -(4.69 + 0.72 * load + rounds_1 * each_round_8 + reading) * t_13 - 0.0
+        scores[11] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_9 + reading_1) * t_13 - 0.0
+        scores[12] = -(3.94 + 0.54 * load_1 + rounds * each_round_10 + reading_10) - 0.0
+        scores[13] = -(3.69 + 0.128 * load_2 + rounds * each_round_11 + reading_2) - 0.0
+        scores[21] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_12 + reading_3) - 0.0
+        scores[22] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_13 + reading_4) - 0.0
+        scores[23] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_14 + reading_5) - 0.0
+        if t_21:
+            each_round_15 = 0.375 * load_4 + 0.631 * t_25
+            scores[27] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_15 + reading_6) * t_13 - (t_26 + 0.0)
+        if t_27:
+            t_35 = multiprocessors * 2 // tiles_2
+            t_36 = t_28 if t_35 > t_28 else t_35
+            aim_2 = 256 if t_36 > 256 else t_36
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = 0.182 * -(-splits_2 // team_2)
-            reading_11 = 3.23 * t_11
+            reading_11 = 3.23 * t_12
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_16 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
-            each_round_17 = 0.255 * load_5 + 0.295 * t_30
-            scores[27] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0)
-            scores[28] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_31 + 0.0)
-    if t_2 == 1:
+            each_round_17 = 0.255 * load_5 + 0.295 * t_31
+            scores[28] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0)
+            scores[29] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_32 + 0.0)
+    if t_1 == 1:
         if max(e.padding) == 0:
-            if t:
-                if t_1:
-                    reading_12 = 0.76 * t_11
-                    each_round_18 = 1.25 * load + 0.348 * t_13
-                    reading_13 = 1.34 * t_11
-                    each_round_19 = 0.169 * load_1 + 0.734 * t_14
-                    reading_14 = 2.39 * t_11
-                    each_round_20 = 0.736 * load_1 + 0.34 * t_15
-                    reading_15 = 5.46 * t_11
-                    each_round_21 = 0.0148 * load_2 + 0.519 * t_18
-                    scores[16] = -(3.99 + 0.934 * load + rounds_1 * each_round_18 + reading_12) * t_12 - 0.0
-                    scores[17] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_19 + reading_13) * t_12 - 0.0
-                    scores[18] = -(3.73 + 0.481 * load_1 + rounds * each_round_20 + reading_14) - 0.0
-                    scores[19] = -(3.68 + 0.106 * load_2 + rounds * each_round_21 + reading_15) - 0.0
-    if t_20:
-        each_round_22 = 0.3876 * load_4 + 0.7271 * t_24
-        scores[29] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_22 + reading_6) * t_12 - (t_25 + 0.576)
-    if t_26:
-        each_round_23 = 0.2663 * load_5 + 0.43 * t_30
-        scores[30] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_31 + 0.683)
+            if t_2:
+                if t_3:
+                    reading_12 = 0.76 * t_12
+                    each_round_18 = 1.25 * load + 0.348 * t_14
+                    reading_13 = 1.34 * t_12
+                    each_round_19 = 0.169 * load_1 + 0.734 * t_15
+                    reading_14 = 2.39 * t_12
+                    each_round_20 = 0.736 * load_1 + 0.34 * t_16
+                    reading_15 = 5.46 * t_12
+                    each_round_21 = 0.0148 * load_2 + 0.519 * t_19
+                    scores[17] = -(3.99 + 0.934 * load + rounds_1 * each_round_18 + reading_12) * t_13 - 0.0
+                    scores[18] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_19 + reading_13) * t_13 - 0.0
+                    scores[19] = -(3.73 + 0.481 * load_1 + rounds * each_round_20 + reading_14) - 0.0
+                    scores[20] = -(3.68 + 0.106 * load_2 + rounds * each_round_21 + reading_15) - 0.0
+    if t_21:
+        each_round_22 = 0.3876 * load_4 + 0.7271 * t_25
+        scores[30] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_22 + reading_6) * t_13 - (t_26 + 0.576)
+    if t_27:
+        each_round_23 = 0.2663 * load_5 + 0.43 * t_31
+        scores[31] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_32 + 0.683)
     if KH == 3:
         if KW == 3:
-            if max(e.stride + e.dilation) == 1:
+            if max(stride + dilation) == 1:
                 if e.groups == 1:
-                    if elements > 0:
+                    if t:
                         spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
-                        elements_2 = t_10 + depth_1 * _O
+                        elements_2 = t_11 + depth_1 * _O
                         reading_16 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
-                        strips_1 = N * strips_down * strips
-                        t_36 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_36
-                        load_8 = -(-tiles_5 // multiprocessors)
-                        t_37 = 0.731 * load_8
-                        t_38 = (load_8 + 1) // 2
-                        t_39 = 1 * spilling_1
+                        strips = N * strips_down * tiles_across
+                        t_37 = (4 * strips + 15) // 16
+                        tiles_6 = (_O + 63) // 64 * t_37
+                        load_8 = -(-tiles_6 // multiprocessors)
+                        t_38 = 0.731 * load_8
+                        t_39 = (load_8 + 1) // 2
+                        t_40 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
-                        elements_3 = t_10 + depth_2 * _O
+                        elements_3 = t_11 + depth_2 * _O
                         reading_17 = 0.0 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_36
-                        load_9 = -(-tiles_6 // multiprocessors)
-                        t_40 = (load_9 + 1) // 2
-                        t_41 = 1 * spilling_2
-                        each_round_24 = t_37 + 0.801 * t_38
-                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_40
-                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_16) * t_39 - 0.1
-                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_17) * t_41 - 0.1
+                        tiles_7 = (_O + 31) // 32 * t_37
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_41 = (load_9 + 1) // 2
+                        t_42 = 1 * spilling_2
+                        each_round_24 = t_38 + 0.801 * t_39
+                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_41
+                        scores[34] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_16) * t_40 - 0.1
+                        scores[35] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_17) * t_42 - 0.1
                         if _O % 4 == 0:
-                            each_round_26 = t_37 + 0.406 * t_38
-                            each_round_27 = 0.799 * load_9 + 0.556 * t_40
-                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_16) * t_39 - 0.0
-                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_17) * t_41 - 0.0
+                            each_round_26 = t_38 + 0.406 * t_39
+                            each_round_27 = 0.799 * load_9 + 0.556 * t_41
+                            scores[32] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_16) * t_40 - 0.0
+                            scores[33] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_17) * t_42 - 0.0
     return scores
 
 
@@ -325,68 +343,72 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 60
+    scores = [-r.inf] * 61
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    t = _I % 4 == 0
-    columns = e.columns
-    t_1 = columns % 4 == 0
     elements = r.prod(e.x)
-    megabytes = 2e-06 / multiprocessors
-    t_2 = KH * KW
-    strips = (e.OW + 7) // 8
-    N = e.N
+    t = elements > 0
+    stride = e.stride
+    dilation = e.dilation
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
     OH = e.OH
+    N = e.N
+    t_1 = KH * KW
+    t_2 = _I % 4 == 0
+    columns = e.columns
+    t_3 = columns % 4 == 0
+    megabytes = 2e-06 / multiprocessors
     channels = (_I + 3) // 4 * 4
-    depth = t_2 * channels
-    t_3 = (columns + 63) // 64
+    depth = t_1 * channels
+    t_4 = (columns + 63) // 64
     rows = e.rows
-    t_4 = (rows + 31) // 32
+    t_5 = (rows + 31) // 32
     batches = e.batches
-    tiles = t_3 * t_4 * batches
-    t_5 = depth + 8
-    time = t_5 * (0.07 + tiles * 0.028 / multiprocessors)
-    t_6 = 32 if tiles >= 128 else 16
-    suits = 32 == t_6
-    t_7 = -time
-    t_8 = 3.6 if suits else 3.7
-    suits_1 = 16 == t_6
-    t_9 = 3.6 if suits_1 else 3.7
+    tiles = t_4 * t_5 * batches
+    t_6 = depth + 8
+    time = t_6 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_7 = 32 if tiles >= 128 else 16
+    suits = 32 == t_7
+    t_8 = -time
+    t_9 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_7
+    t_10 = 3.6 if suits_1 else 3.7
     features = e.device.features
-    t_10 = 'subgroups' in features
+    t_11 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_11 = N * e.H * e.W
-    t_12 = t_11 * C
-    elements_1 = t_12 + depth * _O
-    t_13 = elements_1 * megabytes
-    reading = 8.04 * t_13
+    t_12 = N * e.H * e.W
+    t_13 = t_12 * C
+    elements_1 = t_13 + depth * _O
+    t_14 = elements_1 * megabytes
+    reading = 8.04 * t_14
     rounds = (depth + 15) // 16
-    t_14 = (columns + 127) // 128
-    t_15 = (rows + 127) // 128
-    tiles_1 = t_14 * t_15 * batches
+    t_15 = (columns + 127) // 128
+    t_16 = (rows + 127) // 128
+    tiles_1 = t_15 * t_16 * batches
     load = -(-tiles_1 // multiprocessors)
-    t_16 = (load + 1) // 2
-    t_17 = 1 * spilling
-    reading_1 = 8.71 * t_13
-    t_18 = (rows + 63) // 64
-    tiles_2 = t_3 * t_18 * batches
+    t_17 = (load + 1) // 2
+    t_18 = 1 * spilling
+    reading_1 = 8.71 * t_14
+    tiles_down = (rows + 63) // 64
+    tiles_2 = t_4 * tiles_down * batches
     load_1 = -(-tiles_2 // multiprocessors)
     t_19 = (load_1 + 3) // 4
     rounds_1 = (depth + 31) // 32
     t_20 = (load_1 + 1) // 2
-    reading_2 = 2.03 * t_13
+    reading_2 = 2.03 * t_14
     t_21 = (columns + 31) // 32
-    tiles_3 = t_21 * t_4 * batches
+    tiles_3 = t_21 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     t_22 = (load_2 + 3) // 4
-    each_round = 1.4741 * load + 0.3798 * t_16
+    each_round = 1.4741 * load + 0.3798 * t_17
     each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_19
     each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_22
     t_23 = (load_2 + 1) // 2
@@ -399,7 +421,7 @@ def _scores_3(e: r.Env) -> list[float]:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.155 * -(-splits // team)
-    reading_3 = 0.964 * t_13
+    reading_3 = 0.964 * t_14
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
@@ -415,7 +437,7 @@ def _scores_3(e: r.Env) -> list[float]:
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = 0.226 * -(-splits_1 // team_1)
-    reading_4 = 7.84 * t_13
+    reading_4 = 7.84 * t_14
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
@@ -424,61 +446,75 @@ def _scores_3(e: r.Env) -> list[float]:
     groups = e.groups
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
-    scores[4] = t_7 - t_8
-    scores[5] = t_7 - t_9
-    scores[12] = -(4.69 + 0.72578 * load + rounds * each_round + reading) * t_17 - 1.25
-    scores[13] = -(5.31 + 0.30423 * load_1 + rounds * each_round_1 + reading_1) * t_17 - 2.0
-    scores[14] = -(3.69 + 0.13349 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.881
-    scores[59] = -1e+30
+    scores[5] = t_8 - t_9
+    scores[6] = t_8 - t_10
+    scores[13] = -(4.69 + 0.72578 * load + rounds * each_round + reading) * t_18 - 1.25
+    scores[14] = -(5.31 + 0.30423 * load_1 + rounds * each_round_1 + reading_1) * t_18 - 2.0
+    scores[15] = -(3.69 + 0.13349 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.881
+    scores[60] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t:
-        if t_1:
+                if t:
+                    stride_w = stride[1]
+                    step_w = dilation[1]
+                    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+                    stride_h = stride[0]
+                    step_h = dilation[0]
+                    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+                    tiles_4 = (OH + 7) // 8 * tiles_across
+                    loaded = N * C * tiles_4 * patch_h * patch_w
+                    few = loaded <= 11000 * multiprocessors
+                    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+                    held = t_1 * 2 + patch_h * pitch
+                    shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
+                    scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
+    if t_2:
+        if t_3:
             if columns <= 32:
                 narrow = _O < 32
                 reading_5 = 34.3 * (elements * megabytes)
-                rounds_4 = t_2 * _I // 4
-                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                rounds_4 = t_1 * _I // 4
+                workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
                 t_37 = int(narrow)
                 each_round_3 = (0.105 + t_37 * 0.00838) * load_5 + (0.381 + t_37 * 0.0557) * ((load_5 + 5) // 6)
                 each_workgroup = 0.202 + t_37 * 0.00766
-                scores[3] = -(2.76 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_37 * 0.715)
-    if t_10:
+                scores[4] = -(2.76 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_37 * 0.715)
+    if t_11:
         if min_subgroup_size >= 4:
-            time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
+            time_1 = t_6 * (0.14 + tiles * 0.056 / multiprocessors)
             t_38 = -time_1
-            scores[6] = t_38 - t_8
             scores[7] = t_38 - t_9
-    if t and t_1:
-        each_round_4 = 1.47 * load + 0.0988 * t_16
+            scores[8] = t_38 - t_10
+    if t_2 and t_3:
+        each_round_4 = 1.47 * load + 0.0988 * t_17
         each_round_5 = 0.233 * load_1 + 0.727 * t_19
-        reading_6 = 3.54 * t_13
+        reading_6 = 3.54 * t_14
         each_round_6 = 0.732 * load_1 + 0.392 * t_20
         each_round_7 = 0.161 * load_2 + 0.53 * t_22
-        reading_7 = 7.38 * t_13
+        reading_7 = 7.38 * t_14
         rounds_5 = (depth + 127) // 128
         each_round_8 = 1.29 * load_2 + 0.018 * t_23
-        reading_8 = 4.1 * t_13
+        reading_8 = 4.1 * t_14
         rounds_6 = (depth + 63) // 64
         each_round_9 = 0.451 * load_2 + 0.301 * t_23
-        reading_9 = 8.39 * t_13
-        tiles_4 = t_21 * ((rows + 15) // 16) * batches
-        load_6 = -(-tiles_4 // multiprocessors)
+        reading_9 = 8.39 * t_14
+        tiles_5 = t_21 * ((rows + 15) // 16) * batches
+        load_6 = -(-tiles_5 // multiprocessors)
         each_round_10 = 0.878 * load_6 + 0.0203 * ((load_6 + 1) // 2)
-        scores[8] = -(4.69 + 0.72 * load + rounds * each_round_4 + reading) * t_17 - 0.0
-        scores[9] = -(5.31 + 0.296 * load_1 + rounds * each_round_5 + reading_1) * t_17 - 0.0
-        scores[10] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
-        scores[11] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
-        scores[19] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
-        scores[20] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
-        scores[21] = -(2.5 + 1.34 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
+        scores[9] = -(4.69 + 0.72 * load + rounds * each_round_4 + reading) * t_18 - 0.0
+        scores[10] = -(5.31 + 0.296 * load_1 + rounds * each_round_5 + reading_1) * t_18 - 0.0
+        scores[11] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
+        scores[12] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
+        scores[20] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
+        scores[21] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
+        scores[22] = -(2.5 + 1.34 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
         if t_24:
             each_round_11 = 0.375 * load_3 + 0.631 * t_28
-            scores[22] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_11 + reading_3) * t_17 - (t_29 + 0.0)
+            scores[23] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_11 + reading_3) * t_18 - (t_29 + 0.0)
         if t_30:
             t_39 = t_31 // tiles_2
             t_40 = t_32 if t_39 > t_32 else t_39
@@ -487,52 +523,52 @@ def _scores_3(e: r.Env) -> list[float]:
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = 0.182 * -(-splits_2 // team_2)
-            reading_10 = 3.23 * t_13
+            reading_10 = 3.23 * t_14
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_12 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
             each_round_13 = 0.255 * load_4 + 0.295 * t_35
-            scores[23] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0)
-            scores[24] = -(6.13 + 0.246 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_36 + 0.0)
-    if t_2 == 1:
+            scores[24] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0)
+            scores[25] = -(6.13 + 0.246 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_36 + 0.0)
+    if t_1 == 1:
         if max(e.padding) == 0:
-            if t:
-                if t_1:
-                    reading_11 = 0.76 * t_13
-                    each_round_14 = 1.25 * load + 0.348 * t_16
-                    reading_12 = 1.34 * t_13
+            if t_2:
+                if t_3:
+                    reading_11 = 0.76 * t_14
+                    each_round_14 = 1.25 * load + 0.348 * t_17
+                    reading_12 = 1.34 * t_14
                     each_round_15 = 0.169 * load_1 + 0.734 * t_19
-                    reading_13 = 2.39 * t_13
+                    reading_13 = 2.39 * t_14
                     each_round_16 = 0.736 * load_1 + 0.34 * t_20
-                    reading_14 = 5.46 * t_13
+                    reading_14 = 5.46 * t_14
                     each_round_17 = 0.0148 * load_2 + 0.519 * t_23
-                    scores[15] = -(3.99 + 0.934 * load + rounds * each_round_14 + reading_11) * t_17 - 0.0
-                    scores[16] = -(4.7 + 0.45 * load_1 + rounds * each_round_15 + reading_12) * t_17 - 0.0
-                    scores[17] = -(3.73 + 0.481 * load_1 + rounds_1 * each_round_16 + reading_13) - 0.0
-                    scores[18] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_17 + reading_14) - 0.0
+                    scores[16] = -(3.99 + 0.934 * load + rounds * each_round_14 + reading_11) * t_18 - 0.0
+                    scores[17] = -(4.7 + 0.45 * load_1 + rounds * each_round_15 + reading_12) * t_18 - 0.0
+                    scores[18] = -(3.73 + 0.481 * load_1 + rounds_1 * each_round_16 + reading_13) - 0.0
+                    scores[19] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_17 + reading_14) - 0.0
     if t_24:
         each_round_18 = 0.3876 * load_3 + 0.7271 * t_28
-        scores[25] = -(7.2 + 0.51663 * load_3 + rounds_2 * each_round_18 + reading_3) * t_17 - (t_29 + 0.576)
+        scores[26] = -(7.2 + 0.51663 * load_3 + rounds_2 * each_round_18 + reading_3) * t_18 - (t_29 + 0.576)
     if t_30:
         each_round_19 = 0.2663 * load_4 + 0.43 * t_35
-        scores[26] = -(6.13 + 0.25325 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_36 + 0.683)
+        scores[27] = -(6.13 + 0.25325 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_36 + 0.683)
     if KH == 3:
         if KW == 3:
-            if max(e.stride + e.dilation) == 1:
+            if max(stride + dilation) == 1:
                 if groups == 1:
-                    if elements > 0:
+                    if t:
                         spilling_1 = 4 if 160 > most_kept else 1
                         t_41 = depth_1 * _O
                         other_steps_3 = 3.0 + t_41 * 0.0043 / multiprocessors
-                        elements_2 = t_12 + t_41
+                        elements_2 = t_13 + t_41
                         reading_15 = 1.14 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
-                        strips_1 = N * strips_down * strips
-                        t_42 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_42
-                        load_8 = -(-tiles_5 // multiprocessors)
+                        strips = N * strips_down * tiles_across
+                        t_42 = (4 * strips + 15) // 16
+                        tiles_6 = (_O + 63) // 64 * t_42
+                        load_8 = -(-tiles_6 // multiprocessors)
                         t_43 = 0.917 * load_8
                         t_44 = (load_8 + 1) // 2
                         t_45 = 1 * spilling_1
@@ -541,25 +577,25 @@ def _scores_3(e: r.Env) -> list[float]:
                         depth_2 = (_I + 15) // 16 * 16
                         t_47 = depth_2 * _O
                         other_steps_4 = 3.0 + t_47 * 0.0043 / multiprocessors
-                        elements_3 = t_12 + t_47
+                        elements_3 = t_13 + t_47
                         reading_16 = 13.7 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_42
-                        load_9 = -(-tiles_6 // multiprocessors)
+                        tiles_7 = (_O + 31) // 32 * t_42
+                        load_9 = -(-tiles_7 // multiprocessors)
                         t_48 = (load_9 + 1) // 2
                         t_49 = 1 * spilling_2
                         t_50 = 0.0 + other_steps_4
                         each_round_20 = t_43 + 0.865 * t_44
                         each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_48
-                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_15) * t_45 - (t_46 + 0.1)
-                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_16) * t_49 - (t_50 + 0.1)
+                        scores[30] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_15) * t_45 - (t_46 + 0.1)
+                        scores[31] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_16) * t_49 - (t_50 + 0.1)
                         if _O % 4 == 0:
                             each_round_22 = t_43 + 0.595 * t_44
                             each_round_23 = 0.941 * load_9 + 0.582 * t_48
-                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_15) * t_45 - (t_46 + 0.0)
-                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_16) * t_49 - (t_50 + 0.0)
+                            scores[28] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_15) * t_45 - (t_46 + 0.0)
+                            scores[29] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_16) * t_49 - (t_50 + 0.0)
     if 'cooperative_matrix' in features:
-        if t_10:
+        if t_11:
             t_51 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
             t_52 = min_subgroup_size == subgroup_size
@@ -573,8 +609,8 @@ def _scores_3(e: r.Env) -> list[float]:
             t_54 = fragment_m > 0
             t_55 = fragment_m >= 16
             slowdown = 1000 if e.on_cpu else 1
-            depth_3 = t_2 * depth_1
-            elements_4 = t_12 + depth_3 * _O
+            depth_3 = t_1 * depth_1
+            elements_4 = t_13 + depth_3 * _O
             t_56 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
             suitable_1 = tuple([3 * i_ for i_ in t_53 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -628,9 +664,23 @@ def _scores_3(e: r.Env) -> list[float]:
             t_76 = subgroup_size == 32
             t_77 = t_56 - 0.2
             t_78 = 0.0 if t_77 < 0.0 else t_77
-            tiles_7 = t_21 * t_15 * batches
-            load_12 = -(-tiles_7 // multiprocessors)
-            if t_51 and t_1:
+            straddles = depth_3 % 32 != 0
+            t_79 = int(straddles)
+            t_80 = t_15 * batches
+            strips_1 = 1 if t_80 < 1 else t_80
+            t_81 = -(-(strips_1 * t_16) // multiprocessors)
+            waves = 1 if t_81 < 1 else t_81
+            tiles_down_1 = waves * multiprocessors // strips_1
+            t_82 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+            tile_rows = ((42 if t_82 < 42 else t_82) + 15) // 16 * 16
+            tiles_8 = t_15 * -(-rows // tile_rows) * batches
+            load_12 = -(-tiles_8 // multiprocessors)
+            fill = tile_rows / 128.0
+            t_83 = (load_12 + 1) // 2
+            tiles_9 = t_21 * t_16 * batches
+            load_13 = -(-tiles_9 // multiprocessors)
+            t_84 = (load_13 + 3) // 4
+            if t_51 and t_3:
                 if t_52:
                     suitable_4 = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
@@ -638,26 +688,26 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t_54:
                         if t_55:
                             reading_20 = 7.37 * t_56
-                            each_round_24 = 0.256 * load + 0.435 * t_16
-                            scores[31] = -(5.59 + 2.34 * load + rounds_10 * each_round_24 + reading_20) * slowdown - 0.0
+                            each_round_24 = 0.256 * load + 0.435 * t_17
+                            scores[32] = -(5.59 + 2.34 * load + rounds_10 * each_round_24 + reading_20) * slowdown - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
                             reading_21 = 10.0 * t_56
-                            tiles_8 = t_3 * t_15 * batches
-                            load_13 = -(-tiles_8 // multiprocessors)
-                            each_round_25 = 0.213 * load_13 + 0.296 * ((load_13 + 2) // 3)
-                            scores[32] = -(4.17 + 0.874 * load_13 + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
+                            tiles_10 = t_4 * t_16 * batches
+                            load_14 = -(-tiles_10 // multiprocessors)
+                            each_round_25 = 0.213 * load_14 + 0.296 * ((load_14 + 2) // 3)
+                            scores[33] = -(4.17 + 0.874 * load_14 + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
                     if t_57:
                         if t_58:
                             each_round_26 = 0.188 * load_1 + 0.378 * t_20
-                            scores[33] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - 0.0
+                            scores[34] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - 0.0
                     if t_59:
                         each_round_27 = 0.17 * load_1 + 0.238 * t_19
-                        scores[34] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - 0.0
+                        scores[35] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - 0.0
                     if t_60:
                         reading_22 = 17.7 * t_56
                         each_round_28 = 0.2 * load_2 + 0.37 * t_23
-                        scores[35] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - 0.0
+                        scores[36] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - 0.0
                 if t_61:
                     if t_52:
                         if t_54:
@@ -665,145 +715,172 @@ def _scores_3(e: r.Env) -> list[float]:
                                 other_steps_6 = 0.112 * t_65
                                 reading_23 = 5.03 * t_56
                                 each_round_29 = 0.107 * load_10 + 0.785 * t_66
-                                scores[38] = -(6.37 + 3.66 * load_10 + rounds_13 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0)
+                                scores[39] = -(6.37 + 3.66 * load_10 + rounds_13 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0)
                 if t_67:
                     if t_52:
                         if t_57:
                             if t_58:
                                 each_round_30 = 0.398 * load_11 + 0.0163 * t_72
-                                scores[39] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_73 + 0.0)
+                                scores[40] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_73 + 0.0)
             if t_52:
                 if t_57:
                     if t_58:
                         each_round_31 = 0.275 * load_1 + 0.943 * t_20
-                        scores[36] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - 0.737
+                        scores[37] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - 0.737
                 if t_59:
                     each_round_32 = 0.1892 * load_1 + 0.5800000000000001 * t_19
-                    scores[37] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - 0.906
+                    scores[38] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - 0.906
             if t_67:
                 if t_52:
                     if t_57:
                         if t_58:
                             each_round_33 = 0.7270000000000001 * load_11 + 0.1253 * t_72
-                            scores[40] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_73 + 0.581)
+                            scores[41] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_73 + 0.581)
             if t_51:
-                reading_24 = 4.69 * t_56 + 109.0 * t_78 + 0.0
-                t_79 = (load_12 + 3) // 4
-                reading_25 = 7.04 * t_56 + 46.2 * t_78 + 0.0
+                reading_24 = 2.12 * t_56 + 10.4 * t_78
+                t_85 = t_79 * 0.0152
+                reading_25 = 2.01 * t_56 + 4.58 * t_78
                 rounds_15 = (depth_3 + 255) // 256
-                if t_1:
-                    tiles_9 = t_14 * t_18 * batches
+                t_86 = t_79 * 0.043
+                if t_3:
                     if t_74:
                         if t_75:
                             if t_76:
-                                reading_26 = 5.6 * t_56 + 40.1 * t_78 + 0.0
-                                each_round_34 = 0.197 * load + 0.345 * t_16
-                                reading_27 = 11.0 * t_56 + 42.7 * t_78 + 0.0
-                                tiles_10 = t_14 * ((rows + 95) // 96) * batches
-                                load_14 = -(-tiles_10 // multiprocessors)
-                                each_round_35 = 0.598 * load_14 + 0.127 * ((load_14 + 1) // 2)
-                                reading_28 = 9.26 * t_56 + 42.0 * t_78 + 0.0
-                                load_15 = -(-tiles_9 // multiprocessors)
-                                each_round_36 = 0.894 * load_15 + 0.142 * ((load_15 + 1) // 2)
-                                each_round_37 = 0.0836 * load_12 + 0.246 * t_79
-                                each_round_38 = 0.206 * load_2 + 0.401 * t_23
-                                scores[41] = -(2.8 + 1.32 * load + rounds_10 * each_round_34 + reading_26) - 0.0
-                                scores[42] = -(2.08 + 2.17 * load_14 + rounds_11 * each_round_35 + reading_27) - 0.0
-                                scores[43] = -(2.38 + 1.76 * load_15 + rounds_12 * each_round_36 + reading_28) - 0.0
-                                scores[44] = -(2.67 + 0.435 * load_12 + rounds_10 * each_round_37 + reading_24) - 0.0
-                                scores[45] = -(2.84 + 0.472 * load_2 + rounds_15 * each_round_38 + reading_25) - 0.0
+                                reading_26 = 2.16 * t_56 + 7.83 * t_78
+                                t_87 = (columns + 255) // 256
+                                t_88 = t_87 * batches
+                                strips_2 = 1 if t_88 < 1 else t_88
+                                t_89 = -(-(strips_2 * t_16) // multiprocessors)
+                                waves_1 = 1 if t_89 < 1 else t_89
+                                tiles_down_2 = waves_1 * multiprocessors // strips_2
+                                t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                tile_rows_1 = ((42 if t_90 < 42 else t_90) + 15) // 16 * 16
+                                tiles_11 = t_87 * -(-rows // tile_rows_1) * batches
+                                load_15 = -(-tiles_11 // multiprocessors)
+                                fill_1 = tile_rows_1 / 128.0
+                                each_round_34 = (1.34 * fill_1 + 0.0 + 0.0 + t_79 * 0.122) * load_15 + 0.272 * ((load_15 + 3) // 4)
+                                each_workgroup_1 = 1.31 + 2.08 * fill_1
+                                reading_27 = 2.3 * t_56 + 8.13 * t_78
+                                each_round_35 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_12 + 0.282 * t_83
+                                each_workgroup_2 = 0.381 + 1.18 * fill
+                                reading_28 = 1.82 * t_56 + 5.92 * t_78
+                                t_91 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_2 = 1 if t_91 < 1 else t_91
+                                tiles_down_3 = waves_2 * multiprocessors // strips_1
+                                t_92 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                                tile_rows_2 = ((32 if t_92 < 32 else t_92) + 15) // 16 * 16
+                                tiles_12 = t_15 * -(-rows // tile_rows_2) * batches
+                                load_16 = -(-tiles_12 // multiprocessors)
+                                fill_2 = tile_rows_2 / 96.0
+                                each_round_36 = (0.565 * fill_2 + 0.0 + 0.0 + t_79 * 0.0898) * load_16 + 0.272 * load_16
+                                each_workgroup_3 = 0.817 + 1.03 * fill_2
+                                each_round_37 = (0.11 + t_85) * load_13 + 0.237 * t_84
+                                each_round_38 = (0.227 + t_86) * load_2 + 0.369 * t_23
+                                scores[42] = -(2.03 + each_workgroup_1 * load_15 + rounds_11 * each_round_34 + reading_26) - 0.0
+                                scores[43] = -(2.68 + each_workgroup_2 * load_12 + rounds_10 * each_round_35 + reading_27) - 0.0
+                                scores[44] = -(2.61 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
+                                scores[45] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_37 + reading_24) - 0.0
+                                scores[46] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_38 + reading_25) - 0.0
                     if t_67:
                         if t_74:
                             if t_75:
                                 if t_76:
-                                    t_80 = t_31 // tiles_9
-                                    t_81 = t_69 if t_80 > t_69 else t_80
-                                    aim_5 = 256 if t_81 > 256 else t_81
+                                    t_93 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_3 = ((21 if t_93 < 21 else t_93) + 15) // 16 * 16
+                                    tiles_13 = t_15 * -(-rows // tile_rows_3) * batches
+                                    t_94 = t_31 // tiles_13
+                                    t_95 = t_69 if t_94 > t_69 else t_94
+                                    aim_5 = 256 if t_95 > 256 else t_95
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = 0.208 * -(-splits_5 // team_5)
-                                    reading_29 = 12.9 * t_56 + 25.3 * t_78 + 0.0
+                                    other_steps_7 = 0.232 * -(-splits_5 // team_5)
+                                    reading_29 = 2.66 * t_56 + 6.56 * t_78
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_9 * splits_5
-                                    load_16 = -(-workgroups_6 // multiprocessors)
-                                    each_round_39 = 0.224 * load_16 + 0.396 * ((load_16 + 1) // 2)
-                                    scores[48] = -(5.12 + 1.48 * load_16 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0)
+                                    workgroups_6 = tiles_13 * splits_5
+                                    load_17 = -(-workgroups_6 // multiprocessors)
+                                    fill_3 = tile_rows_3 / 64.0
+                                    each_round_39 = (0.0947 * fill_3 + 0.0 + 0.0 + t_79 * 0.0359) * load_17 + 0.794 * ((load_17 + 1) // 2)
+                                    each_workgroup_4 = 0.795 + 1.2 * fill_3
+                                    scores[49] = -(4.46 + each_workgroup_4 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0)
                 if t_74:
                     if t_75:
                         if t_76:
-                            each_round_40 = 0.0988 * load_12 + 0.277 * t_79
-                            each_round_41 = 0.2424 * load_2 + 0.4389 * t_23
-                            scores[46] = -(2.67 + 0.76 * load_12 + rounds_10 * each_round_40 + reading_24) - 0.346
-                            scores[47] = -(2.84 + 0.5690999999999999 * load_2 + rounds_15 * each_round_41 + reading_25) - 0.382
+                            each_round_40 = (0.115 + t_85) * load_13 + 0.242 * t_84
+                            each_round_41 = (0.232 + t_86) * load_2 + 0.374 * t_23
+                            scores[47] = -(2.81 + 0.726 * load_13 + rounds_10 * each_round_40 + reading_24) - 0.25
+                            scores[48] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_41 + reading_25) - 0.25
             if _I > 0:
-                padded_x = (t_11, groups * depth_1)
-                t_82 = r.prod(padded_x) * megabytes
-                first_step = 70.3 * t_82
-                t_83 = 9.99 * t_56
-                reading_30 = t_83 + 32.8 * t_78 + 0.0
-                t_84 = first_step + 0.0
-                first_step_1 = 81.9 * t_82
-                reading_31 = t_83 + 29.9 * t_78 + 0.0
-                t_85 = (load_12 + 1) // 2
-                t_86 = first_step_1 + 0.0
-                first_step_2 = 39.9 * t_82
+                padded_x = (t_12, groups * depth_1)
+                t_96 = r.prod(padded_x) * megabytes
+                first_step = 75.3 * t_96
+                reading_30 = 2.33 * t_56 + 12.4 * t_78
+                t_97 = 0.257 * fill
+                t_98 = t_79 * 0.0159
+                t_99 = first_step + 0.0
+                first_step_1 = 64.7 * t_96
+                reading_31 = 2.08 * t_56 + 43.7 * t_78
+                t_100 = t_79 * 0.00742
+                t_101 = first_step_1 + 0.0
+                first_step_2 = 39.9 * t_96
                 reading_32 = 50.9 * t_56
-                t_87 = first_step_2 + 0.0
-                if t_1:
+                t_102 = first_step_2 + 0.0
+                if t_3:
                     if t_74:
                         if t_75:
                             if t_76:
-                                each_round_42 = 0.168 * load + 0.362 * t_16
-                                each_round_43 = 0.0326 * load_12 + 0.282 * t_85
-                                scores[49] = -(5.51 + 1.53 * load + rounds_10 * each_round_42 + reading_30) - (t_84 + 0.0)
-                                scores[50] = -(5.53 + 0.248 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_86 + 0.0)
+                                each_round_42 = (t_97 + 0.0 + 0.0 + t_98) * load_12 + 0.332 * t_83
+                                each_workgroup_5 = 0.35 + 1.14 * fill
+                                each_round_43 = (0.0984 + t_100) * load_13 + 0.28 * t_84
+                                scores[50] = -(4.98 + each_workgroup_5 * load_12 + rounds_10 * each_round_42 + reading_30) - (t_99 + 0.0)
+                                scores[51] = -(5.08 + 0.445 * load_13 + rounds_10 * each_round_43 + reading_31) - (t_101 + 0.0)
                     if t_52:
                         if t_57:
                             if t_58:
                                 each_round_44 = 0.189 * load_1 + 0.356 * t_20
-                                scores[53] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_87 + 0.0)
+                                scores[54] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0)
                 if t_74:
                     if t_75:
                         if t_76:
-                            each_round_45 = 0.2141 * load + 0.3937 * t_16
-                            each_round_46 = 0.0443 * load_12 + 0.3097 * t_85
-                            scores[51] = -(5.51 + 3.38 * load + rounds_10 * each_round_45 + reading_30) - (t_84 + 0.563)
-                            scores[52] = -(5.53 + 0.5680000000000001 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_86 + 0.458)
+                            each_round_45 = (t_97 + 0.005 + 0.0 + t_98) * load_12 + 0.337 * t_83
+                            each_workgroup_6 = 0.35 + 2.23 * fill
+                            each_round_46 = (0.1034 + t_100) * load_13 + 0.28500000000000003 * t_84
+                            scores[52] = -(4.98 + each_workgroup_6 * load_12 + rounds_10 * each_round_45 + reading_30) - (t_99 + 0.25)
+                            scores[53] = -(5.08 + 0.718 * load_13 + rounds_10 * each_round_46 + reading_31) - (t_101 + 0.25)
                 if t_52:
                     if t_54:
                         if t_55:
-                            first_step_3 = 39.2 * t_82
+                            first_step_3 = 39.2 * t_96
                             reading_33 = 62.9 * t_56
-                            each_round_47 = 0.32034 * load + 0.405 * t_16
-                            scores[54] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 0.602)
+                            each_round_47 = 0.32034 * load + 0.405 * t_17
+                            scores[55] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 0.602)
                     if t_57:
                         if t_58:
                             each_round_48 = 0.2314 * load_1 + 0.35808999999999996 * t_20
-                            scores[55] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_87 + 0.72)
+                            scores[56] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 0.72)
                     if t_60:
-                        first_step_4 = 43.6 * t_82
+                        first_step_4 = 43.6 * t_96
                         reading_34 = 47.7 * t_56
                         each_round_49 = 0.19653 * load_2 + 0.3415 * t_23
-                        scores[56] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 0.604)
+                        scores[57] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 0.604)
                 if t_61:
                     if t_52:
                         if t_54:
                             if t_55:
-                                first_step_5 = 54.1 * t_82
+                                first_step_5 = 54.1 * t_96
                                 other_steps_8 = 0.136 * t_65
                                 reading_35 = 25.8 * t_56
                                 each_round_50 = 0.1225 * load_10 + 0.9339999999999999 * t_66
-                                scores[57] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 0.614)
+                                scores[58] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 0.614)
                 if t_67:
                     if t_52:
                         if t_57:
                             if t_58:
-                                first_step_6 = 47.8 * t_82
+                                first_step_6 = 47.8 * t_96
                                 other_steps_9 = 0.154 * t_71
                                 reading_36 = 44.9 * t_56
                                 each_round_51 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_72
-                                scores[58] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 0.57)
+                                scores[59] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
 
@@ -1137,6 +1214,94 @@ def _depthwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _depthwise_tiles_when_1(e: r.Env) -> bool:
+    return bool(r.prod(e.x) > 0)
+
+
+def _depthwise_tiles_score_1(e: r.Env) -> float:
+    stride = e.stride
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_w = dilation[1]
+    KW = e.KW
+    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+    stride_h = stride[0]
+    step_h = dilation[0]
+    KH = e.KH
+    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
+    OH = e.OH
+    tiles = (OH + 7) // 8 * tiles_across
+    loaded = e.N * e.C * tiles * patch_h * patch_w
+    few = loaded <= 11000 * e.device.multiprocessors
+    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+    held = KH * KW * 2 + patch_h * pitch
+    shared_well = 8 * loaded <= e.work and 2 * tiles * 8 * 8 <= 3 * OH * OW and held <= 1280
+    return float(3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (64, 1, 1)
+
+
+def _depthwise_tiles_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    tiles_across = (OW + 7) // 8
+    OH = e.OH
+    tiles = (OH + 7) // 8 * tiles_across
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    stride = e.stride
+    stride_h = stride[0]
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_h = dilation[0]
+    step_w = dilation[1]
+    KH = e.KH
+    patch_h = 7 * stride_h + (KH - 1) * step_h + 1
+    KW = e.KW
+    patch_w = 7 * stride_w + (KW - 1) * step_w + 1
+    pitch = (patch_w | 1) * 2 if stride_h % 2 == 1 else patch_w * 2 + 1
+    held = KH * KW * 2 + patch_h * pitch
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    C = e.C
+    return r.Launch(
+        ((C + 7) // 8, tiles, e.N),
+        (*e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, OH, OW, e.W, e.high, e.low, 0, tiles_across, x_pitch),
+        (KH, KW, stride_h, stride_w, step_h, step_w, patch_h, patch_w, pitch, held, e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        workgroup_bytes=((held & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
 def _grouped_when_1(e: r.Env) -> bool:
     return bool(e.I % 4 == 0)
 
@@ -1245,10 +1410,6 @@ def _im2col_score_1(e: r.Env) -> float:
     time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
-
-
-def _workgroup_3(e: r.Env) -> r.Extent:
-    return (64, 1, 1)
 
 
 def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -4025,10 +4186,6 @@ def _winograd_when_4(e: r.Env) -> bool:
 
 
 def _winograd_when_5(e: r.Env) -> bool:
-    return bool(r.prod(e.x) > 0)
-
-
-def _winograd_when_6(e: r.Env) -> bool:
     return bool(e.O % 4 == 0)
 
 
@@ -5192,88 +5349,40 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 5.6 * t + 40.1 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    reading = 2.16 * t + 7.83 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.197 * load + 0.345 * ((load + 1) // 2)
-    return float(-(2.8 + 1.32 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.34 * fill + 0.0 + 0.0 + int(straddles) * 0.122) * load + 0.272 * ((load + 3) // 4)
+    each_workgroup = 1.31 + 2.08 * fill
+    return float(-(2.03 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    has_operand1 = e.has_operand1
-    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_run = operand1_runs[0:2]
-    has_operand2 = e.has_operand2
-    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_run = operand2_runs[0:2]
-    program_scalars = e.program_scalars
-    program_scalars0 = program_scalars[0:4]
-    program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
-    residual_view_ends = residual_view[1:3]
-    residual_view_moves = residual_view[9:13]
-    residual_view_spans = residual_view[5:9]
-    x_view = e._views.get(('x', 0), r.DENSE)[0:]
-    x_view_ends = x_view[1:3]
-    x_view_moves = x_view[9:13]
-    x_view_spans = x_view[5:9]
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
-    x_view_runs = x_view[0]
-    x_pitch = x_view[4] if x_view_runs > 0 else e.C
-    pointwise = t == 1 and max(e.padding) == 0
-    even = depth % 32 == 0
-    residual_view_runs = residual_view[0]
-    y_view_runs = y_view[0]
-    program = e.program
-    has_program = max(program) > 0
-    program_step0 = program[0]
-    program_step1 = program[1]
-    program_step2 = program[2]
-    program_step3 = program[3]
-    program_step4 = program[4]
-    program_step5 = program[5]
-    program_step6 = program[6]
-    program_step7 = program[7]
-    program_step8 = program[8]
-    program_step9 = program[9]
-    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
-    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    padding = e.padding
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
-    )
-
-
-def _mma_score_2(e: r.Env) -> float:
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 11.0 * t + 42.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 95) // 96) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 0.598 * load + 0.127 * ((load + 1) // 2)
-    return float(-(2.08 + 2.17 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -5298,11 +5407,11 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
+    t_4 = e.KH * KW
+    depth = t_4 * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
-    pointwise = t == 1 and max(e.padding) == 0
+    pointwise = t_4 == 1 and max(e.padding) == 0
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -5320,17 +5429,15 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     padding = e.padding
     return r.Launch(
-        ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), tile_rows, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
+def _mma_score_2(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5338,15 +5445,40 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 9.26 * t + 42.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = 2.3 * t + 8.13 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
-    return float(-(2.38 + 1.76 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.292 * fill + 0.0 + 0.0 + int(straddles) * 0.0212) * load + 0.282 * ((load + 1) // 2)
+    each_workgroup = 0.381 + 1.18 * fill
+    return float(-(2.68 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -5371,12 +5503,12 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
+    t_4 = e.KH * KW
+    depth = t_4 * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
-    pointwise = t == 1 and max(e.padding) == 0
-    even = depth % 128 == 0
+    pointwise = t_4 == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
     program = e.program
@@ -5393,13 +5525,107 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     padding = e.padding
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), tile_rows, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 1.82 * t + 5.92 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (0.565 * fill + 0.0 + 0.0 + int(straddles) * 0.0898) * load + 0.272 * load
+    each_workgroup = 0.817 + 1.03 * fill
+    return float(-(2.61 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_3 < 32 else t_3) + 15) // 16 * 16
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t_4 = e.KH * KW
+    depth = t_4 * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    pointwise = t_4 == 1 and max(e.padding) == 0
+    even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    padding = e.padding
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), tile_rows, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5411,12 +5637,13 @@ def _mma_score_4(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0836 * load + 0.246 * ((load + 3) // 4)
-    return float(-(2.67 + 0.435 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
+    return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5472,7 +5699,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), 128, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5484,12 +5711,13 @@ def _mma_score_5(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.01 * t + 4.58 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
-    return float(-(2.84 + 0.472 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.227 + int(straddles) * 0.043) * load + 0.369 * ((load + 1) // 2)
+    return float(-(3.27 + 0.5997 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5545,7 +5773,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), 32, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5557,12 +5785,13 @@ def _mma_score_6(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0988 * load + 0.277 * ((load + 3) // 4)
-    return float(-(2.67 + 0.76 * load + rounds * each_round + reading) - 0.346)
+    straddles = depth % 32 != 0
+    each_round = (0.115 + int(straddles) * 0.0152) * load + 0.242 * ((load + 3) // 4)
+    return float(-(2.81 + 0.726 * load + rounds * each_round + reading) - 0.25)
 
 
 def _mma_score_7(e: r.Env) -> float:
@@ -5573,24 +5802,28 @@ def _mma_score_7(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.01 * t + 4.58 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.2424 * load + 0.4389 * ((load + 1) // 2)
-    return float(-(2.84 + 0.5690999999999999 * load + rounds * each_round + reading) - 0.382)
+    straddles = depth % 32 != 0
+    each_round = (0.232 + int(straddles) * 0.043) * load + 0.374 * ((load + 1) // 2)
+    return float(-(3.27 + 0.668 * load + rounds * each_round + reading) - 0.25)
 
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
     batches = e.batches
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -5600,44 +5833,54 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
 def _mma_split_score_1(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 2 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_1 = multiprocessors * 2 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.208 * -(-splits // team)
+    other_steps = 0.232 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = 12.9 * t_3 + 25.3 * (0.0 if t_4 < 0.0 else t_4) + 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 2.66 * t_4 + 6.56 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.224 * load + 0.396 * ((load + 1) // 2)
-    return float(-(5.12 + 1.48 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 64.0
+    each_round = (0.0947 * fill + 0.0 + 0.0 + int(straddles) * 0.0359) * load + 0.794 * ((load + 1) // 2)
+    each_workgroup = 0.795 + 1.2 * fill
+    return float(-(4.46 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
+    t_1 = e.KH * KW
+    depth = t_1 * channels
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    rows = e.rows
-    t_2 = (rows + 63) // 64
+    t_2 = (columns + 127) // 128
+    t_3 = -(-rows // tile_rows)
     batches = e.batches
-    tiles = t_1 * t_2 * batches
-    t_3 = e.device.multiprocessors * 2 // tiles
-    t_4 = depth // 128
-    t_5 = t_4 if t_3 > t_4 else t_3
-    aim = 256 if t_5 > 256 else t_5
+    tiles = t_2 * t_3 * batches
+    t_4 = e.device.multiprocessors * 2 // tiles
+    t_5 = depth // 128
+    t_6 = t_5 if t_4 > t_5 else t_4
+    aim = 256 if t_6 > 256 else t_6
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     x_view = e._views.get(('x', 0), r.DENSE)[0:]
@@ -5646,27 +5889,30 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
-    pointwise = t == 1 and max(e.padding) == 0
+    pointwise = t_1 == 1 and max(e.padding) == 0
     even = depth % 64 == 0
     padding = e.padding
     return r.Launch(
-        (t_1, t_2, batches * splits),
-        (*e.dilation, *padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
-        (KW, int(pointwise), int(even), e.batched, x_view_runs),
+        (t_2, t_3, batches * splits),
+        (*e.dilation, *padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
+        (KW, int(pointwise), tile_rows, int(even), e.batched, x_view_runs),
     )
 
 
 def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    columns = e.columns
     rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    columns = e.columns
     batches = e.batches
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -5727,17 +5973,30 @@ def _padded_mma_score_1(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = 70.3 * (r.prod(padded_x) * megabytes)
+    first_step = 75.3 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.99 * t_1 + 32.8 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    reading = 2.33 * t_1 + 12.4 * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.168 * load + 0.362 * ((load + 1) // 2)
-    return float(-(5.51 + 1.53 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.257 * fill + 0.0 + 0.0 + int(straddles) * 0.0159) * load + 0.332 * ((load + 1) // 2)
+    each_workgroup = 0.35 + 1.14 * fill
+    return float(-(4.98 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5758,6 +6017,18 @@ def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -5777,9 +6048,9 @@ def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
-    pointwise = t == 1 and max(e.padding) == 0
+    t_4 = e.KH * KW
+    depth = t_4 * channels
+    pointwise = t_4 == 1 and max(e.padding) == 0
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -5797,13 +6068,11 @@ def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     padding = e.padding
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), tile_rows, int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5813,17 +6082,18 @@ def _padded_mma_score_2(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = 81.9 * (r.prod(padded_x) * megabytes)
+    first_step = 64.7 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.99 * t_1 + 29.9 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    reading = 2.08 * t_1 + 43.7 * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0326 * load + 0.282 * ((load + 1) // 2)
-    return float(-(5.53 + 0.248 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    straddles = depth % 32 != 0
+    each_round = (0.0984 + int(straddles) * 0.00742) * load + 0.28 * ((load + 3) // 4)
+    return float(-(5.08 + 0.445 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5872,7 +6142,7 @@ def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), 128, int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5882,17 +6152,30 @@ def _padded_mma_score_3(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = 70.3 * (r.prod(padded_x) * megabytes)
+    first_step = 75.3 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.99 * t_1 + 32.8 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    reading = 2.33 * t_1 + 12.4 * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.2141 * load + 0.3937 * ((load + 1) // 2)
-    return float(-(5.51 + 3.38 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.563))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.257 * fill + 0.005 + 0.0 + int(straddles) * 0.0159) * load + 0.337 * ((load + 1) // 2)
+    each_workgroup = 0.35 + 2.23 * fill
+    return float(-(4.98 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.25))
 
 
 def _padded_mma_score_4(e: r.Env) -> float:
@@ -5901,17 +6184,18 @@ def _padded_mma_score_4(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = 81.9 * (r.prod(padded_x) * megabytes)
+    first_step = 64.7 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.99 * t_1 + 29.9 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    reading = 2.08 * t_1 + 43.7 * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0443 * load + 0.3097 * ((load + 1) // 2)
-    return float(-(5.53 + 0.5680000000000001 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.458))
+    straddles = depth % 32 != 0
+    each_round = (0.1034 + int(straddles) * 0.00742) * load + 0.28500000000000003 * ((load + 3) // 4)
+    return float(-(5.08 + 0.718 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.25))
 
 
 def _padded_score_1(e: r.Env) -> float:
@@ -6977,6 +7261,85 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv2d_depthwise_tiles_f32_channels_last',
+        key=0x3AA159F021645053,
+        kernel='depthwise_tiles',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+            ('C % 4 == 0', _depthwise_when_3),
+            ('x.size > 0', _depthwise_tiles_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_depthwise_tiles_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_tiles_f32_channels_last',
+                key=0x3AA159F021645053,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_depthwise_tiles_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_tiles_f16_channels_last',
+        key=0x23C6E6EFC80E84AB,
+        kernel='depthwise_tiles',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+            ('C % 4 == 0', _depthwise_when_3),
+            ('x.size > 0', _depthwise_tiles_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_depthwise_tiles_score_1,
+        scores=_scores_3, place=3,
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_tiles_f16_channels_last',
+                key=0x23C6E6EFC80E84AB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_depthwise_tiles_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv2d_grouped_f32_channels_last',
         key=0xEA6F569B5B80EBB0,
         kernel='grouped',
@@ -6996,7 +7359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_grouped_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='conv2d_grouped_f32_channels_last',
@@ -7036,7 +7399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_grouped_score_2,
-        scores=_scores_3, place=3,
+        scores=_scores_3, place=4,
         steps=(
             r.Step(
                 name='conv2d_grouped_f16_channels_last',
@@ -7071,7 +7434,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
@@ -7104,7 +7467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_2,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
@@ -7141,7 +7504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_3,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
@@ -7178,7 +7541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_4,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
@@ -7212,7 +7575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_1,
-        scores=_scores_3, place=4,
+        scores=_scores_3, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
@@ -7246,7 +7609,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_2,
-        scores=_scores_3, place=5,
+        scores=_scores_3, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
@@ -7283,7 +7646,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_3,
-        scores=_scores_3, place=6,
+        scores=_scores_3, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
@@ -7320,7 +7683,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_im2col_score_4,
-        scores=_scores_3, place=7,
+        scores=_scores_3, place=8,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
@@ -7356,7 +7719,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
@@ -7394,7 +7757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
@@ -7432,7 +7795,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_3,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
@@ -7470,7 +7833,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_4,
-        scores=_scores_1, place=11,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
@@ -7508,7 +7871,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_5,
-        scores=_scores_1, place=12,
+        scores=_scores_1, place=13,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
@@ -7543,7 +7906,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_6,
-        scores=_scores_1, place=13,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
@@ -7578,7 +7941,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_7,
-        scores=_scores_1, place=14,
+        scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
@@ -7613,7 +7976,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_8,
-        scores=_scores_1, place=15,
+        scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
@@ -7714,7 +8077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_9,
-        scores=_scores_3, place=8,
+        scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
@@ -7753,7 +8116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_10,
-        scores=_scores_3, place=9,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
@@ -7792,7 +8155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_11,
-        scores=_scores_3, place=10,
+        scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
@@ -7831,7 +8194,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_tiled_score_12,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
@@ -7867,7 +8230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_13,
-        scores=_scores_3, place=12,
+        scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
@@ -7903,7 +8266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_14,
-        scores=_scores_3, place=13,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
@@ -7939,7 +8302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_tiled_score_15,
-        scores=_scores_3, place=14,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
@@ -8041,7 +8404,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_1,
-        scores=_scores_1, place=16,
+        scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
@@ -8079,7 +8442,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_2,
-        scores=_scores_1, place=17,
+        scores=_scores_1, place=18,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
@@ -8117,7 +8480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_3,
-        scores=_scores_1, place=18,
+        scores=_scores_1, place=19,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
@@ -8155,7 +8518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_4,
-        scores=_scores_1, place=19,
+        scores=_scores_1, place=20,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
@@ -8256,7 +8619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_7,
-        scores=_scores_3, place=15,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
@@ -8295,7 +8658,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_8,
-        scores=_scores_3, place=16,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
@@ -8334,7 +8697,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_9,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
@@ -8373,7 +8736,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_pointwise_score_10,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
@@ -8475,7 +8838,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_1,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=21,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
@@ -8513,7 +8876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_2,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=22,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
@@ -8551,7 +8914,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_3,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=23,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
@@ -8586,7 +8949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_sliced_score_4,
-        scores=_scores_1, place=23,
+        scores=_scores_1, place=24,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
@@ -8621,7 +8984,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_sliced_score_5,
-        scores=_scores_1, place=24,
+        scores=_scores_1, place=25,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
@@ -8656,7 +9019,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_sliced_score_6,
-        scores=_scores_1, place=25,
+        scores=_scores_1, place=26,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
@@ -8695,7 +9058,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_7,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
@@ -8734,7 +9097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_8,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
@@ -8773,7 +9136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_sliced_score_9,
-        scores=_scores_3, place=21,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
@@ -8815,7 +9178,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=26,
+        scores=_scores_1, place=27,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_product',
@@ -8867,7 +9230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=27,
+        scores=_scores_1, place=28,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_product',
@@ -8919,7 +9282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=28,
+        scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_product',
@@ -8970,7 +9333,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=29,
+        scores=_scores_1, place=30,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_product',
@@ -9021,7 +9384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=30,
+        scores=_scores_1, place=31,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_product',
@@ -9074,7 +9437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_6,
-        scores=_scores_3, place=22,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_product',
@@ -9127,7 +9490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_7,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_product',
@@ -9180,7 +9543,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_8,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_product',
@@ -9232,7 +9595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_9,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_product',
@@ -9284,7 +9647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_10,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_product',
@@ -9325,8 +9688,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('x.size > 0', _depthwise_tiles_when_1),
+            ('not vector or O % 4 == 0', _winograd_when_5),
         ),
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
@@ -9337,7 +9700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_score_1,
-        scores=_scores_1, place=31,
+        scores=_scores_1, place=32,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
@@ -9368,8 +9731,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('x.size > 0', _depthwise_tiles_when_1),
+            ('not vector or O % 4 == 0', _winograd_when_5),
         ),
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
@@ -9380,7 +9743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_score_2,
-        scores=_scores_1, place=32,
+        scores=_scores_1, place=33,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
@@ -9411,7 +9774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
+            ('x.size > 0', _depthwise_tiles_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
@@ -9422,7 +9785,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_score_3,
-        scores=_scores_1, place=33,
+        scores=_scores_1, place=34,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
@@ -9453,7 +9816,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
+            ('x.size > 0', _depthwise_tiles_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
@@ -9464,7 +9827,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_score_4,
-        scores=_scores_1, place=34,
+        scores=_scores_1, place=35,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
@@ -9496,8 +9859,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('x.size > 0', _depthwise_tiles_when_1),
+            ('not vector or O % 4 == 0', _winograd_when_5),
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_1),
@@ -9508,7 +9871,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_1,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
@@ -9550,8 +9913,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('x.size > 0', _depthwise_tiles_when_1),
+            ('not vector or O % 4 == 0', _winograd_when_5),
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_2),
@@ -9562,7 +9925,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_2,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
@@ -9604,7 +9967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
+            ('x.size > 0', _depthwise_tiles_when_1),
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_1),
@@ -9615,7 +9978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_3,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
@@ -9657,7 +10020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('KW == 3', _winograd_when_2),
             ('max(stride + dilation) == 1', _winograd_when_3),
             ('groups == 1', _winograd_when_4),
-            ('x.size > 0', _winograd_when_5),
+            ('x.size > 0', _depthwise_tiles_when_1),
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_2),
@@ -9668,7 +10031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_4,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
@@ -9720,7 +10083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
@@ -9763,7 +10126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=32,
+        scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
@@ -9806,7 +10169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=33,
+        scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
@@ -9848,7 +10211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=34,
+        scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
@@ -9890,7 +10253,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=35,
+        scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
@@ -9932,7 +10295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
@@ -9973,7 +10336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_score_7,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=38,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
@@ -10020,7 +10383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=39,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_product',
@@ -10077,7 +10440,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_product',
@@ -10133,7 +10496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_product',
@@ -10164,10 +10527,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x85F2820596669EE1,
+        name='conv2d_mma_f16_channels_last_vector_128x256x64',
+        key=0xFE29BC7B2C796988,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10187,11 +10550,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_1,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=42,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x8B1BED4274EE1F05,
+                name='conv2d_mma_f16_channels_last_vector_128x256x64_product',
+                key=0x43A975554595CA1F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10201,17 +10564,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand1', 'f16'),
                     r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_96x128x64',
-        key=0x752110AC9D961490,
+        name='conv2d_mma_f16_channels_last_vector_128x128x32',
+        key=0x7582F13845FD1BFF,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10231,11 +10594,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_2,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=43,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0xDA0C8C63662397DC,
+                name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
+                key=0x29B240A1756D4739,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10245,17 +10608,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand1', 'f16'),
                     r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=24832,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_64x128x128',
-        key=0xC6F7A005637EAD12,
+        name='conv2d_mma_f16_channels_last_vector_96x128x64',
+        key=0x1575665EDEEC7A0D,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10275,11 +10638,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_3,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=44,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0xD44E94370E432809,
+                name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
+                key=0xD15F5C440424944F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10289,17 +10652,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand1', 'f16'),
                     r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=33280,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x33822AF40EC3A6DB,
+        key=0xA679C227533B8180,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10319,11 +10682,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_4,
-        scores=_scores_3, place=44,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x3B482FE86E6E66D0,
+                key=0x3FE523BC619338CC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10334,16 +10697,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x19692BCFDBD5AAE6,
+        key=0x4519CC8B012860AD,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10363,11 +10726,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_5,
-        scores=_scores_3, place=45,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0xEA089893FE13756E,
+                key=0x56F26D7B91E978DD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10378,16 +10741,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_128x32x32',
-        key=0x6A07E21CF5DC7051,
+        key=0x62C1734FDA6D62AA,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10406,11 +10769,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_mma_score_6,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0xA0FC845A41840BED,
+                key=0x08F35DEEDD95CD7E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10421,16 +10784,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_32x32x256',
-        key=0x71E12D8DA139D0DC,
+        key=0x239A221C4E4AE1FE,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10449,11 +10812,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_mma_score_7,
-        scores=_scores_3, place=47,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
-                key=0x115FF5D88384BE28,
+                key=0xE55F71F623D53494,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10464,16 +10827,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_split_f16_channels_last_vector_64x128x64',
-        key=0xAB698B70C646AD15,
+        key=0xB685C898988F110A,
         kernel='mma_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10497,18 +10860,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=48,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
-                key=0xC69072551587DFD3,
+                key=0x189C3EB6D689F392,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
             r.Step(
@@ -10529,9 +10892,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
-        key=0x8A29395EA96CFD47,
+        key=0x26A25C64372B1143,
         kernel='padded_mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10554,7 +10917,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_1,
-        scores=_scores_3, place=49,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
@@ -10568,7 +10931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x5E5FB9E060B537C6,
+                key=0xF56F3EC997660E2E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -10578,17 +10941,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand2', 'f16'),
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x32x32',
-        key=0xDFA7B645100D87F6,
+        key=0xFA6CF4BA6B9C07CA,
         kernel='padded_mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10611,7 +10974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_2,
-        scores=_scores_3, place=50,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
@@ -10625,7 +10988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x1C13C2238A7E72F8,
+                key=0xA972D93FB57FA8E1,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -10636,16 +10999,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0x5DAE6F6F2ED47907,
+        key=0x4161FCED2ED23025,
         kernel='padded_mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10667,7 +11030,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_3,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
@@ -10681,7 +11044,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_product',
-                key=0x5634A112CA0A080C,
+                key=0xA5A3094359C9C96C,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -10691,17 +11054,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand2', 'f16'),
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x32x32',
-        key=0xD9E094C8D85A53E8,
+        key=0x40183BE417C6E156,
         kernel='padded_mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10723,7 +11086,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_4,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
@@ -10737,7 +11100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x65F2E4CC44882C76,
+                key=0xAD2A180ED77469AA,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -10748,7 +11111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -10780,7 +11143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
@@ -10836,7 +11199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
@@ -10892,7 +11255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
@@ -10947,7 +11310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
@@ -11005,7 +11368,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
@@ -11073,7 +11436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
@@ -11124,7 +11487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=35,
+        scores=_scores_1, place=36,
         steps=(
             r.Step(
                 name='conv2d_staged_f32_channels_last_sum',
@@ -11163,7 +11526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',

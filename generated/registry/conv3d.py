@@ -110,9 +110,9 @@ def _scores_2(e: r.Env) -> list[float]:
     _O = e.O
     columns = e.columns
     rows = e.rows
-    t_3 = (rows + 63) // 64
+    tiles_down = (rows + 63) // 64
     batches = e.batches
-    tiles = (columns + 63) // 64 * t_3 * batches
+    tiles = (columns + 63) // 64 * tiles_down * batches
     load = -(-tiles // multiprocessors)
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -121,30 +121,30 @@ def _scores_2(e: r.Env) -> list[float]:
     if t:
         channels = (_I + 3) // 4 * 4
         padded_x = (t_2, volume, channels)
-        t_4 = r.prod(padded_x)
-        first_step = 2.0 + 100.0 * (t_4 * megabytes)
+        t_3 = r.prod(padded_x)
+        first_step = 2.0 + 100.0 * (t_3 * megabytes)
         depth = taps * channels
-        elements = t_4 + depth * _O
-        t_5 = elements * megabytes
+        elements = t_3 + depth * _O
+        t_4 = elements * megabytes
         rounds = (depth + 31) // 32
-        t_6 = first_step + 0.0 + 0.0
-        reading = 2.03 * t_5
+        t_5 = first_step + 0.0 + 0.0
+        reading = 2.03 * t_4
         each_round = 0.161 * load_1 + 0.53 * ((load_1 + 3) // 4)
-        scores[2] = -(3.69 + 0.256 * load_1 + rounds * each_round + reading) - t_6
+        scores[2] = -(3.69 + 0.256 * load_1 + rounds * each_round + reading) - t_5
         if t_1:
-            reading_1 = 3.54 * t_5
+            reading_1 = 3.54 * t_4
             each_round_1 = 0.732 * load + 0.392 * ((load + 1) // 2)
-            scores[1] = -(3.94 + 0.54 * load + rounds * each_round_1 + reading_1) - t_6
+            scores[1] = -(3.94 + 0.54 * load + rounds * each_round_1 + reading_1) - t_5
         if depth > 32:
-            t_7 = multiprocessors * 8 // tiles_1
-            t_8 = depth // 64
-            t_9 = t_8 if t_7 > t_8 else t_7
-            aim = 256 if t_9 > 256 else t_9
+            t_6 = multiprocessors * 8 // tiles_1
+            t_7 = depth // 64
+            t_8 = t_7 if t_6 > t_7 else t_6
+            aim = 256 if t_8 > 256 else t_8
             chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
             splits = -(-depth // chunk)
             team = 8 if splits > 12 else 1
             other_steps = 0.226 * -(-splits // team)
-            reading_2 = 7.84 * t_5
+            reading_2 = 7.84 * t_4
             rounds_1 = (chunk + 31) // 32
             workgroups = tiles_1 * splits
             load_2 = -(-workgroups // multiprocessors)
@@ -156,23 +156,34 @@ def _scores_2(e: r.Env) -> list[float]:
                 subgroup_size = e.device.subgroup_size
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
-                t_10 = r.prod(padded_x_1)
-                first_step_1 = 2.0 + 100.0 * (t_10 * megabytes)
+                t_9 = r.prod(padded_x_1)
+                first_step_1 = 2.0 + 100.0 * (t_9 * megabytes)
                 depth_1 = taps * channels_1
-                elements_1 = t_10 + depth_1 * _O
-                t_11 = elements_1 * megabytes
-                t_12 = first_step_1 + 0.0 + 0.0
-                t_13 = e.device.vendor == 'nvidia'
-                t_14 = 'cooperative_matrix2' in features
-                t_15 = subgroup_size == 32
-                t_16 = t_11 - 0.2
-                t_17 = 0.0 if t_16 < 0.0 else t_16
-                reading_3 = 9.26 * t_11 + 42.0 * t_17 + 0.0
-                rounds_2 = (depth_1 + 127) // 128
-                tiles_2 = (columns + 127) // 128 * t_3 * batches
+                elements_1 = t_9 + depth_1 * _O
+                t_10 = elements_1 * megabytes
+                t_11 = first_step_1 + 0.0 + 0.0
+                t_12 = e.device.vendor == 'nvidia'
+                t_13 = 'cooperative_matrix2' in features
+                t_14 = subgroup_size == 32
+                t_15 = t_10 - 0.2
+                t_16 = 0.0 if t_15 < 0.0 else t_15
+                reading_3 = 1.82 * t_10 + 5.92 * t_16
+                rounds_2 = (depth_1 + 63) // 64
+                t_17 = (columns + 127) // 128
+                t_18 = t_17 * batches
+                strips = 1 if t_18 < 1 else t_18
+                t_19 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                waves = 1 if t_19 < 1 else t_19
+                tiles_down_1 = waves * multiprocessors // strips
+                t_20 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((32 if t_20 < 32 else t_20) + 15) // 16 * 16
+                tiles_2 = t_17 * -(-rows // tile_rows) * batches
                 load_3 = -(-tiles_2 // multiprocessors)
-                each_round_3 = 0.894 * load_3 + 0.142 * ((load_3 + 1) // 2)
-                t_18 = rounds_2 * each_round_3
+                straddles = depth_1 % 32 != 0
+                fill = tile_rows / 96.0
+                t_21 = int(straddles)
+                each_round_3 = (0.565 * fill + 0.0 + 0.0 + t_21 * 0.0898) * load_3 + 0.272 * load_3
+                t_22 = rounds_2 * each_round_3
                 if e.device.min_subgroup_size == subgroup_size:
                     matrix_shapes = e.device.matrix_shapes
                     matrix_sizes = e.device.matrix_sizes
@@ -182,41 +193,45 @@ def _scores_2(e: r.Env) -> list[float]:
                     fragment_m = fragment[0]
                     if fragment_m > 0:
                         slowdown = 1000 if e.on_cpu else 1
-                        reading_4 = 12.1 * t_11
+                        reading_4 = 12.1 * t_10
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = 0.17 * load + 0.238 * ((load + 3) // 4)
-                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_12
+                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_11
                 if t_1:
+                    if t_12:
+                        if t_13:
+                            if t_14:
+                                scores[5] = -(2.61 + 1.03 * load_3 + t_22 + reading_3) - t_11
+                if t_12:
                     if t_13:
                         if t_14:
-                            if t_15:
-                                scores[5] = -(2.38 + 1.76 * load_3 + t_18 + reading_3) - t_12
-                if t_13:
-                    if t_14:
-                        if t_15:
-                            reading_5 = 7.04 * t_11 + 46.2 * t_17 + 0.0
+                            reading_5 = 2.01 * t_10 + 4.58 * t_16
                             rounds_4 = (depth_1 + 255) // 256
-                            each_round_5 = 0.206 * load_1 + 0.401 * ((load_1 + 1) // 2)
-                            scores[6] = -(2.38 + 3.52 * load_3 + t_18 + reading_3) - t_12
-                            scores[7] = -(2.84 + 0.944 * load_1 + rounds_4 * each_round_5 + reading_5) - t_12
+                            each_round_5 = (0.227 + t_21 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
+                            scores[6] = -(2.61 + 2.06 * load_3 + t_22 + reading_3) - t_11
+                            scores[7] = -(3.27 + 0.1714 * load_1 + rounds_4 * each_round_5 + reading_5) - t_11
                 if depth_1 > 64:
-                    if t_13:
-                        if t_14:
-                            if t_15:
-                                t_19 = multiprocessors * 2 // tiles_2
-                                t_20 = depth_1 // 128
-                                t_21 = t_20 if t_19 > t_20 else t_19
-                                aim_1 = 256 if t_21 > 256 else t_21
+                    if t_12:
+                        if t_13:
+                            if t_14:
+                                t_23 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                tile_rows_1 = ((21 if t_23 < 21 else t_23) + 15) // 16 * 16
+                                tiles_3 = t_17 * -(-rows // tile_rows_1) * batches
+                                t_24 = multiprocessors * 2 // tiles_3
+                                t_25 = depth_1 // 128
+                                t_26 = t_25 if t_24 > t_25 else t_24
+                                aim_1 = 256 if t_26 > 256 else t_26
                                 chunk_1 = (-(-depth_1 // (2 if aim_1 < 2 else aim_1)) + 63) // 64 * 64
                                 splits_1 = -(-depth_1 // chunk_1)
                                 team_1 = 8 if splits_1 > 12 else 1
-                                other_steps_1 = 0.208 * -(-splits_1 // team_1)
-                                reading_6 = 12.9 * t_11 + 25.3 * t_17 + 0.0
+                                other_steps_1 = 0.232 * -(-splits_1 // team_1)
+                                reading_6 = 2.66 * t_10 + 6.56 * t_16
                                 rounds_5 = (chunk_1 + 63) // 64
-                                workgroups_1 = tiles_2 * splits_1
+                                workgroups_1 = tiles_3 * splits_1
                                 load_4 = -(-workgroups_1 // multiprocessors)
-                                each_round_6 = 0.224 * load_4 + 0.396 * ((load_4 + 1) // 2)
-                                scores[8] = -(5.12 + 2.96 * load_4 + rounds_5 * each_round_6 + reading_6) - (first_step_1 + other_steps_1 + 0.0)
+                                fill_1 = tile_rows_1 / 64.0
+                                each_round_6 = (0.0947 * fill_1 + 0.0 + 0.0 + t_21 * 0.0359) * load_4 + 0.794 * ((load_4 + 1) // 2)
+                                scores[8] = -(4.46 + 2.4 * load_4 + rounds_5 * each_round_6 + reading_6) - (first_step_1 + other_steps_1 + 0.0)
     return scores
 
 
@@ -799,15 +814,39 @@ def _mma_score_1(e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.26 * t_1 + 42.0 * (0.0 if t_2 < 0.0 else t_2) + 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = 1.82 * t_1 + 5.92 * (0.0 if t_2 < 0.0 else t_2)
+    rounds = (depth + 63) // 64
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_6 < 32 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
-    return float(-(2.38 + 1.76 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (0.565 * fill + 0.0 + 0.0 + int(straddles) * 0.0898) * load + 0.272 * load
+    return float(-(2.61 + 1.03 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_3 < 32 else t_3) + 15) // 16 * 16
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -819,7 +858,7 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
-    even = depth % 128 == 0
+    even = depth % 64 == 0
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -834,12 +873,10 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), tile_rows, int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -854,12 +891,24 @@ def _mma_score_2(e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 9.26 * t_1 + 42.0 * (0.0 if t_2 < 0.0 else t_2) + 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    reading = 1.82 * t_1 + 5.92 * (0.0 if t_2 < 0.0 else t_2)
+    rounds = (depth + 63) // 64
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_6 < 32 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
-    return float(-(2.38 + 3.52 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (0.565 * fill + 0.0 + 0.0 + int(straddles) * 0.0898) * load + 0.272 * load
+    return float(-(2.61 + 2.06 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _mma_score_3(e: r.Env) -> float:
@@ -873,12 +922,13 @@ def _mma_score_3(e: r.Env) -> float:
     elements = t + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = 7.04 * t_1 + 46.2 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    reading = 2.01 * t_1 + 4.58 * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
-    return float(-(2.84 + 0.944 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    straddles = depth % 32 != 0
+    each_round = (0.227 + int(straddles) * 0.043) * load + 0.369 * ((load + 1) // 2)
+    return float(-(3.27 + 0.1714 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -913,7 +963,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 32, int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -927,12 +977,15 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
     batches = e.batches
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -947,60 +1000,72 @@ def _mma_split_score_1(e: r.Env) -> float:
     t = r.prod(padded_x)
     first_step = 2.0 + 100.0 * (t * megabytes)
     depth = e.taps * channels
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
-    t_1 = multiprocessors * 2 // tiles
-    t_2 = depth // 128
-    t_3 = t_2 if t_1 > t_2 else t_1
-    aim = 256 if t_3 > 256 else t_3
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
-    splits = -(-depth // chunk)
-    team = 8 if splits > 12 else 1
-    other_steps = 0.208 * -(-splits // team)
-    elements = t + depth * e.O
-    t_4 = elements * megabytes
-    t_5 = t_4 - 0.2
-    reading = 12.9 * t_4 + 25.3 * (0.0 if t_5 < 0.0 else t_5) + 0.0
-    rounds = (chunk + 63) // 64
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
-    each_round = 0.224 * load + 0.396 * ((load + 1) // 2)
-    return float(-(5.12 + 2.96 * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
-
-
-def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = (e.I + 7) // 8 * 8
-    depth = e.taps * channels
-    columns = e.columns
-    t = (columns + 127) // 128
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    batches = e.batches
-    tiles = t * t_1 * batches
-    t_2 = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 63) // 64
+    t_1 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t_1 < 21 else t_1) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
+    t_2 = multiprocessors * 2 // tiles
     t_3 = depth // 128
     t_4 = t_3 if t_2 > t_3 else t_2
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.232 * -(-splits // team)
+    elements = t + depth * e.O
+    t_5 = elements * megabytes
+    t_6 = t_5 - 0.2
+    reading = 2.66 * t_5 + 6.56 * (0.0 if t_6 < 0.0 else t_6)
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 64.0
+    each_round = (0.0947 * fill + 0.0 + 0.0 + int(straddles) * 0.0359) * load + 0.794 * ((load + 1) // 2)
+    return float(-(4.46 + 2.4 * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
+
+
+def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    channels = (e.I + 7) // 8 * 8
+    depth = e.taps * channels
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    t_2 = -(-rows // tile_rows)
+    batches = e.batches
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors * 2 // tiles
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     even = depth % 64 == 0
     return r.Launch(
-        (t, t_1, batches * splits),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, batches, channels, chunk, columns, depth, e.groups, e.positions, e.quads, rows, e.volume),
-        (int(even), e.batched),
+        (t_1, t_2, batches * splits),
+        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, batches, channels, chunk, columns, depth, e.groups, e.positions, e.quads, rows, e.volume, 0),
+        (tile_rows, int(even), e.batched),
     )
 
 
 def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
-    columns = e.columns
     rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    columns = e.columns
     batches = e.batches
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -1541,10 +1606,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv3d_mma_f16_vector_64x128x128',
-        key=0x2CBC32E4730FAE19,
+        name='conv3d_mma_f16_vector_96x128x64',
+        key=0x851D8114A3B8C65F,
         kernel='mma',
-        axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1565,8 +1630,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=5,
         steps=(
             r.Step(
-                name='conv3d_mma_f16_vector_64x128x128_transpose',
-                key=0x233432B256690D84,
+                name='conv3d_mma_f16_vector_96x128x64_transpose',
+                key=0xC1883A6622B8B726,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -1575,8 +1640,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_fragments_launch_1,
             ),
             r.Step(
-                name='conv3d_mma_f16_vector_64x128x128_product',
-                key=0x9BEBEAE1E54FD3DB,
+                name='conv3d_mma_f16_vector_96x128x64_product',
+                key=0x2DB1CD7F0278671A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1586,17 +1651,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand2', 'f16'),
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv3d_mma_f16_novector_64x128x128',
-        key=0xB6097CEA058A4B10,
+        name='conv3d_mma_f16_novector_96x128x64',
+        key=0x505EC571A6C06967,
         kernel='mma',
-        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1616,8 +1681,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=6,
         steps=(
             r.Step(
-                name='conv3d_mma_f16_novector_64x128x128_transpose',
-                key=0xB7C72701BFC89232,
+                name='conv3d_mma_f16_novector_96x128x64_transpose',
+                key=0x00AE3D9582092CF1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -1626,8 +1691,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_fragments_launch_1,
             ),
             r.Step(
-                name='conv3d_mma_f16_novector_64x128x128_product',
-                key=0xCC1D645D7D5E1F58,
+                name='conv3d_mma_f16_novector_96x128x64_product',
+                key=0xAE24224A3F5F399D,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1637,17 +1702,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'operand2', 'f16'),
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_32x32x256',
-        key=0x00622897B5936974,
+        key=0x2193FE926D5D968F,
         kernel='mma',
-        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1678,7 +1743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_32x32x256_product',
-                key=0x394BC62ABFE4CB9E,
+                key=0x3599E08632851B58,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1689,16 +1754,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f16'),
                 ),
                 params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_split_f16_novector_64x128x64',
-        key=0xDBA1B19801919067,
+        key=0x91F45EC7F9D2999E,
         kernel='mma_split',
-        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1731,14 +1796,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_product',
-                key=0x67FA6F39A314626D,
+                key=0x93ED76EBF6B6E104,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
             r.Step(

@@ -106,15 +106,11 @@ def _scores_2(e: r.Env) -> list[float]:
     rows = e.rows
     t_4 = (rows + 127) // 128
     batches = e.batches
-    tiles = t_3 * t_4 * batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_5 = (load + 1) // 2
-    t_6 = (rows + 63) // 64
-    tiles_1 = (columns + 63) // 64 * t_6 * batches
+    t_5 = (columns + 31) // 32
+    tiles_1 = t_5 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_7 = (columns + 31) // 32
-    tiles_2 = t_7 * ((rows + 31) // 32) * batches
-    load_2 = -(-tiles_2 // multiprocessors)
     features = e.device.features
     scores[0] = -3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     if t:
@@ -122,85 +118,108 @@ def _scores_2(e: r.Env) -> list[float]:
         depth = t_2 * channels
         rounds = (depth + 31) // 32
         reading = 2.03 * t_1
-        t_8 = (load_2 + 3) // 4
-        each_round = 0.161493 * load_2 + 0.6081000000000001 * t_8
-        scores[4] = -(3.69 + 0.13349 * load_2 + rounds * each_round + reading) - 0.881
+        t_6 = (load_1 + 3) // 4
+        each_round = 0.161493 * load_1 + 0.6081000000000001 * t_6
+        scores[4] = -(3.69 + 0.13349 * load_1 + rounds * each_round + reading) - 0.881
         if _I % 4 == 0 and e.M % 4 == 0:
             most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
             spilling = 4 if 64 > most_kept else 1
             reading_1 = 8.04 * t_1
             rounds_1 = (depth + 15) // 16
-            each_round_1 = 1.47 * load + 0.0988 * t_5
+            tiles_2 = t_3 * t_4 * batches
+            load_2 = -(-tiles_2 // multiprocessors)
+            each_round_1 = 1.47 * load_2 + 0.0988 * ((load_2 + 1) // 2)
             reading_2 = 3.54 * t_1
-            each_round_2 = 0.732 * load_1 + 0.392 * ((load_1 + 1) // 2)
-            each_round_3 = 0.161 * load_2 + 0.53 * t_8
-            scores[1] = -(4.69 + 0.72 * load + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
-            scores[2] = -(3.94 + 0.54 * load_1 + rounds * each_round_2 + reading_2) - 0.0
-            scores[3] = -(3.69 + 0.128 * load_2 + rounds * each_round_3 + reading) - 0.0
+            each_round_2 = 0.732 * load + 0.392 * ((load + 1) // 2)
+            each_round_3 = 0.161 * load_1 + 0.53 * t_6
+            scores[1] = -(4.69 + 0.72 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
+            scores[2] = -(3.94 + 0.54 * load + rounds * each_round_2 + reading_2) - 0.0
+            scores[3] = -(3.69 + 0.128 * load_1 + rounds * each_round_3 + reading) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_9 = _I % 8 == 0
-            t_10 = t_9 and e.M % 4 == 0
+            t_7 = _I % 8 == 0
+            t_8 = t_7 and e.M % 4 == 0
             subgroup_size = e.device.subgroup_size
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_2 * channels_1
             rounds_2 = (depth_1 + 31) // 32
             if t:
-                t_11 = e.device.min_subgroup_size == subgroup_size
+                t_9 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_12 = fragment_m > 0
+                t_10 = fragment_m > 0
                 slowdown = 1000 if e.on_cpu else 1
                 reading_3 = 12.1 * t_1
-                t_13 = (load_1 + 3) // 4
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            each_round_4 = 0.17 * load_1 + 0.238 * t_13
-                            scores[5] = -(2.72 + 0.406 * load_1 + rounds_2 * each_round_4 + reading_3) * slowdown - 0.0
-                if t_11:
-                    if t_12:
-                        each_round_5 = 0.1892 * load_1 + 0.5800000000000001 * t_13
-                        scores[6] = -(2.72 + 0.41229000000000005 * load_1 + rounds_2 * each_round_5 + reading_3) * slowdown - 0.906
-            if t_9:
-                if t:
-                    t_14 = vendor == 'nvidia'
-                    t_15 = 'cooperative_matrix2' in features
-                    t_16 = subgroup_size == 32
-                    t_17 = t_1 - 0.2
-                    t_18 = 0.0 if t_17 < 0.0 else t_17
-                    reading_4 = 4.69 * t_1 + 109.0 * t_18 + 0.0
-                    tiles_3 = t_7 * t_4 * batches
-                    load_3 = -(-tiles_3 // multiprocessors)
-                    t_19 = (load_3 + 3) // 4
+                t_11 = (load + 3) // 4
+                if t_8:
+                    if t_9:
+                        if t_10:
+                            each_round_4 = 0.17 * load + 0.238 * t_11
+                            scores[5] = -(2.72 + 0.406 * load + rounds_2 * each_round_4 + reading_3) * slowdown - 0.0
+                if t_9:
                     if t_10:
-                        if t_14:
-                            if t_15:
-                                if t_16:
-                                    reading_5 = 5.6 * t_1 + 40.1 * t_18 + 0.0
-                                    each_round_6 = 0.197 * load + 0.345 * t_5
-                                    reading_6 = 9.26 * t_1 + 42.0 * t_18 + 0.0
-                                    rounds_3 = (depth_1 + 127) // 128
-                                    tiles_4 = t_3 * t_6 * batches
+                        each_round_5 = 0.1892 * load + 0.5800000000000001 * t_11
+                        scores[6] = -(2.72 + 0.41229000000000005 * load + rounds_2 * each_round_5 + reading_3) * slowdown - 0.906
+            if t_7:
+                if t:
+                    t_12 = vendor == 'nvidia'
+                    t_13 = 'cooperative_matrix2' in features
+                    t_14 = subgroup_size == 32
+                    t_15 = t_1 - 0.2
+                    t_16 = 0.0 if t_15 < 0.0 else t_15
+                    straddles = depth_1 % 32 != 0
+                    t_17 = int(straddles)
+                    reading_4 = 2.12 * t_1 + 10.4 * t_16
+                    tiles_3 = t_5 * t_4 * batches
+                    load_3 = -(-tiles_3 // multiprocessors)
+                    t_18 = t_17 * 0.0152
+                    t_19 = (load_3 + 3) // 4
+                    if t_8:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    reading_5 = 2.3 * t_1 + 8.13 * t_16
+                                    t_20 = t_3 * batches
+                                    strips = 1 if t_20 < 1 else t_20
+                                    t_21 = -(-(strips * t_4) // multiprocessors)
+                                    waves = 1 if t_21 < 1 else t_21
+                                    tiles_down = waves * multiprocessors // strips
+                                    t_22 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
+                                    tiles_4 = t_3 * -(-rows // tile_rows) * batches
                                     load_4 = -(-tiles_4 // multiprocessors)
-                                    each_round_7 = 0.894 * load_4 + 0.142 * ((load_4 + 1) // 2)
-                                    each_round_8 = 0.0836 * load_3 + 0.246 * t_19
-                                    reading_7 = 7.04 * t_1 + 46.2 * t_18 + 0.0
+                                    fill = tile_rows / 128.0
+                                    each_round_6 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_4 + 0.282 * ((load_4 + 1) // 2)
+                                    each_workgroup = 0.381 + 1.18 * fill
+                                    reading_6 = 1.82 * t_1 + 5.92 * t_16
+                                    rounds_3 = (depth_1 + 63) // 64
+                                    t_23 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_1 = 1 if t_23 < 1 else t_23
+                                    tiles_down_1 = waves_1 * multiprocessors // strips
+                                    t_24 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((32 if t_24 < 32 else t_24) + 15) // 16 * 16
+                                    tiles_5 = t_3 * -(-rows // tile_rows_1) * batches
+                                    load_5 = -(-tiles_5 // multiprocessors)
+                                    fill_1 = tile_rows_1 / 96.0
+                                    each_round_7 = (0.565 * fill_1 + 0.0 + 0.0 + t_17 * 0.0898) * load_5 + 0.272 * load_5
+                                    each_workgroup_1 = 0.817 + 1.03 * fill_1
+                                    each_round_8 = (0.11 + t_18) * load_3 + 0.237 * t_19
+                                    reading_7 = 2.01 * t_1 + 4.58 * t_16
                                     rounds_4 = (depth_1 + 255) // 256
-                                    each_round_9 = 0.206 * load_2 + 0.401 * ((load_2 + 1) // 2)
-                                    scores[7] = -(2.8 + 1.32 * load + rounds_2 * each_round_6 + reading_5) - 0.0
-                                    scores[8] = -(2.38 + 1.76 * load_4 + rounds_3 * each_round_7 + reading_6) - 0.0
-                                    scores[9] = -(2.67 + 0.435 * load_3 + rounds_2 * each_round_8 + reading_4) - 0.0
-                                    scores[10] = -(2.84 + 0.472 * load_2 + rounds_4 * each_round_9 + reading_7) - 0.0
-                    if t_14:
-                        if t_15:
-                            if t_16:
-                                each_round_10 = 0.0988 * load_3 + 0.277 * t_19
-                                scores[11] = -(2.67 + 0.76 * load_3 + rounds_2 * each_round_10 + reading_4) - 0.346
+                                    each_round_9 = (0.227 + t_17 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
+                                    scores[7] = -(2.68 + each_workgroup * load_4 + rounds_2 * each_round_6 + reading_5) - 0.0
+                                    scores[8] = -(2.61 + each_workgroup_1 * load_5 + rounds_3 * each_round_7 + reading_6) - 0.0
+                                    scores[9] = -(2.81 + 0.453 * load_3 + rounds_2 * each_round_8 + reading_4) - 0.0
+                                    scores[10] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_9 + reading_7) - 0.0
+                    if t_12:
+                        if t_13:
+                            if t_14:
+                                each_round_10 = (0.115 + t_18) * load_3 + 0.242 * t_19
+                                scores[11] = -(2.81 + 0.726 * load_3 + rounds_2 * each_round_10 + reading_4) - 0.25
     return scores
 
 
@@ -771,7 +790,7 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 5.6 * t + 40.1 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.3 * t + 8.13 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -779,22 +798,47 @@ def _mma_score_1(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.197 * load + 0.345 * ((load + 1) // 2)
-    return float(-(2.8 + 1.32 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.292 * fill + 0.0 + 0.0 + int(straddles) * 0.0212) * load + 0.282 * ((load + 1) // 2)
+    each_workgroup = 0.381 + 1.18 * fill
+    return float(-(2.68 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
-    t = dilation[0]
-    t_1 = period_h * t // stride_h
-    t_2 = dilation[1]
-    input_step = (t_1, period_w * t_2 // stride_w)
+    t_4 = dilation[0]
+    t_5 = period_h * t_4 // stride_h
+    t_6 = dilation[1]
+    input_step = (t_5, period_w * t_6 // stride_w)
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -814,12 +858,10 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (t, -(-rows // tile_rows), batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -829,30 +871,55 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 9.26 * t + 42.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 1.82 * t + 5.92 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
-    return float(-(2.38 + 1.76 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 96.0
+    each_round = (0.565 * fill + 0.0 + 0.0 + int(straddles) * 0.0898) * load + 0.272 * load
+    each_workgroup = 0.817 + 1.03 * fill
+    return float(-(2.61 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_3 < 32 else t_3) + 15) // 16 * 16
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
-    t = dilation[0]
-    t_1 = period_h * t // stride_h
-    t_2 = dilation[1]
-    input_step = (t_1, period_w * t_2 // stride_w)
+    t_4 = dilation[0]
+    t_5 = period_h * t_4 // stride_h
+    t_6 = dilation[1]
+    input_step = (t_5, period_w * t_6 // stride_w)
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -872,12 +939,10 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (t, -(-rows // tile_rows), batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -887,7 +952,7 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -897,8 +962,9 @@ def _mma_score_3(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0836 * load + 0.246 * ((load + 3) // 4)
-    return float(-(2.67 + 0.435 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
+    return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -935,7 +1001,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -945,7 +1011,7 @@ def _mma_score_4(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.01 * t + 4.58 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -955,8 +1021,9 @@ def _mma_score_4(e: r.Env) -> float:
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
-    return float(-(2.84 + 0.472 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.227 + int(straddles) * 0.043) * load + 0.369 * ((load + 1) // 2)
+    return float(-(3.27 + 0.5997 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -993,7 +1060,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 32, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1003,7 +1070,7 @@ def _mma_score_5(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -1013,8 +1080,9 @@ def _mma_score_5(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0988 * load + 0.277 * ((load + 3) // 4)
-    return float(-(2.67 + 0.76 * load + rounds * each_round + reading) - 0.346)
+    straddles = depth % 32 != 0
+    each_round = (0.115 + int(straddles) * 0.0152) * load + 0.242 * ((load + 3) // 4)
+    return float(-(2.81 + 0.726 * load + rounds * each_round + reading) - 0.25)
 
 
 def _device_1(e: r.Env) -> bool:
@@ -1532,9 +1600,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x19E82E3FDB95B752,
+        key=0xBC4D98C03EDEAAAC,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1554,24 +1622,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x6E2720C3FADC6663,
+                key=0xD1A9D42F608466EF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128',
-        key=0xD62A26251C77378E,
+        name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64',
+        key=0xEBC7C9C4919E6769,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1590,25 +1658,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=8,
         steps=(
             r.Step(
-                name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0xAD96D43E93B7ABBD,
+                name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64_product',
+                key=0x31DFCF1F76897B74,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
-        key=0xBFB1758821A36ACB,
+        key=0x01CCBF6A886EEBE2,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1628,7 +1696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0xBFB253AF4347D7EA,
+                key=0x165AF8AA764F4417,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1636,16 +1704,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
-        key=0xF4B6AAEA304AAE11,
+        key=0x9C67CF7B42AAD69E,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1665,7 +1733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0x53713A18242BD924,
+                key=0xF05949D93457B423,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1673,16 +1741,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0xE995A6E35DF598BC,
+        key=0x96D7A365734BCB13,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1701,7 +1769,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x94827DEBCD644713,
+                key=0x73C9181C8E9A5EE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1709,7 +1777,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),

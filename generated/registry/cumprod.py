@@ -133,10 +133,13 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     items = t_4 if 8 > t_4 else 8
     share = r.round_up(-(-t_3 // spare), items * lanes)
     parts = -(-length // share)
+    t_5 = e.reverse
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
-        (inner, length, lines, parts, e.reverse, share),
+        (inner, length, lines, parts, t_5, share),
         (int(across), lanes, items),
+        workgroup_bytes=((t_6 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -263,7 +266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'totals', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='cumprod_split_f32_f32_scan',
@@ -299,7 +302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'totals', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='cumprod_split_f32_f16_scan',
@@ -334,7 +337,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'totals', 'i32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='cumprod_split_i32_i32_scan',

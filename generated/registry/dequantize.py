@@ -33,10 +33,23 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.y)
+    K = e.K
+    pieces = K // 4
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
     return r.Launch(
-        ((t + 1023) // 1024, 1, 1),
-        (e.K, e.groups, e.table_rows, e.words, t, 0),
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.groups, pieces, result_rows, e.table_rows, e.words, 0),
+        (e.has_indices, e.scale_span, e.has_offsets, e.format_constant),
+    )
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    K = e.K
+    pieces = K // 8
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
+    return r.Launch(
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.groups, pieces, result_rows, e.table_rows, e.words, 0),
         (e.has_indices, e.scale_span, e.has_offsets, e.format_constant),
     )
 
@@ -59,7 +72,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dequantize_direct_f32',
-        key=0xAABE954490BEEEDA,
+        key=0x089F6431340B22E6,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -70,7 +83,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_direct_f32',
-                key=0xAABE954490BEEEDA,
+                key=0x089F6431340B22E6,
                 bindings=(
                     r.Binding(1, 'weight', 'i32'),
                     r.Binding(2, 'scales', 'f32'),
@@ -86,7 +99,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dequantize_direct_f16',
-        key=0xC3339B97EFF247AA,
+        key=0x788D2603CE331792,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -98,7 +111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_direct_f16',
-                key=0xC3339B97EFF247AA,
+                key=0x788D2603CE331792,
                 bindings=(
                     r.Binding(1, 'weight', 'i32'),
                     r.Binding(2, 'scales', 'f16'),
@@ -108,7 +121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -38,10 +38,23 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.y)
+    K = e.K
+    pieces = K // 4
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
     return r.Launch(
-        ((t + 1023) // 1024, 1, 1),
-        (e.K, e.groups, e.table_rows, e.words, t, 0, e.zero_bytes),
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.groups, pieces, result_rows, e.table_rows, e.words, 0, e.zero_bytes),
+        (e.has_indices, e.scale_span, e.has_offsets, e.format_constant),
+    )
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    K = e.K
+    pieces = K // 8
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
+    return r.Launch(
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.groups, pieces, result_rows, e.table_rows, e.words, 0, e.zero_bytes),
         (e.has_indices, e.scale_span, e.has_offsets, e.format_constant),
     )
 
@@ -65,7 +78,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dequantize_nbits_direct_f32',
-        key=0xA6D013EE406230F2,
+        key=0xE87A34EB01713842,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -76,7 +89,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_nbits_direct_f32',
-                key=0xA6D013EE406230F2,
+                key=0xE87A34EB01713842,
                 bindings=(
                     r.Binding(1, 'weight', 'u8'),
                     r.Binding(2, 'scales', 'f32'),
@@ -93,7 +106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dequantize_nbits_direct_f16',
-        key=0xB0E3CE7D4FD1D7DC,
+        key=0x9675FCD6290875BF,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -105,7 +118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_nbits_direct_f16',
-                key=0xB0E3CE7D4FD1D7DC,
+                key=0x9675FCD6290875BF,
                 bindings=(
                     r.Binding(1, 'weight', 'u8'),
                     r.Binding(2, 'scales', 'f16'),
@@ -116,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -34,16 +34,29 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.y)
+    K = e.K
+    pieces = K // 4
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
     return r.Launch(
-        ((t + 1023) // 1024, 1, 1),
-        (e.K, e.block_count, e.row_blocks, e.table_rows, t, 0),
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.block_count, pieces, result_rows, e.row_blocks, e.table_rows, 0),
         (e.has_indices, 0),
     )
 
 
 def _direct_when_2(e: r.Env) -> bool:
     return bool(e.dtype == 'f16')
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    K = e.K
+    pieces = K // 8
+    result_rows = r.prod(e.y) // (1 if K < 1 else K)
+    return r.Launch(
+        (((result_rows + 3) // 4 * pieces + 127) // 128, 1, 1),
+        (e.block_count, pieces, result_rows, e.row_blocks, e.table_rows, 0),
+        (e.has_indices, 0),
+    )
 
 
 OP = r.Op(
@@ -62,7 +75,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dequantize_q6_k_direct_f32',
-        key=0x278CF09F6BC11B25,
+        key=0x16E2B51ED5BF3B3A,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -79,7 +92,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_q6_k_direct_f32',
-                key=0x278CF09F6BC11B25,
+                key=0x16E2B51ED5BF3B3A,
                 bindings=(
                     r.Binding(1, 'weight', 'u8'),
                     r.Binding(2, 'indices', 'i32'),
@@ -93,7 +106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dequantize_q6_k_direct_f16',
-        key=0xF85C56887AEDDCD9,
+        key=0x64E2F6D615E8D2C8,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'weight': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -111,7 +124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dequantize_q6_k_direct_f16',
-                key=0xF85C56887AEDDCD9,
+                key=0x64E2F6D615E8D2C8,
                 bindings=(
                     r.Binding(1, 'weight', 'u8'),
                     r.Binding(2, 'indices', 'i32'),
@@ -119,7 +132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

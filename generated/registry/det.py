@@ -9,12 +9,47 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    N = e.N
+    scores[1] = 0.0
+    if 0 < N and N <= 4:
+        scores[0] = 1.0
+    return scores
+
+
+def _small_when_1(e: r.Env) -> bool:
+    N = e.N
+    return bool(0 < N and N <= 4)
+
+
+def _small_score_1(e: r.Env) -> float:
+    return float(1.0)
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+
+
+def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
+    return r.Launch(
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (t,),
+        (e.N,),
+    )
+
+
 def _teams_rest_1(e: r.Env) -> r.Shape:
     rest = (r.prod(e.x),)
     return tuple(rest)
 
 
-def _workgroup_1(e: r.Env) -> r.Extent:
+def _workgroup_2(e: r.Env) -> r.Extent:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     return (threads, 1, 1)
 
@@ -26,10 +61,13 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = t if threads > t else threads
     lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
     t_2 = r.prod(e.y)
+    t_3 = (-(-t_2 // (threads // lanes)), 1, 1)
+    t_4 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // lanes)), 1, 1),
+        t_3,
         (N, t_2),
         (0, lanes),
+        workgroup_bytes=((t_4 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -45,6 +83,30 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
+        name='det_small',
+        key=0xCEDC593328FB8FC1,
+        kernel='small',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < N <= 4', _small_when_1),
+        ),
+        score=_small_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='det_small',
+                key=0xCEDC593328FB8FC1,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_small_launch_1, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='det_teams',
         key=0xE9824D084F431D7B,
         kernel='teams',
@@ -53,6 +115,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('rest', 'f32', _teams_rest_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='det_teams',
@@ -63,7 +126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'rest', 'f32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

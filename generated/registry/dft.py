@@ -15,28 +15,54 @@ def _derive_1(e: r.Env) -> None:
     e.work = 64 * e.lines * e.n
     e.bins = e.n // 2 + 1 if e.onesided and not e.inverse else e.n
     e.outs = 1 if e.mirrored else 2
+    e.padded = e.L < (e.n // 2 + 1 if e.mirrored else e.n)
     e.y = e._lead + (e.bins, e.outs)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
-    t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    scores = [-r.inf] * 7
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t = max_workgroup_memory // 16
+    most = t if 4096 > t else 4096
     n = e.n
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
-    scores[2] = 0.0
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_1 = 16 * threads
+    t_2 = r.power(2, r.log2(max_workgroup_memory // 8))
+    room = t_2 if t_1 > t_2 else t_1
+    span = r.power(2, r.log2(4 * n - 3))
+    t_3 = e.lines > 0
+    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
+    columns_1 = r.power(2, r.log2(span) // 2)
+    scores[4] = 0.0
     if n <= most:
         scores[0] = 2.0
     if columns > 1:
         rows = n // columns
         if rows <= most:
             scores[1] = 1.0
+    if n & n - 1 == 0:
+        columns_2 = r.power(2, r.log2(n) // 2)
+        if 16 <= n and n <= room:
+            scores[2] = 6.0
+        if columns_2 >= 32:
+            rows_1 = n // columns_2
+            if rows_1 <= room:
+                scores[3] = 5.0
+    if 16 <= span and span <= room:
+        if t_3:
+            scores[5] = 0.6 if smooth else 4.0
+    if columns_1 >= 32:
+        rows_2 = span // columns_1
+        if rows_2 <= room:
+            if t_3:
+                scores[6] = 0.5 if smooth else 3.0
     return scores
 
 
 def _resident_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     return bool(e.n <= most)
 
 
@@ -51,29 +77,37 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     n = e.n
-    t_1 = ((1024 if most > 1024 else most) if n == n or e.lines * n < most * e.device.multiprocessors else most) // n
-    together = t_1 if 1 < t_1 else 1
+    full = n != n and e.lines * n >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // n
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * n
+    twos = len([i_ for i_ in r.span(1, 13) if n % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if n % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if n % r.power(5, i_) == 0])
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.P, e.bins, e.inverse, e.mirrored, n, e.outs, lines),
-        (n, together, held),
+        (e.L, e.bins, n, lines),
+        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, held, rounds2, rounds3, rounds4, rounds5),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -91,39 +125,168 @@ def _factored_score_1(e: r.Env) -> float:
 
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
     rows = n // columns
-    t_1 = ((1024 if most > 1024 else most) if rows == n or strands * rows < most * e.device.multiprocessors else most) // rows
-    together = t_1 if 1 < t_1 else 1
+    full = rows != n and strands * rows >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // rows
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * rows
+    twos = len([i_ for i_ in r.span(1, 13) if rows % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if rows % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if rows % r.power(5, i_) == 0])
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.P, e.bins, columns, e.inverse, e.mirrored, n, e.outs, strands),
-        (rows, together, held),
+        (e.L, e.bins, columns, n, n, strands),
+        (rows, together, held, rounds2, rounds3, rounds4, rounds5, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
     strands = e.lines * rows
-    t_1 = ((1024 if most > 1024 else most) if columns == n or strands * columns < most * e.device.multiprocessors else most) // columns
-    together = t_1 if 1 < t_1 else 1
+    full = columns != n and strands * columns >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // columns
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * columns
+    twos = len([i_ for i_ in r.span(1, 13) if columns % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if columns % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if columns % r.power(5, i_) == 0])
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.P, e.bins, e.inverse, e.mirrored, n, e.outs, rows, strands),
-        (columns, together, held),
+        (e.L, e.bins, n, rows, n, strands),
+        (columns, together, held, rounds2, rounds3, rounds4, rounds5, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
+def _resident16_when_1(e: r.Env) -> bool:
+    n = e.n
+    return bool(n & n - 1 == 0)
+
+
+def _resident16_when_2(e: r.Env) -> bool:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    n = e.n
+    return bool(16 <= n and n <= room)
+
+
+def _resident16_score_1(e: r.Env) -> float:
+    return float(6.0)
+
+
 def _workgroup_2(e: r.Env) -> r.Extent:
+    n = e.n
+    held = 1024 if n < 1024 else n
+    return (held // 16, 1, 1)
+
+
+def _resident16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    held = 1024 if n < 1024 else n
+    together = held // n
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, n, lines),
+        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, held),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _factored16_when_1(e: r.Env) -> bool:
+    columns = r.power(2, r.log2(e.n) // 2)
+    return bool(columns >= 32)
+
+
+def _factored16_when_2(e: r.Env) -> bool:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    return bool(rows <= room)
+
+
+def _factored16_score_1(e: r.Env) -> float:
+    return float(5.0)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    return (held // 16, 1, 1)
+
+
+def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    strands = e.lines * columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    rows = n // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // rows
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, columns, n, n, strands),
+        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    strands = e.lines * rows
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // columns
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, n, rows, n, strands),
+        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -132,7 +295,205 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     bins = e.bins
     return r.Launch(
         ((lines * bins + 127) // 128, 1, 1),
-        (e.L, e.P, bins, e.inverse, lines, e.mirrored, e.n, e.outs),
+        (e.L, bins, lines, e.n),
+        (e.P, e.outs, e.inverse, e.mirrored, e.padded),
+    )
+
+
+def _chirp_when_1(e: r.Env) -> bool:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    return bool(16 <= span and span <= room)
+
+
+def _chirp_when_2(e: r.Env) -> bool:
+    return bool(e.lines > 0)
+
+
+def _chirp_spectra_1(e: r.Env) -> r.Shape:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    spectra = (e.lines + 1, span, 2)
+    return tuple(spectra)
+
+
+def _chirp_score_1(e: r.Env) -> float:
+    n = e.n
+    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
+    return float(0.6 if smooth else 4.0)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    held = 1024 if span < 1024 else span
+    return (held // 16, 1, 1)
+
+
+def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    lines = e.lines
+    count = lines + 1
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    held = 1024 if span < 1024 else span
+    together = held // span
+    return r.Launch(
+        (-(-count // together), 1, 1),
+        (e.L, e.bins, lines, n, span, count),
+        (span, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    held = 1024 if span < 1024 else span
+    together = held // span
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, lines, n, span, lines),
+        (span, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_when_1(e: r.Env) -> bool:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    return bool(columns >= 32)
+
+
+def _chirp_factored_when_2(e: r.Env) -> bool:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    rows = span // columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    return bool(rows <= room)
+
+
+def _chirp_factored_between_1(e: r.Env) -> r.Shape:
+    span = r.power(2, r.log2(4 * e.n - 3))
+    between = (e.lines + 1, span, 2)
+    return tuple(between)
+
+
+def _chirp_factored_score_1(e: r.Env) -> float:
+    n = e.n
+    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
+    return float(0.5 if smooth else 3.0)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    span = r.power(2, r.log2(4 * e.n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    rows = span // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    return (held // 16, 1, 1)
+
+
+def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    lines = e.lines
+    count = lines + 1
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    strands = count * columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    rows = span // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // rows
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, columns, lines, n, span, strands),
+        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    lines = e.lines
+    count = lines + 1
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    rows = span // columns
+    strands = count * rows
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // columns
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, lines, n, rows, span, strands),
+        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    lines = e.lines
+    strands = lines * columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    rows = span // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // rows
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, columns, lines, n, span, strands),
+        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    span = r.power(2, r.log2(4 * n - 3))
+    columns = r.power(2, r.log2(span) // 2)
+    rows = span // columns
+    lines = e.lines
+    strands = lines * rows
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // columns
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, lines, n, rows, span, strands),
+        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -153,7 +514,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident',
-        key=0x6EE8AAFDFFC74ECC,
+        key=0x58D3452ACEB2B152,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -165,19 +526,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident',
-                key=0x6EE8AAFDFFC74ECC,
+                key=0x58D3452ACEB2B152,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored',
-        key=0xC83DAE48DF652035,
+        key=0x598A397B1801D5D4,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -193,45 +554,219 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_columns',
-                key=0xEE6E177E5FDD3132,
+                key=0xC6EA132507A63695,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored_rows',
-                key=0xED9F6C1FAA3C2097,
+                key=0x83CC0BEB1A60E900,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
-                params='<4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_resident16',
+        key=0xD7F4D5643BDD7C93,
+        kernel='resident16',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('16 <= span <= room', _resident16_when_2),
+        ),
+        score=_resident16_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='dft_resident16',
+                key=0xD7F4D5643BDD7C93,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_factored16',
+        key=0x9793E5575437CA63,
+        kernel='factored16',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('columns >= 32', _factored16_when_1),
+            ('rows <= room', _factored16_when_2),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_factored16_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='dft_factored16_columns',
+                key=0x247D1EA8A02F8025,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_factored16_rows',
+                key=0xEE0407335F151B1A,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_direct',
-        key=0x809BD30EC2F53262,
+        key=0x51763090FF7407A2,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='dft_direct',
-                key=0x809BD30EC2F53262,
+                key=0x51763090FF7407A2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_direct_launch_1,
+                params='<4IIIII',
+                workgroup=_workgroup_4, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_chirp',
+        key=0x43E1CF7E6AB4FD9E,
+        kernel='chirp',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'spectra': 'row_major'},
+        when=(
+            ('16 <= span <= room', _chirp_when_1),
+            ('lines > 0', _chirp_when_2),
+        ),
+        scratch=(
+            ('spectra', 'f32', _chirp_spectra_1),
+        ),
+        score=_chirp_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='dft_chirp_there',
+                key=0xEBA88449A5FBA53E,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'spectra', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_back',
+                key=0x3ECBE3DFDC3143CA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'spectra', 'f32'),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_chirp_factored',
+        key=0x0D708A13CEE5238F,
+        kernel='chirp_factored',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectra': 'row_major'},
+        when=(
+            ('columns >= 32', _chirp_factored_when_1),
+            ('rows <= room', _chirp_factored_when_2),
+            ('lines > 0', _chirp_when_2),
+        ),
+        scratch=(
+            ('between', 'f32', _chirp_factored_between_1),
+            ('spectra', 'f32', _chirp_spectra_1),
+        ),
+        score=_chirp_factored_score_1,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='dft_chirp_factored_columns_there',
+                key=0xAE0DE6B1C2A72B43,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(4, 'spectra', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_6, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_rows_there',
+                key=0x5467A2959D6636B7,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                    r.Binding(4, 'spectra', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_6, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_columns_back',
+                key=0x1C180C508F65C31D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(4, 'spectra', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_6, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_rows_back',
+                key=0x00A965D3E388D6FF,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                    r.Binding(4, 'spectra', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_6, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),

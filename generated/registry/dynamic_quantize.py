@@ -13,7 +13,7 @@ def _derive_1(e: r.Env) -> None:
 
 def _two_passes_ranges_1(e: r.Env) -> r.Shape:
     vectors = (r.prod(e.x) + 3) // 4
-    t = (vectors + 511) // 512
+    t = (vectors + 1023) // 1024
     t_1 = 512 if t > 512 else t
     parts = t_1 if 1 < t_1 else 1
     ranges = (parts, 2)
@@ -27,7 +27,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _two_passes_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.x)
     vectors = (t + 3) // 4
-    t_1 = (vectors + 511) // 512
+    t_1 = (vectors + 1023) // 1024
     t_2 = 512 if t_1 > 512 else t_1
     parts = t_2 if 1 < t_2 else 1
     return r.Launch(
@@ -38,12 +38,11 @@ def _two_passes_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _two_passes_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     vectors = (r.prod(e.x) + 3) // 4
-    t = (vectors + 511) // 512
+    t = (vectors + 1023) // 1024
     t_1 = 512 if t > 512 else t
     parts = t_1 if 1 < t_1 else 1
-    t_2 = (vectors + 1023) // 1024
     return r.Launch(
-        (t_2 if 1 < t_2 else 1, 1, 1),
+        (t if 1 < t else 1, 1, 1),
         (parts, vectors),
     )
 
@@ -61,7 +60,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dynamic_quantize_two_passes',
-        key=0x7D5CDAE7F04FDAA9,
+        key=0x788811A2D58F67B3,
         kernel='two_passes',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'scale': 'row_major', 'zero': 'row_major', 'ranges': 'row_major'},
@@ -71,7 +70,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dynamic_quantize_two_passes_measure',
-                key=0x246FDD3A46FA4743,
+                key=0xF1ED13319115E2E9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'ranges', 'f32', writable=True),
@@ -81,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dynamic_quantize_two_passes_encode',
-                key=0xB14A5BCD806900CE,
+                key=0x35096F1F9507CC5A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'u8', writable=True),

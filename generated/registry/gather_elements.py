@@ -15,6 +15,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = e.x[e.axis]
     e.inner = r.prod(e.x[e.along + 1:])
     e.even = all([i_ in (0, e.along) or e.indices[i_] == e.x[i_] for i_ in r.span(len(e.x))])
+    e.uneven_axes = 0 if e.even else len(e.x)
     e.slab = e.indices[e.axis] * e.inner
     e.single = e.inner == 1
     e.y = e._lead
@@ -31,11 +32,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.y)
     t_1 = (t + 3) // 4
-    x = e.x
     return r.Launch(
         ((t_1 + 255) // 256, 1, 1),
-        (*r.padded(e.indices, 6), *r.padded(x, 6), e.along, e.inner, e.length, e.slab, len(x), t, t_1),
-        (e.even, e.single),
+        (*r.padded(e.indices, 6), *r.padded(e.x, 6), e.along, e.inner, e.length, e.slab, t, t_1),
+        (e.even, e.single, e.uneven_axes),
     )
 
 
@@ -55,7 +55,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gather_elements_stream_i32',
-        key=0xB02C6FAE178B6D87,
+        key=0x3EFF008F1A502787,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -67,21 +67,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_elements_stream_i32',
-                key=0xB02C6FAE178B6D87,
+                key=0x3EFF008F1A502787,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'indices', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_elements_stream_bf16',
-        key=0xC24B7475407689B1,
+        key=0x01BCB17E360B1CAA,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -93,21 +93,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_elements_stream_bf16',
-                key=0xC24B7475407689B1,
+                key=0x01BCB17E360B1CAA,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'indices', 'i32'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_elements_stream_i8',
-        key=0x4750F96A9C057021,
+        key=0xA9C9C27A7D8B340D,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -119,15 +119,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_elements_stream_i8',
-                key=0x4750F96A9C057021,
+                key=0xA9C9C27A7D8B340D,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'indices', 'i32'),
                     r.Binding(3, 'y', 'i8', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

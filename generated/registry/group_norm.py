@@ -33,28 +33,33 @@ def _scores_1(e: r.Env) -> list[float]:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_2 = (2 * quads - 1) // wanted
-    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    t_1 = r.prod(e.x) // 65536 + 1
+    t_2 = 2 * quads - 1
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
     if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
-        t_4 = fewest if 1 < fewest else 1
-        t_5 = t_2 if t_4 < t_2 else t_4
-        lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
+        has_scale = e.has_scale
+        most_wanted = 4 if has_scale and quads <= 1024 else 8
+        wanted_1 = t_1 if most_wanted > t_1 else most_wanted
+        t_4 = t_2 // wanted_1
+        t_5 = fewest if 1 < fewest else 1
+        t_6 = t_4 if t_5 < t_4 else t_5
+        lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if wanted_1 else -6)
+        scores[2] = float(14 if wanted else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
-        t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_2 if t_6 < t_2 else t_6
-        lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+        wanted_2 = t_1 if 8 > t_1 else 8
+        t_7 = t_2 // wanted_2
+        t_8 = fewest_1 if 1 < fewest_1 else 1
+        t_9 = t_7 if t_8 < t_7 else t_8
+        lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if wanted_1 else -9)
+        scores[3] = float(11 if wanted else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -73,28 +78,33 @@ def _scores_2(e: r.Env) -> list[float]:
         beside = t_2 if t_1 > t_2 else t_1
         across = beside > 1
         length = e.length
+        quads = e.quads
         t_3 = r.prod(x)
         t_4 = t_3 // 65536 + 1
-        wanted = t_4 if 8 > t_4 else 8
-        quads = e.quads
-        t_5 = (2 * quads - 1) // wanted
-        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        t_5 = 2 * quads - 1
+        wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
         if stretch % 4 == 0:
             fewest = 1 if across else min(length // 4, 8)
-            t_6 = fewest if 1 < fewest else 1
-            t_7 = t_5 if t_6 < t_5 else t_6
-            lanes = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+            has_scale = e.has_scale
+            most_wanted = 4 if has_scale and quads <= 1024 else 8
+            wanted_1 = t_4 if most_wanted > t_4 else most_wanted
+            t_6 = t_5 // wanted_1
+            t_7 = fewest if 1 < fewest else 1
+            t_8 = t_6 if t_7 < t_6 else t_7
+            lanes = r.power(2, r.log2(t_8 if most_lanes > t_8 else most_lanes))
             items = -(-quads // lanes)
-            scores[2] = float(14 if wanted_1 else -6)
+            scores[2] = float(14 if wanted else -6)
             if items <= 16:
                 scores[0] = 4.0
         if stretch % 1 == 0:
             fewest_1 = 1 if across else 32 if length > 32 else length
-            t_8 = fewest_1 if 1 < fewest_1 else 1
-            t_9 = t_5 if t_8 < t_5 else t_8
-            lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
+            wanted_2 = t_4 if 8 > t_4 else 8
+            t_9 = t_5 // wanted_2
+            t_10 = fewest_1 if 1 < fewest_1 else 1
+            t_11 = t_9 if t_10 < t_9 else t_10
+            lanes_1 = r.power(2, r.log2(t_11 if most_lanes > t_11 else most_lanes))
             items_1 = -(-quads // lanes_1)
-            scores[3] = float(11 if wanted_1 else -9)
+            scores[3] = float(11 if wanted else -9)
             if items_1 <= 16:
                 scores[1] = 1.0
     return scores
@@ -113,28 +123,33 @@ def _scores_3(e: r.Env) -> list[float]:
         beside = t_2 if t_1 > t_2 else t_1
         across = beside > 1
         length = e.length
+        quads = e.quads
         t_3 = r.prod(x)
         t_4 = t_3 // 65536 + 1
-        wanted = t_4 if 8 > t_4 else 8
-        quads = e.quads
-        t_5 = (2 * quads - 1) // wanted
-        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        t_5 = 2 * quads - 1
+        wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
         if stretch % 4 == 0:
             fewest = 1 if across else min(length // 4, 8)
-            t_6 = fewest if 1 < fewest else 1
-            t_7 = t_5 if t_6 < t_5 else t_6
-            lanes = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+            has_scale = e.has_scale
+            most_wanted = 4 if has_scale and quads <= 1024 else 8
+            wanted_1 = t_4 if most_wanted > t_4 else most_wanted
+            t_6 = t_5 // wanted_1
+            t_7 = fewest if 1 < fewest else 1
+            t_8 = t_6 if t_7 < t_6 else t_7
+            lanes = r.power(2, r.log2(t_8 if most_lanes > t_8 else most_lanes))
             items = -(-quads // lanes)
-            scores[2] = float(14 if wanted_1 else -6)
+            scores[2] = float(14 if wanted else -6)
             if items <= 16:
                 scores[0] = 4.0
         if stretch % 1 == 0:
             fewest_1 = 1 if across else 32 if length > 32 else length
-            t_8 = fewest_1 if 1 < fewest_1 else 1
-            t_9 = t_5 if t_8 < t_5 else t_8
-            lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
+            wanted_2 = t_4 if 8 > t_4 else 8
+            t_9 = t_5 // wanted_2
+            t_10 = fewest_1 if 1 < fewest_1 else 1
+            t_11 = t_9 if t_10 < t_9 else t_10
+            lanes_1 = r.power(2, r.log2(t_11 if most_lanes > t_11 else most_lanes))
             items_1 = -(-quads // lanes_1)
-            scores[3] = float(11 if wanted_1 else -9)
+            scores[3] = float(11 if wanted else -9)
             if items_1 <= 16:
                 scores[1] = 1.0
     return scores
@@ -149,8 +164,9 @@ def _registers_when_2(e: r.Env) -> bool:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -173,10 +189,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
-    t_3 = (2 * e.quads - 1) // wanted
+    quads = e.quads
+    t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     return (128 if lanes < 128 else lanes, 1, 1)
@@ -188,8 +206,10 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
     t = length // 4
     fewest = 8 if t > 8 else t
+    has_scale = e.has_scale
+    most_wanted = 4 if has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -218,7 +238,8 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, 0, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        (lanes, items, 0, int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -296,6 +317,7 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, 0, rows),
         (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -333,10 +355,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
         (threads, 0, x_view_runs),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -365,10 +389,12 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, e.length, parts, 0, quads, rows),
         (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -396,8 +422,9 @@ def _pixels_when_3(e: r.Env) -> bool:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
     quads = e.quads
     t_5 = (2 * quads - 1) // wanted
@@ -417,10 +444,12 @@ def _workgroup_4(e: r.Env) -> r.Extent:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
-    t_5 = (2 * e.quads - 1) // wanted
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
     t_6 = t_5 if t_4 < t_5 else t_4
     lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
     t_7 = e.threads if across else 128
@@ -438,8 +467,10 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    has_scale = e.has_scale
+    most_wanted = 4 if has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
     quads = e.quads
     t_5 = (2 * quads - 1) // wanted
@@ -469,7 +500,8 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-rows // (t_7 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
-        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        (stretch, lanes, items, int(across), int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -561,6 +593,7 @@ def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_7 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
         (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -574,8 +607,9 @@ def _pixels_when_6(e: r.Env) -> bool:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
     quads = e.quads
     t_5 = (2 * quads - 1) // wanted
@@ -595,10 +629,12 @@ def _workgroup_6(e: r.Env) -> r.Extent:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
-    t_5 = (2 * e.quads - 1) // wanted
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
     t_6 = t_5 if t_4 < t_5 else t_4
     lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
     t_7 = e.threads if across else 128
@@ -616,8 +652,10 @@ def _pixels_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     beside = t_2 if t_1 > t_2 else t_1
     across = beside > 1
     fewest = 1 if across else min(e.length // 4, 8)
+    has_scale = e.has_scale
+    most_wanted = 4 if has_scale and e.quads <= 1024 else 8
     t_3 = r.prod(e.x) // 65536 + 1
-    wanted = t_3 if 8 > t_3 else 8
+    wanted = t_3 if most_wanted > t_3 else most_wanted
     t_4 = fewest if 1 < fewest else 1
     quads = e.quads
     t_5 = (2 * quads - 1) // wanted
@@ -647,7 +685,8 @@ def _pixels_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-rows // (t_7 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
-        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        (stretch, lanes, items, int(across), int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -735,6 +774,7 @@ def _pixels_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_7 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
         (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -788,10 +828,12 @@ def _pixels_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     x_view_spans = x_view[5:9]
     across = beside > 1
     x_view_runs = x_view[0]
+    t_5 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
         (lanes, int(across), stretch, x_view_runs),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -828,10 +870,12 @@ def _pixels_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_5 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
         (lanes, int(across), e.has_scale, e.has_bias, stretch, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -897,10 +941,12 @@ def _pixels_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     x_view_spans = x_view[5:9]
     across = beside > 1
     x_view_runs = x_view[0]
+    t_5 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
         (lanes, int(across), stretch, x_view_runs),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -937,10 +983,12 @@ def _pixels_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_5 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
         (lanes, int(across), e.has_scale, e.has_bias, stretch, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -1027,7 +1075,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0x0B498281F2918F99,
+        key=0x881C38315E87ED25,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1045,7 +1093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0x0B498281F2918F99,
+                key=0x881C38315E87ED25,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1053,13 +1101,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0xD76F69655F6FC692,
+        key=0x1203EDB1B36A7800,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1077,7 +1125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0xD76F69655F6FC692,
+                key=0x1203EDB1B36A7800,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1085,13 +1133,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0x52E7226869D9A32E,
+        key=0xC064A4984C276F08,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1110,7 +1158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0x52E7226869D9A32E,
+                key=0xC064A4984C276F08,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1118,13 +1166,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x8D28BD9B660755C3,
+        key=0xE994C104545A767C,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1143,7 +1191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x8D28BD9B660755C3,
+                key=0xE994C104545A767C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1151,13 +1199,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x253A883904049639,
+        key=0x486D2AA2196172A5,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1183,11 +1231,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xFC55024D819045AB,
+                key=0xD23D79E2960CCE39,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1196,13 +1244,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x70ADBC99D82F2C72,
+        key=0x9BB410681323CBFD,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1228,11 +1276,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0xD9C40703F94547EE,
+                key=0xA2B844576AE398F0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1241,13 +1289,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0xBCDB8EC681C60437,
+        key=0x8AC59507A3513289,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1274,11 +1322,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x2BB4FBDB79A96FDD,
+                key=0x299DA5FCC624192B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1287,13 +1335,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0xFE2FBA8DC35FD8EC,
+        key=0x001921D7EA4BF9AC,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1320,11 +1368,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0x551E3A4F18BF45E7,
+                key=0x15377B7A631CDE3F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1333,13 +1381,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_4',
-        key=0x49796502D1F6AAC3,
+        key=0x6C371BF70D8D6E9A,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1358,7 +1406,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_4',
-                key=0x49796502D1F6AAC3,
+                key=0x6C371BF70D8D6E9A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1366,13 +1414,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_1',
-        key=0x9D12D23C9F0A2B55,
+        key=0x3F652815600924A8,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1391,7 +1439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_1',
-                key=0x9D12D23C9F0A2B55,
+                key=0x3F652815600924A8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1399,13 +1447,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_4',
-        key=0x9A0DF984CD7560F3,
+        key=0x7F2547B5D7875B76,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1425,7 +1473,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_4',
-                key=0x9A0DF984CD7560F3,
+                key=0x7F2547B5D7875B76,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1433,13 +1481,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_6, launch=_pixels_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_6, launch=_pixels_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_1',
-        key=0xF82535482E75C68C,
+        key=0x9BF5D2B1147806CD,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1459,7 +1507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_1',
-                key=0xF82535482E75C68C,
+                key=0x9BF5D2B1147806CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1467,13 +1515,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_7, launch=_pixels_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_7, launch=_pixels_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_4',
-        key=0x1C32ABA7C5AC3136,
+        key=0x9630F274356BC055,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1500,11 +1548,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_4_apply',
-                key=0x8AF808A688A25121,
+                key=0x960ECA8B4D5CC399,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1513,13 +1561,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_1',
-        key=0x79F908BB3D4E2DC5,
+        key=0x5C97BC733D4D0631,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1546,11 +1594,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_1_apply',
-                key=0xDE348BDBEBBBF8DF,
+                key=0x5F887753E9F99244,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1559,13 +1607,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_4',
-        key=0x48B5EC065E4289A0,
+        key=0x3D7D6093B19A1831,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1593,11 +1641,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_4_apply',
-                key=0x958402B5EECD3606,
+                key=0x41DC413665964D0E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1606,13 +1654,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_1',
-        key=0x2D9D304159F2AEE6,
+        key=0x069FEA76C2F152C3,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1640,11 +1688,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_1_apply',
-                key=0x7A3CFEB92A97CB6F,
+                key=0x9C3268A27BA6E063,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1653,7 +1701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),

@@ -30,28 +30,33 @@ def _scores_1(e: r.Env) -> list[float]:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_2 = (2 * quads - 1) // wanted
-    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    t_1 = r.prod(e.x) // 65536 + 1
+    t_2 = 2 * quads - 1
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
     if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
-        t_4 = fewest if 1 < fewest else 1
-        t_5 = t_2 if t_4 < t_2 else t_4
-        lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
+        has_scale = e.has_scale
+        most_wanted = 4 if has_scale and quads <= 1024 else 8
+        wanted_1 = t_1 if most_wanted > t_1 else most_wanted
+        t_4 = t_2 // wanted_1
+        t_5 = fewest if 1 < fewest else 1
+        t_6 = t_4 if t_5 < t_4 else t_5
+        lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if wanted_1 else -6)
+        scores[2] = float(14 if wanted else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
-        t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_2 if t_6 < t_2 else t_6
-        lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+        wanted_2 = t_1 if 8 > t_1 else 8
+        t_7 = t_2 // wanted_2
+        t_8 = fewest_1 if 1 < fewest_1 else 1
+        t_9 = t_7 if t_8 < t_7 else t_8
+        lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if wanted_1 else -9)
+        scores[3] = float(11 if wanted else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -120,8 +125,9 @@ def _registers_when_2(e: r.Env) -> bool:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -144,10 +150,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
-    t_3 = (2 * e.quads - 1) // wanted
+    quads = e.quads
+    t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     return (128 if lanes < 128 else lanes, 1, 1)
@@ -159,8 +167,10 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
     t = length // 4
     fewest = 8 if t > 8 else t
+    has_scale = e.has_scale
+    most_wanted = 4 if has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -188,8 +198,9 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
-        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, 0, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, length, 0, rows),
+        (lanes, items, 0, int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -265,8 +276,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, 0, rows),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, length, 0, rows),
         (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -304,10 +316,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
         (threads, 0, x_view_runs),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -336,10 +350,12 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, e.length, parts, 0, quads, rows),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.length, parts, 0, quads, rows),
         (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -427,6 +443,7 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
         (1, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -504,6 +521,7 @@ def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
         (1, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -547,10 +565,12 @@ def _pixels_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     x_view_spans = x_view[5:9]
     across = beside > 1
     x_view_runs = x_view[0]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
         (lanes, int(across), 1, x_view_runs),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -583,10 +603,12 @@ def _pixels_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
         (lanes, int(across), e.has_scale, e.has_bias, 1, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -630,10 +652,12 @@ def _pixels_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     x_view_spans = x_view[5:9]
     across = beside > 1
     x_view_runs = x_view[0]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
         (lanes, int(across), 1, x_view_runs),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -666,10 +690,12 @@ def _pixels_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
         (lanes, int(across), e.has_scale, e.has_bias, 1, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -743,7 +769,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0x6CA134BFCC902679,
+        key=0x625F151BC040A5B7,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -761,21 +787,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0x6CA134BFCC902679,
+                key=0x625F151BC040A5B7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0x618A583D8DD7E325,
+        key=0xF685F676BD48CA98,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -793,21 +819,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0x618A583D8DD7E325,
+                key=0xF685F676BD48CA98,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0x33AF9C7EF14A9555,
+        key=0x9A31ADC2BC7EAC86,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -826,21 +852,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0x33AF9C7EF14A9555,
+                key=0x9A31ADC2BC7EAC86,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0x23E41CE480FE0DC0,
+        key=0x659A8C77645F2689,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -859,21 +885,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0x23E41CE480FE0DC0,
+                key=0x659A8C77645F2689,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIII8x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0x072B4AFECB8CF9DD,
+        key=0x02E79B87BF4BED97,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -899,11 +925,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x1AE0D35EADE55DEC,
+                key=0x4C7CB5F6AF426071,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -911,14 +937,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0x67A554B978D93CB4,
+        key=0x24D6E7CFBED3CA15,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -944,11 +970,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0x6AB124027A277E67,
+                key=0xF2F3FE7EF91A2B02,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -956,14 +982,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0xF363B853B71ED08B,
+        key=0xEBF41CC36B5EFE76,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -990,11 +1016,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0xE00D764298BC0FA6,
+                key=0xD92321849BD9A14F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1002,14 +1028,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0xCEEF884D1FB46DC3,
+        key=0xEA13953D1F7415B0,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1036,11 +1062,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x31EA44E5A5D6E338,
+                key=0x993CF10EE687127B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1048,14 +1074,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_pixels_1_f32_channels_last',
-        key=0x99C9C76F17B97C33,
+        key=0xA11799D8F18BDEF2,
         kernel='pixels',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1073,7 +1099,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_pixels_1_f32_channels_last',
-                key=0x99C9C76F17B97C33,
+                key=0xA11799D8F18BDEF2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1081,13 +1107,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_pixels_1_f16_channels_last',
-        key=0xEA8163AD68CFFCF4,
+        key=0x92E751D6AD17357C,
         kernel='pixels',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1106,7 +1132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_pixels_1_f16_channels_last',
-                key=0xEA8163AD68CFFCF4,
+                key=0x92E751D6AD17357C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1114,13 +1140,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
-                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_pixels_split_1_f32_channels_last',
-        key=0x461269A3988FE81E,
+        key=0x235642AFCDF52B7C,
         kernel='pixels_split',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1146,11 +1172,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='instance_norm_pixels_split_1_f32_channels_last_apply',
-                key=0xF3AAE0D35E4116FE,
+                key=0x6422051A40D85BBC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1159,13 +1185,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_pixels_split_1_f16_channels_last',
-        key=0x127C58ECBB204C60,
+        key=0xB0F3A6EC4293ECAF,
         kernel='pixels_split',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1192,11 +1218,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='instance_norm_pixels_split_1_f16_channels_last_apply',
-                key=0x9FF62F93894A787D,
+                key=0x48CD47D14684A155,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1205,7 +1231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),

@@ -30,28 +30,33 @@ def _scores_1(e: r.Env) -> list[float]:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_2 = (2 * quads - 1) // wanted
-    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    t_1 = r.prod(e.x) // 65536 + 1
+    t_2 = 2 * quads - 1
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
     if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
-        t_4 = fewest if 1 < fewest else 1
-        t_5 = t_2 if t_4 < t_2 else t_4
-        lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
+        has_scale = e.has_scale
+        most_wanted = 4 if has_scale and quads <= 1024 else 8
+        wanted_1 = t_1 if most_wanted > t_1 else most_wanted
+        t_4 = t_2 // wanted_1
+        t_5 = fewest if 1 < fewest else 1
+        t_6 = t_4 if t_5 < t_4 else t_5
+        lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if wanted_1 else -6)
+        scores[2] = float(14 if wanted else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
-        t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_2 if t_6 < t_2 else t_6
-        lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+        wanted_2 = t_1 if 8 > t_1 else 8
+        t_7 = t_2 // wanted_2
+        t_8 = fewest_1 if 1 < fewest_1 else 1
+        t_9 = t_7 if t_8 < t_7 else t_8
+        lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if wanted_1 else -9)
+        scores[3] = float(11 if wanted else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -66,8 +71,9 @@ def _registers_when_2(e: r.Env) -> bool:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -90,10 +96,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.length // 4
     fewest = 8 if t > 8 else t
+    most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
-    t_3 = (2 * e.quads - 1) // wanted
+    quads = e.quads
+    t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     return (128 if lanes < 128 else lanes, 1, 1)
@@ -105,8 +113,10 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
     t = length // 4
     fewest = 8 if t > 8 else t
+    has_scale = e.has_scale
+    most_wanted = 4 if has_scale and e.quads <= 1024 else 8
     t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    wanted = t_1 if most_wanted > t_1 else most_wanted
     t_2 = fewest if 1 < fewest else 1
     quads = e.quads
     t_3 = (2 * quads - 1) // wanted
@@ -135,7 +145,8 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, 0, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        (lanes, items, 0, int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -213,6 +224,7 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, 0, rows),
         (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -250,10 +262,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
         (threads, 0, x_view_runs),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -282,10 +296,12 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, e.length, parts, 0, quads, rows),
         (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_2 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -366,7 +382,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='layer_norm_registers_f32_4',
-        key=0xE52AD7765B924626,
+        key=0x3B110ACC396A9466,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -384,7 +400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_4',
-                key=0xE52AD7765B924626,
+                key=0x3B110ACC396A9466,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -392,13 +408,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIII',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f32_1',
-        key=0x237E86387DD97BBE,
+        key=0x317BB0C3771FEB94,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -416,7 +432,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_1',
-                key=0x237E86387DD97BBE,
+                key=0x317BB0C3771FEB94,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -424,13 +440,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIII',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_4',
-        key=0x1CA55553A0101A75,
+        key=0x054DCECBA0BE090D,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -449,7 +465,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_4',
-                key=0x1CA55553A0101A75,
+                key=0x054DCECBA0BE090D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -457,13 +473,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIII',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_1',
-        key=0x62DEF26DA1788D75,
+        key=0x4337B4F31ED001A9,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -482,7 +498,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_1',
-                key=0x62DEF26DA1788D75,
+                key=0x4337B4F31ED001A9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -490,13 +506,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIII',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x5D3F73BDDB5A5BE4,
+        key=0x665E2AF9391ECD02,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -522,11 +538,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0x8005C95D7088059F,
+                key=0xA011D78ADCC950D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -535,13 +551,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0xF933938F1AC36562,
+        key=0x4677FEC9697D762C,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -567,11 +583,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0x7F2CC2A8B1215952,
+                key=0x2636B4816B2964C3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -580,13 +596,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0xEBCE1C969CA1234D,
+        key=0xB235CF5F85C904DD,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -613,11 +629,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x50EAA46853D176E9,
+                key=0xD865DCCD40F89511,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -626,13 +642,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0x8F2C453C2603B9C9,
+        key=0x012636EFA373D4B8,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -659,11 +675,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0xAB31B3BB47AFF572,
+                key=0x2865022A98A58AF3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -672,7 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),

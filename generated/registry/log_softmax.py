@@ -17,12 +17,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
     grain = e.grain
     t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    across = e.inner > 1
+    inner = e.inner
+    across = inner > 1
     length = e.length
     t_1 = r.prod(e.x)
     t_2 = t_1 // 65536 + 1
@@ -48,6 +49,9 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
+    if inner == 1:
+        if length >= 32 * e.threads:
+            scores[4] = float(12 if wanted_1 else -8)
     return scores
 
 
@@ -120,10 +124,12 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     t_4 = workgroup[0]
     length = e.length
+    t_5 = t_4 & 4294967295
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, length, rows),
         (lanes, items, int(across), x_view_runs, y_view_runs),
+        workgroup_bytes=(t_5 * 8 + 15) // 16 * 16 + (t_5 * 4 + 15) // 16 * 16,
     )
 
 
@@ -193,10 +199,12 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     t_4 = workgroup[0]
     length = e.length
+    t_5 = t_4 & 4294967295
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, inner, length, rows),
         (lanes, items, int(across), x_view_runs, y_view_runs),
+        workgroup_bytes=(t_5 * 8 + 15) // 16 * 16 + (t_5 * 4 + 15) // 16 * 16,
     )
 
 
@@ -242,10 +250,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     across = inner > 1
     x_view_runs = x_view[0]
+    t_3 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
         (lanes, int(across), x_view_runs),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -271,10 +281,12 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = inner > 1
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    t_3 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.length, parts, quads, rows),
         (lanes, int(across), x_view_runs, y_view_runs),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -302,10 +314,12 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     across = inner > 1
     x_view_runs = x_view[0]
+    t_3 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, inner, e.length, parts, quads, rows),
         (lanes, int(across), x_view_runs),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -331,10 +345,58 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = inner > 1
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    t_3 = workgroup[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, inner, e.length, parts, quads, rows),
         (lanes, int(across), x_view_runs, y_view_runs),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _ragged_when_1(e: r.Env) -> bool:
+    return bool(e.inner == 1)
+
+
+def _ragged_when_2(e: r.Env) -> bool:
+    return bool(e.length >= 32 * e.threads)
+
+
+def _ragged_score_1(e: r.Env) -> float:
+    across = e.inner > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0)
+    return float(float(12 if wanted else -8))
+
+
+def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    threads = e.threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    groups_of_rows = -(-e.rows // (threads // lanes))
+    t_1 = 4 * lanes
+    t_2 = min(2 * threads, t_1, -(-e.quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    t_3 = r.prod(e.y)
+    t_4 = (t_3 + 3) // 4
+    t_5 = (-(-t_4 // (8 * threads)), 1, 1)
+    t_6 = workgroup[0]
+    return r.Launch(
+        t_5,
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.length, parts, t_3, t_4),
+        (x_view_runs, y_view_runs),
+        workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -353,7 +415,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0x36B1E49CA2B9434F,
+        key=0xDC19B0D3B0A29140,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -370,19 +432,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0x36B1E49CA2B9434F,
+                key=0xDC19B0D3B0A29140,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4III8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0xE5D335D9AF7AB137,
+        key=0x8EDF4C91AB29E2F7,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,19 +461,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0xE5D335D9AF7AB137,
+                key=0x8EDF4C91AB29E2F7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0xC1CF687546460C4C,
+        key=0x71A0B2D80C01A3C7,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -429,19 +491,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0xC1CF687546460C4C,
+                key=0x71A0B2D80C01A3C7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4III8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0x3B1A610F8AE6DC3F,
+        key=0xEACBD38C4D0F5726,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -459,19 +521,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0x3B1A610F8AE6DC3F,
+                key=0xEACBD38C4D0F5726,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x407B3ED5887CE3D0,
+        key=0x4BB336767259956B,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -496,24 +558,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0x1FBA5907ACA07CF2,
+                key=0x6517B04A445873EE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0xF547CBAB26260EE8,
+        key=0x846043EB28E76B44,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -538,24 +600,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0x549DE1FAE7A9B635,
+                key=0xFC70E335DF8CAB58,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x55FA4DB9C0983553,
+        key=0x384115152A20E210,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -581,24 +643,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0xCDCD2BEA7BDF3E1C,
+                key=0x8DCA29DA8D9F77AD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0x2C763A73C45D13D8,
+        key=0x1F69516A2F1908AA,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -624,18 +686,105 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0x43CBA3655EB144E1,
+                key=0x1899E3604847D7EC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='log_softmax_ragged_4_f32',
+        key=0xBEDCDFFDAA7A4573,
+        kernel='ragged',
+        axes={'width': 4, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
+        when=(
+            ('inner == 1', _ragged_when_1),
+            ('length >= 32 * threads', _ragged_when_2),
+        ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_ragged_score_1,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='log_softmax_ragged_4_f32_summarise',
+                key=0xD9FD5C84F7C8307D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='log_softmax_ragged_4_f32_apply',
+                key=0x6E7767B9286191B6,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'summaries', 'f32'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_ragged_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='log_softmax_ragged_4_f16',
+        key=0xB453593DBF5EE3B9,
+        kernel='ragged',
+        axes={'width': 4, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('inner == 1', _ragged_when_1),
+            ('length >= 32 * threads', _ragged_when_2),
+        ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_ragged_score_1,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='log_softmax_ragged_4_f16_summarise',
+                key=0xB53082D99BDBF778,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='log_softmax_ragged_4_f16_apply',
+                key=0x3FAE6F25194FA8D8,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'summaries', 'f32'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_ragged_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

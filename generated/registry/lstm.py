@@ -75,6 +75,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-B // members), D, -(-H // units) if spread else 1),
         (*e.alpha, *e.beta, B, D, 2, T, e.clip, e.coupled, e.has_initial, e.has_lengths, e.has_peepholes, e.reverse),
         (('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.gate), ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.output), ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.candidate), H, members, units, slices, depth, state_size, partial_size),
+        workgroup_bytes=((state_size & 4294967295) * 4 + 15) // 16 * 16 + ((partial_size & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -130,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I3f4x3fIIIIfIIIII12x',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
@@ -163,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I3f4x3fIIIIfIIIII12x',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=32,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),

@@ -255,7 +255,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     t_52 = 2048 * multiprocessors
                     rows_each = N * lanes // t_52
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_53 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_53 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_54 = (runs + 127) // 128
                     rounds_11 = 1 if t_54 < 1 else t_54
                     t_55 = -(-runs // rounds_11)
@@ -326,9 +326,8 @@ def _scores_3(e: r.Env) -> list[float]:
     K = e.K
     across = e.across
     N = e.N
-    t = N % 4
-    t_1 = t == 0
-    aligned = K % 4 == 0 and (not across or t_1)
+    t = N % 4 == 0
+    aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -339,143 +338,141 @@ def _scores_3(e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t_2 = elements * megabytes
+    t_1 = elements * megabytes
     rounds = (depth + 31) // 32
-    t_3 = (columns + 127) // 128
-    t_4 = (rows + 127) // 128
-    tiles = t_3 * t_4 * batches
+    t_2 = (columns + 127) // 128
+    tiles_down = (rows + 127) // 128
+    tiles = t_2 * tiles_down * batches
     load = -(-tiles // multiprocessors)
-    t_5 = 1 * spilling
-    reading = 25.2 * t_2
+    t_3 = 1 * spilling
+    reading = 25.2 * t_1
     rounds_1 = (depth + 15) // 16
-    t_6 = (load + 1) // 2
-    t_7 = 1.08 * spilling
-    reading_1 = 23.9 * t_2
-    t_8 = (columns + 63) // 64
-    t_9 = (rows + 63) // 64
-    tiles_1 = t_8 * t_9 * batches
+    t_4 = (load + 1) // 2
+    t_5 = 1.08 * spilling
+    reading_1 = 23.9 * t_1
+    t_6 = (columns + 63) // 64
+    tiles_down_1 = (rows + 63) // 64
+    tiles_1 = t_6 * tiles_down_1 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_10 = (load_1 + 1) // 2
-    reading_2 = 0.231 * t_2
-    reading_3 = 5.64 * t_2
-    t_11 = (columns + 31) // 32
-    t_12 = (rows + 31) // 32
-    tiles_2 = t_11 * t_12 * batches
+    t_7 = (load_1 + 1) // 2
+    reading_2 = 0.231 * t_1
+    reading_3 = 5.64 * t_1
+    t_8 = (columns + 31) // 32
+    t_9 = (rows + 31) // 32
+    tiles_2 = t_8 * t_9 * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_13 = (load_2 + 3) // 4
-    t_14 = 0.3024 * t_6
-    each_round = 1.376 * load + t_14
-    each_round_1 = 0.06709999999999999 * load_1 + 0.7424999999999999 * t_10
-    each_round_2 = 0.6883 * load_1 + 0.474 * t_10
-    each_round_3 = 0.1744 * load_2 + 0.478 * t_13
+    t_10 = (load_2 + 3) // 4
+    each_round = 1.376 * load + 0.3024 * t_4
+    each_round_1 = 0.06709999999999999 * load_1 + 0.7424999999999999 * t_7
+    each_round_2 = 0.6883 * load_1 + 0.474 * t_7
+    each_round_3 = 0.1744 * load_2 + 0.478 * t_10
     rounds_2 = (depth + 63) // 64
-    t_15 = (load_2 + 1) // 2
+    t_11 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t_16 = (rows + 15) // 16
-    tiles_3 = t_11 * t_16 * batches
+    t_12 = (rows + 15) // 16
+    tiles_3 = t_8 * t_12 * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_17 = depth > 16
-    t_18 = multiprocessors * 6 // tiles_1
-    t_19 = depth // 32
-    t_20 = t_19 if t_18 > t_19 else t_18
-    aim = 256 if t_20 > 256 else t_20
+    t_13 = depth > 16
+    t_14 = multiprocessors * 6 // tiles_1
+    t_15 = depth // 32
+    t_16 = t_15 if t_14 > t_15 else t_14
+    aim = 256 if t_16 > 256 else t_16
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.114 * -(-splits // team)
-    reading_4 = 0.4 * t_2
+    reading_4 = 0.4 * t_1
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_21 = (load_4 + 5) // 6
-    t_22 = 0.0 + other_steps
-    t_23 = depth > 32
-    t_24 = multiprocessors * 2
-    t_25 = depth // 64
-    t_26 = multiprocessors * 8 // tiles_2
-    t_27 = t_25 if t_26 > t_25 else t_26
-    aim_1 = 256 if t_27 > 256 else t_27
+    t_17 = (load_4 + 5) // 6
+    t_18 = 0.0 + other_steps
+    t_19 = depth > 32
+    t_20 = multiprocessors * 2
+    t_21 = depth // 64
+    t_22 = multiprocessors * 8 // tiles_2
+    t_23 = t_21 if t_22 > t_21 else t_22
+    aim_1 = 256 if t_23 > 256 else t_23
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = 0.167 * -(-splits_1 // team_1)
-    reading_5 = 7.49 * t_2
+    reading_5 = 7.49 * t_1
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_28 = (load_5 + 7) // 8
-    t_29 = 0.0 + other_steps_1
-    t_30 = rows == 1
-    t_31 = K % 8
-    t_32 = t_31 == 0
-    aligned_1 = t_32 and (not across or t_1)
-    t_33 = t_2 - 0.1
-    spilled = 0.0 if t_33 < 0.0 else t_33
+    t_24 = (load_5 + 7) // 8
+    t_25 = 0.0 + other_steps_1
+    t_26 = rows == 1
+    t_27 = K % 8 == 0
+    aligned_1 = t_27 and (not across or t)
+    t_28 = t_1 - 0.1
+    spilled = 0.0 if t_28 < 0.0 else t_28
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_34 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_35 = 1 if quads < 1 else quads
-    t_36 = r.power(2, r.log2(2 * t_35 - 1))
-    width = t_36 if t_34 > t_36 else t_34
+    t_29 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_30 = 1 if quads < 1 else quads
+    t_31 = r.power(2, r.log2(2 * t_30 - 1))
+    width = t_31 if t_29 > t_31 else t_29
     pace = 1.0 + 1.0 / (4 * width)
-    t_37 = passes * depth * 4 * quads * megabytes
-    reading_6 = 7.78 * (t_37 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
-    t_38 = depth * width
+    t_32 = passes * depth * 4 * quads * megabytes
+    reading_6 = 7.78 * (t_32 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
+    t_33 = depth * width
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
-    t_39 = (load_6 + 7) // 8
-    t_40 = t_2 - 0.2
-    spilled_1 = 0.0 if t_40 < 0.0 else t_40
-    slowdown = (2 if multiprocessors > 64 else 4) if t_30 else 1
-    t_41 = t_2 - 0.05
-    spilled_2 = 0.0 if t_41 < 0.0 else t_41
+    t_34 = (load_6 + 7) // 8
+    t_35 = t_1 - 0.2
+    spilled_1 = 0.0 if t_35 < 0.0 else t_35
+    slowdown = (2 if multiprocessors > 64 else 4) if t_26 else 1
+    t_36 = t_1 - 0.05
+    spilled_2 = 0.0 if t_36 < 0.0 else t_36
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_42 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_36 if t_42 > t_36 else t_42
+    t_37 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_31 if t_37 > t_31 else t_37
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_43 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_44 = across and width_1 < 16
-    reading_7 = 5.72 * t_43 + spilled_2 * (21.4 if t_44 else 6.19)
-    t_45 = depth * width_1
+    t_38 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_39 = across and width_1 < 16
+    reading_7 = 5.72 * t_38 + spilled_2 * (21.4 if t_39 else 6.19)
+    t_40 = depth * width_1
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
-    t_46 = (load_7 + 1) // 2
-    rounds_6 = (t_38 + 1023) // 1024
-    each_round_4 = 0.00993 * load_6 + 0.4909 * t_39
-    rounds_7 = (t_45 + 1023) // 1024
-    each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_46
-    t_47 = depth > 2048
-    t_48 = t_24 // tiles_5
-    t_49 = depth // 4096
-    t_50 = t_49 if t_48 > t_49 else t_48
-    aim_2 = 256 if t_50 > 256 else t_50
+    t_41 = (load_7 + 1) // 2
+    rounds_6 = (t_33 + 1023) // 1024
+    each_round_4 = 0.00993 * load_6 + 0.4909 * t_34
+    rounds_7 = (t_40 + 1023) // 1024
+    each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_41
+    t_42 = depth > 2048
+    t_43 = t_20 // tiles_5
+    t_44 = depth // 4096
+    t_45 = t_44 if t_43 > t_44 else t_43
+    aim_2 = 256 if t_45 > 256 else t_45
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.391 * -(-splits_2 // team_2)
-    reading_8 = 9.83 * t_43 + spilled * (20.5 if t_44 else 5.23)
-    t_51 = chunk_2 * width_1
+    reading_8 = 9.83 * t_38 + spilled * (20.5 if t_39 else 5.23)
+    t_46 = chunk_2 * width_1
     workgroups_2 = tiles_5 * splits_2
     load_8 = -(-workgroups_2 // multiprocessors)
-    t_52 = (load_8 + 1) // 2
-    t_53 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_30 and depth > 512 else 1
-    lines = (32.0 / t_35 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_47 = (load_8 + 1) // 2
+    t_48 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_26 and depth > 512 else 1
+    lines = (32.0 / t_30 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
-    reading_9 = 10.5 * t_2 + 0.00116 * (rounds_8 * load_9 * lines)
-    t_54 = (load_9 + 7) // 8
-    each_round_6 = 0.0359 * load_9 + 0.374 * t_54
+    reading_9 = 10.5 * t_1 + 0.00116 * (rounds_8 * load_9 * lines)
+    t_49 = (load_9 + 7) // 8
+    each_round_6 = 0.0359 * load_9 + 0.374 * t_49
     features = e.device.features
-    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_7 - 1.51
-    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - 3.24
+    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_5 - 1.51
+    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_3 - 3.24
     scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
     scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
     scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
@@ -483,431 +480,504 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
     scores[63] = -1e+30
     if aligned:
-        if t_1:
-            reading_10 = 14.7 * t_2
+        if t:
+            reading_10 = 14.7 * t_1
             each_round_7 = 2.8 * load + 0.141 * ((load + 5) // 6)
-            each_round_8 = 1.2 * load + 0.263 * t_6
-            each_round_9 = 0.043 * load_1 + 0.698 * t_10
-            each_round_10 = 0.639 * load_1 + 0.329 * t_10
-            each_round_11 = 0.146 * load_2 + 0.377 * t_13
+            each_round_8 = 1.2 * load + 0.263 * t_4
+            each_round_9 = 0.043 * load_1 + 0.698 * t_7
+            each_round_10 = 0.639 * load_1 + 0.329 * t_7
+            each_round_11 = 0.146 * load_2 + 0.377 * t_10
             spilling_1 = 4 if 48 > most_kept else 1
-            reading_11 = 11.6 * t_2
-            tiles_6 = t_8 * ((rows + 47) // 48) * batches
+            reading_11 = 11.6 * t_1
+            tiles_6 = t_6 * ((rows + 47) // 48) * batches
             load_10 = -(-tiles_6 // multiprocessors)
             each_round_12 = 0.498 * load_10 + 0.283 * ((load_10 + 2) // 3)
-            reading_12 = 4.87 * t_2
-            each_round_13 = 0.411 * load_2 + 0.23 * t_15
+            reading_12 = 4.87 * t_1
+            each_round_13 = 0.411 * load_2 + 0.23 * t_11
             each_round_14 = 0.403 * load_3 + 0.353 * load_3
-            each_round_15 = 0.0221 * load_9 + 0.179 * t_54
-            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_5 - 0.0
-            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading) * t_7 - 0.0
-            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_1) * t_5 - 0.0
+            each_round_15 = 0.0221 * load_9 + 0.179 * t_49
+            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_3 - 0.0
+            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading) * t_5 - 0.0
+            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_1) * t_3 - 0.0
             scores[3] = -(3.18 + 0.937 * load_1 + rounds * each_round_10 + reading_2) - 0.0
             scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_11 + reading_3) - 0.0
             scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
             scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) - 0.0
             scores[26] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
-            if t_17:
-                each_round_16 = 0.346 * load_4 + 0.548 * t_21
-                scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_22 + 0.0)
-            if t_23:
-                t_55 = t_24 // tiles_1
-                t_56 = t_25 if t_55 > t_25 else t_55
-                aim_3 = 256 if t_56 > 256 else t_56
+            if t_13:
+                each_round_16 = 0.346 * load_4 + 0.548 * t_17
+                scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_3 - (t_18 + 0.0)
+            if t_19:
+                t_50 = t_20 // tiles_1
+                t_51 = t_21 if t_50 > t_21 else t_50
+                aim_3 = 256 if t_51 > 256 else t_51
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = 0.178 * -(-splits_3 // team_3)
-                reading_13 = 5.33 * t_2
+                reading_13 = 5.33 * t_1
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_17 = 0.622 * load_11 + 0.483 * ((load_11 + 1) // 2)
-                each_round_18 = 0.228 * load_5 + 0.202 * t_28
+                each_round_18 = 0.228 * load_5 + 0.202 * t_24
                 scores[13] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_17 + reading_13) - (0.0 + other_steps_3 + 0.0)
-                scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_29 + 0.0)
-    if t_17:
-        each_round_19 = 0.34783 * load_4 + 0.669 * t_21
-        scores[15] = -(6.75 + 0.5759099999999999 * load_4 + rounds_4 * each_round_19 + reading_4) * t_5 - (t_22 + 0.33)
-    if t_23:
-        each_round_20 = 0.2805 * load_5 + 0.315 * t_28
-        scores[16] = -(6.13 + 0.20232 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_29 + 0.42)
+                scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_25 + 0.0)
+    if t_13:
+        each_round_19 = 0.34783 * load_4 + 0.669 * t_17
+        scores[15] = -(6.75 + 0.5759099999999999 * load_4 + rounds_4 * each_round_19 + reading_4) * t_3 - (t_18 + 0.33)
+    if t_19:
+        each_round_20 = 0.2805 * load_5 + 0.315 * t_24
+        scores[16] = -(6.13 + 0.20232 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_25 + 0.42)
     if e.transpose_b:
-        if t_30:
+        if t_26:
             if batches == 1:
-                if t_32:
+                if t_27:
                     runs = K // 8
-                    t_57 = (runs + 255) // 256
-                    rounds_10 = 1 if t_57 < 1 else t_57
-                    t_58 = -(-runs // rounds_10)
-                    t_59 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_58 < 1 else t_58, t_59)
-                    t_60 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_60
+                    t_52 = (runs + 255) // 256
+                    rounds_10 = 1 if t_52 < 1 else t_52
+                    t_53 = -(-runs // rounds_10)
+                    t_54 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_53 < 1 else t_53, t_54)
+                    t_55 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_55
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_61 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_62 = (runs + 127) // 128
-                    rounds_11 = 1 if t_62 < 1 else t_62
-                    t_63 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_63 < 1 else t_63, t_59)
-                    rows_each_1 = N * lanes_1 // t_60
+                    t_56 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_57 = (runs + 127) // 128
+                    rounds_11 = 1 if t_57 < 1 else t_57
+                    t_58 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_58 < 1 else t_58, t_54)
+                    rows_each_1 = N * lanes_1 // t_55
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[17] = preference if t_61 else -1e+20
-                    scores[18] = preference_1 if t_61 else -1e+20
+                    scores[17] = preference if t_56 else -1e+20
+                    scores[18] = preference_1 if t_56 else -1e+20
     if aligned_1:
-        rounds_12 = (t_38 + 2047) // 2048
-        each_round_21 = 0.00592 * load_6 + 0.431 * t_39
-        t_64 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_36 if t_64 > t_36 else t_64
+        rounds_12 = (t_33 + 2047) // 2048
+        each_round_21 = 0.00592 * load_6 + 0.431 * t_34
+        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_31 if t_59 > t_31 else t_59
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 6.93 * (t_37 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
+        reading_14 = 6.93 * (t_32 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
-        rounds_14 = (t_45 + 2047) // 2048
-        each_round_23 = 0.00652 * load_7 + 0.546 * t_46
+        rounds_14 = (t_40 + 2047) // 2048
+        each_round_23 = 0.00652 * load_7 + 0.546 * t_41
         scores[19] = -(3.4 + 0.155 * load_6 + rounds_12 * each_round_21 + reading_6) - 0.0
         scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_14) - 0.0
         scores[21] = -(2.6 + 1.06 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - 0.0
-        if t_47:
-            rounds_15 = (t_51 + 2047) // 2048
-            each_round_24 = 0.0384 * load_8 + 0.143 * t_52
-            scores[24] = -(5.54 + 0.799 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_53 + 0.0)
-    if t_47:
-        rounds_16 = (t_51 + 1023) // 1024
-        each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_52
-        scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_53 + 0.61)
+        if t_42:
+            rounds_15 = (t_46 + 2047) // 2048
+            each_round_24 = 0.0384 * load_8 + 0.143 * t_47
+            scores[24] = -(5.54 + 0.799 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_48 + 0.0)
+    if t_42:
+        rounds_16 = (t_46 + 1023) // 1024
+        each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_47
+        scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_48 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        tiles_8 = t_8 * t_4 * batches
+        tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_65 = 'cooperative_matrix2' in features
-        t_66 = subgroup_size == 32
-        t_67 = (columns + 255) // 256
-        t_68 = depth > 0
-        padded_rows = t_4 * 128
-        padded_depth = rounds * 32
+        t_60 = 'cooperative_matrix2' in features
+        t_61 = subgroup_size == 32
+        t_62 = (columns + 255) // 256
+        t_63 = depth > 0
+        padded_columns = t_62 * 256
         if 'subgroups' in features:
-            aligned_2 = t_32 and (not across or N % 8 == 0)
-            t_69 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_27 and (not across or N % 8 == 0)
+            t_64 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_70 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_2 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_70 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_71 = fragment_m > 0
-            t_72 = fragment_m >= 16
-            reading_15 = 24.4 * t_2
-            suitable_1 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_66 = fragment_m > 0
+            t_67 = fragment_m >= 16
+            reading_15 = 24.4 * t_1
+            suitable_1 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_73 = fragment_m_1 > 0
-            reading_16 = 34.6 * t_2
-            suitable_2 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_68 = fragment_m_1 > 0
+            reading_16 = 34.6 * t_1
+            suitable_2 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_74 = fragment_m_2 > 0
-            reading_17 = 19.4 * t_2
-            t_75 = depth > 64
-            t_76 = multiprocessors * 3
-            t_77 = t_76 // tiles_1
-            t_78 = depth // 128
-            t_79 = t_78 if t_77 > t_78 else t_77
-            aim_4 = 256 if t_79 > 256 else t_79
+            t_69 = fragment_m_2 > 0
+            reading_17 = 19.4 * t_1
+            t_70 = depth > 64
+            t_71 = multiprocessors * 3
+            t_72 = t_71 // tiles_1
+            t_73 = depth // 128
+            t_74 = t_73 if t_72 > t_73 else t_72
+            aim_4 = 256 if t_74 > 256 else t_74
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = 0.125 * -(-splits_4 // team_4)
-            reading_18 = 19.9 * t_2
+            reading_18 = 19.9 * t_1
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_80 = (load_14 + 2) // 3
-            t_81 = 0.0 + other_steps_4
-            t_82 = vendor == 'nvidia'
-            t_83 = rounds * load if across else 0
-            t_84 = (rows + 95) // 96
-            tiles_9 = t_3 * t_84 * batches
+            t_75 = (load_14 + 2) // 3
+            t_76 = 0.0 + other_steps_4
+            t_77 = vendor == 'nvidia'
+            t_78 = t_62 * batches
+            strips = 1 if t_78 < 1 else t_78
+            t_79 = -(-(strips * tiles_down) // multiprocessors)
+            waves = 1 if t_79 < 1 else t_79
+            tiles_down_2 = waves * multiprocessors // strips
+            t_80 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((42 if t_80 < 42 else t_80) + 15) // 16 * 16
+            tiles_9 = t_62 * -(-rows // tile_rows) * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_85 = rounds_2 * load_15 if across else 0
-            t_86 = (load_15 + 1) // 2
-            tiles_10 = t_3 * t_9 * batches
+            fill = tile_rows / 128.0
+            t_81 = int(across)
+            t_82 = t_2 * batches
+            strips_1 = 1 if t_82 < 1 else t_82
+            t_83 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_83 < 1 else t_83
+            tiles_down_3 = waves_1 * multiprocessors // strips_1
+            t_84 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_84 < 26 else t_84) + 15) // 16 * 16
+            tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_87 = rounds_3 * load_16 if across else 0
-            t_88 = (load_16 + 1) // 2
+            fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_89 = rounds_18 * load_2 if across else 0
-            copies_left = t_31 != 0
-            t_90 = batches if copies_left else 0
-            left_copy = (t_90, padded_rows, padded_depth)
-            copies_right = t != 0 if across else copies_left
-            padded_columns = t_3 * 128
-            t_91 = batches if copies_right else 0
-            right_copy = (t_91, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_92 = r.prod(left_copy) + r.prod(right_copy)
-            t_93 = t_92 <= 268435456
-            first_step = 86.6 * (t_92 * megabytes)
-            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_83
-            t_94 = first_step + 0.0
-            padded_rows_1 = t_9 * 64
-            padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_90, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_91, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_95 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_96 = t_95 <= 268435456
-            first_step_1 = 116.0 * (t_95 * megabytes)
-            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_87
-            t_97 = first_step_1 + 0.0
+            t_85 = (load_2 + 2) // 3
+            copies_left = K % 32 != 0
+            copies_right = N % 32 != 0 if across else copies_left
             if aligned_2:
-                if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_70 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                if t:
+                    suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_98 = fragment_m_3 > 0
-                    t_99 = fragment_m_3 >= 16
-                    if t_69:
-                        suitable_4 = tuple([3 * i_ for i_ in t_70 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_86 = fragment_m_3 > 0
+                    t_87 = fragment_m_3 >= 16
+                    if t_64:
+                        suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_98:
-                            if t_99:
-                                reading_21 = 24.7 * t_2
-                                each_round_26 = 0.304 * load + 0.288 * t_6
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_2 - 0.0
+                        if t_86:
+                            if t_87:
+                                reading_19 = 24.7 * t_1
+                                each_round_26 = 0.304 * load + 0.288 * t_4
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_19) * slowdown_2 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
-                                reading_22 = 21.2 * t_2
+                                reading_20 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_2 - 0.0
-                        if t_71:
-                            if t_72:
-                                each_round_28 = 0.145 * load_1 + 0.296 * t_10
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_20) * slowdown_2 - 0.0
+                        if t_66:
+                            if t_67:
+                                each_round_28 = 0.145 * load_1 + 0.296 * t_7
                                 scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
-                        if t_73:
-                            each_round_29 = 0.111 * load_1 + 0.211 * t_10
+                        if t_68:
+                            each_round_29 = 0.111 * load_1 + 0.211 * t_7
                             scores[31] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
-                        if t_74:
-                            each_round_30 = 0.25 * load_2 + 0.161 * t_15
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
-                    if t_23:
                         if t_69:
-                            if t_98:
-                                if t_99:
-                                    t_100 = t_24 // tiles
-                                    t_101 = t_25 if t_100 > t_25 else t_100
-                                    aim_5 = 256 if t_101 > 256 else t_101
+                            each_round_30 = 0.25 * load_2 + 0.161 * t_11
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
+                    if t_19:
+                        if t_64:
+                            if t_86:
+                                if t_87:
+                                    t_88 = t_20 // tiles
+                                    t_89 = t_21 if t_88 > t_21 else t_88
+                                    aim_5 = 256 if t_89 > 256 else t_89
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = 0.129 * -(-splits_5 // team_5)
-                                    reading_23 = 0.514 * t_2
+                                    reading_21 = 0.514 * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = 0.0122 * load_17 + 0.919 * ((load_17 + 1) // 2)
-                                    scores[36] = -(5.19 + 4.21 * load_17 + rounds_19 * each_round_31 + reading_23) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
-                    if t_75:
-                        if t_69:
-                            suitable_5 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[36] = -(5.19 + 4.21 * load_17 + rounds_19 * each_round_31 + reading_21) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
+                    if t_70:
+                        if t_64:
+                            suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_71:
-                                if t_72:
-                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_80
-                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_18) * slowdown_2 - (t_81 + 0.0)
+                            if t_66:
+                                if t_67:
+                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_75
+                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_18) * slowdown_2 - (t_76 + 0.0)
                             if fragment_m_5 > 0:
-                                tiles_11 = t_3 * t_16 * batches
-                                t_102 = t_76 // tiles_11
-                                t_103 = t_78 if t_102 > t_78 else t_102
-                                aim_6 = 256 if t_103 > 256 else t_103
+                                tiles_11 = t_2 * t_12 * batches
+                                t_90 = t_71 // tiles_11
+                                t_91 = t_73 if t_90 > t_73 else t_90
+                                aim_6 = 256 if t_91 > 256 else t_91
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = 0.174 * -(-splits_6 // team_6)
-                                reading_24 = 25.3 * t_2
+                                reading_22 = 25.3 * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
                                 workgroups_7 = tiles_11 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = 0.334 * load_18 + 0.0121 * ((load_18 + 2) // 3)
-                                scores[38] = -(5.65 + 0.465 * load_18 + rounds_20 * each_round_33 + reading_24) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                tiles_12 = t_67 * t_9 * batches
-                                load_19 = -(-tiles_12 // multiprocessors)
-                                reading_25 = 17.0 * t_2 + 30.5 * spilled_1 + 0.0958 * (rounds * load_19 if across else 0)
-                                each_round_34 = 0.171 * load_19 + 0.311 * ((load_19 + 1) // 2)
-                                scores[40] = -(3.16 + 1.13 * load_19 + rounds * each_round_34 + reading_25) - 0.0
-            if t_69:
-                if t_71:
-                    if t_72:
-                        each_round_35 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_10
-                        scores[33] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_2 - 0.414
-                if t_73:
-                    each_round_36 = 0.241 * load_1 + 0.569 * t_10
-                    scores[34] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_2 - 0.301
-                if t_74:
-                    each_round_37 = 0.374 * load_2 + 1.059 * t_15
-                    scores[35] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_2 - 0.289
-            if t_75:
+                                scores[38] = -(5.65 + 0.465 * load_18 + rounds_20 * each_round_33 + reading_22) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
+            if t_64:
+                if t_66:
+                    if t_67:
+                        each_round_34 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
+                        scores[33] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_34 + reading_15) * slowdown_2 - 0.414
+                if t_68:
+                    each_round_35 = 0.241 * load_1 + 0.569 * t_7
+                    scores[34] = -(2.85 + 0.27062 * load_1 + rounds * each_round_35 + reading_16) * slowdown_2 - 0.301
                 if t_69:
-                    if t_71:
-                        if t_72:
-                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_80
-                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_38 + reading_18) * slowdown_2 - (t_81 + 0.372)
+                    each_round_36 = 0.374 * load_2 + 1.059 * t_11
+                    scores[35] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_36 + reading_17) * slowdown_2 - 0.289
+            if t_70:
+                if t_64:
+                    if t_66:
+                        if t_67:
+                            each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
+                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_37 + reading_18) * slowdown_2 - (t_76 + 0.372)
             if aligned_1:
-                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_83
-                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_87
-                tiles_13 = t_11 * t_4 * batches
-                load_20 = -(-tiles_13 // multiprocessors)
-                reading_28 = 11.3 * t_2 + 28.7 * spilled_1 + 0.0538 * (rounds * load_20 if across else 0)
-                t_104 = (load_20 + 3) // 4
-                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_89
+                reading_23 = 8.1 * t_1 + 10.2 * spilled_1
+                straddles = depth % 32 != 0 or (across and columns % 32 != 0)
+                t_92 = 0.815 * fill
+                t_93 = t_81 * 0.228
+                t_94 = int(straddles)
+                t_95 = t_94 * 0.156
+                reading_24 = 10.1 * t_1 + 14.1 * spilled_1
+                t_96 = 0.73 * fill_1
+                t_97 = t_81 * 0.274
+                t_98 = t_94 * 0.187
+                reading_25 = 2.52 * t_1 + 15.1 * spilled_1
+                tiles_12 = t_8 * tiles_down * batches
+                load_19 = -(-tiles_12 // multiprocessors)
+                t_99 = t_81 * 0.0607
+                t_100 = t_94 * 0.0123
+                t_101 = (load_19 + 2) // 3
+                t_102 = 3.04 * t_1
+                reading_26 = t_102 + 18.0 * spilled_1
+                t_103 = t_81 * 0.115
+                t_104 = t_94 * 0.033
+                reading_27 = t_102 + 22.9 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                reading_30 = 7.31 * t_2 + 22.1 * spilled_1 + 0.229 * (rounds_21 * load_3 if across else 0)
-                t_105 = (load_3 + 1) // 2
-                if t_1:
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                each_round_39 = 0.173 * load + 0.308 * t_6
-                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_85
-                                each_round_40 = 0.596 * load_15 + 0.0933 * t_86
-                                each_round_41 = 0.82 * load_16 + 0.144 * t_88
-                                each_round_42 = 0.0807 * load_20 + 0.205 * t_104
-                                tiles_14 = t_8 * t_12 * batches
+                t_105 = t_81 * 0.193
+                t_106 = t_94 * 0.121
+                if t:
+                    if t_77:
+                        if t_60:
+                            if t_61:
+                                each_round_38 = (t_92 + 0.0 + t_93 + t_95) * load_15 + 0.443 * load_15
+                                each_workgroup = 0.55 + 3.26 * fill
+                                reading_28 = 4.0 * t_1 + 63.4 * spilled_1
+                                t_107 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_2 = 1 if t_107 < 1 else t_107
+                                tiles_down_4 = waves_2 * multiprocessors // strips_1
+                                t_108 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_2 = ((42 if t_108 < 42 else t_108) + 15) // 16 * 16
+                                tiles_13 = t_2 * -(-rows // tile_rows_2) * batches
+                                load_20 = -(-tiles_13 // multiprocessors)
+                                fill_2 = tile_rows_2 / 128.0
+                                each_round_39 = (0.264 * fill_2 + 0.0 + t_81 * 0.0562 + t_94 * 0.0525) * load_20 + 0.228 * ((load_20 + 1) // 2)
+                                each_workgroup_1 = 0.297 + 1.22 * fill_2
+                                each_round_40 = (t_96 + 0.0 + t_97 + t_98) * load_16 + 0.307 * load_16
+                                each_workgroup_2 = 1.24 + 2.19 * fill_1
+                                reading_29 = 6.82 * t_1 + 12.0 * spilled_1
+                                t_109 = (rows + 39) // 40
+                                t_110 = -(-(strips_1 * t_109) // multiprocessors)
+                                waves_3 = 1 if t_110 < 1 else t_110
+                                tiles_down_5 = waves_3 * multiprocessors // strips_1
+                                t_111 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((13 if t_111 < 13 else t_111) + 7) // 8 * 8
+                                tiles_14 = t_2 * -(-rows // tile_rows_3) * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                reading_32 = 8.62 * t_2 + 14.0 * spilled_1 + 0.371 * (rounds_18 * load_21 if across else 0)
-                                each_round_43 = 0.611 * load_21 + 0.184 * ((load_21 + 1) // 2)
-                                each_round_44 = 0.285 * load_2 + 0.219 * t_15
-                                each_round_45 = 0.542 * load_3 + 0.0988 * t_105
-                                scores[41] = -(3.21 + 1.13 * load + rounds * each_round_39 + reading_26) - 0.0
-                                scores[42] = -(2.22 + 1.82 * load_15 + rounds_2 * each_round_40 + reading_31) - 0.0
-                                scores[43] = -(2.51 + 1.63 * load_16 + rounds_3 * each_round_41 + reading_27) - 0.0
-                                scores[44] = -(2.89 + 0.366 * load_20 + rounds * each_round_42 + reading_28) - 0.0
-                                scores[45] = -(2.38 + 1.4 * load_21 + rounds_18 * each_round_43 + reading_32) - 0.0
-                                scores[46] = -(2.98 + 0.414 * load_2 + rounds_18 * each_round_44 + reading_29) - 0.0
-                                scores[47] = -(2.87 + 0.486 * load_3 + rounds_21 * each_round_45 + reading_30) - 0.0
-                    if t_75:
-                        if t_82:
-                            if t_65:
-                                if t_66:
-                                    t_106 = t_24 // tiles_10
-                                    t_107 = t_78 if t_106 > t_78 else t_106
-                                    aim_7 = 256 if t_107 > 256 else t_107
+                                fill_3 = tile_rows_3 / 40.0
+                                each_round_41 = (0.549 * fill_3 + 0.0 + t_81 * 0.531 + t_94 * 0.219) * load_21 + 0.897 * load_21
+                                each_workgroup_3 = 1.68 + 1.27 * fill_3
+                                reading_30 = 6.05 * t_1 + 19.0 * spilled_1
+                                t_112 = t_6 * batches
+                                strips_2 = 1 if t_112 < 1 else t_112
+                                t_113 = -(-(strips_2 * t_109) // multiprocessors)
+                                waves_4 = 1 if t_113 < 1 else t_113
+                                tiles_down_6 = waves_4 * multiprocessors // strips_2
+                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((13 if t_114 < 13 else t_114) + 7) // 8 * 8
+                                tiles_15 = t_6 * -(-rows // tile_rows_4) * batches
+                                load_22 = -(-tiles_15 // multiprocessors)
+                                fill_4 = tile_rows_4 / 40.0
+                                each_round_42 = (0.348 * fill_4 + 0.0 + t_81 * 0.262 + t_94 * 0.0831) * load_22 + 0.511 * load_22
+                                each_workgroup_4 = 1.34 + 0.929 * fill_4
+                                each_round_43 = (0.109 + t_99 + t_100) * load_19 + 0.166 * t_101
+                                each_round_44 = (0.311 + t_103 + t_104) * load_2 + 0.212 * t_85
+                                each_round_45 = (0.159 + t_105 + t_106) * load_3 + 0.42 * load_3
+                                scores[40] = -(2.74 + each_workgroup * load_15 + rounds_2 * each_round_38 + reading_23) - 0.0
+                                scores[41] = -(2.93 + each_workgroup_1 * load_20 + rounds * each_round_39 + reading_28) - 0.0
+                                scores[42] = -(2.36 + each_workgroup_2 * load_16 + rounds_3 * each_round_40 + reading_24) - 0.0
+                                scores[43] = -(2.42 + each_workgroup_3 * load_21 + rounds_18 * each_round_41 + reading_29) - 0.0
+                                scores[44] = -(2.4 + each_workgroup_4 * load_22 + rounds_18 * each_round_42 + reading_30) - 0.0
+                                scores[45] = -(3.08 + 0.398 * load_19 + rounds * each_round_43 + reading_25) - 0.0
+                                scores[46] = -(3.31 + 0.5895 * load_2 + rounds_18 * each_round_44 + reading_26) - 0.0
+                                scores[47] = -(3.06 + 0.8577999999999999 * load_3 + rounds_21 * each_round_45 + reading_27) - 0.0
+                    if t_70:
+                        if t_77:
+                            if t_60:
+                                if t_61:
+                                    t_115 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_5 = ((42 if t_115 < 42 else t_115) + 15) // 16 * 16
+                                    tiles_16 = t_62 * -(-rows // tile_rows_5) * batches
+                                    t_116 = multiprocessors // tiles_16
+                                    t_117 = t_73 if t_116 > t_73 else t_116
+                                    aim_7 = 256 if t_117 > 256 else t_117
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
-                                    other_steps_7 = 0.19 * -(-splits_7 // team_7)
+                                    other_steps_7 = 0.122 * -(-splits_7 // team_7)
+                                    reading_31 = 12.7 * t_1 + 9.32 * spilled_1
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_10 * splits_7
-                                    load_22 = -(-workgroups_8 // multiprocessors)
-                                    reading_33 = 3.2 * t_2 + 18.5 * spilled_1 + 0.13 * (rounds_22 * load_22 if across else 0)
-                                    each_round_46 = 0.116 * load_22 + 0.58 * ((load_22 + 1) // 2)
-                                    scores[53] = -(4.2 + 2.24 * load_22 + rounds_22 * each_round_46 + reading_33) - (0.0 + other_steps_7 + 0.0)
-                if t_82:
-                    if t_65:
-                        if t_66:
-                            each_round_47 = 0.2425 * load + 0.33899999999999997 * t_6
-                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_88
-                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_104
-                            each_round_50 = 0.3175 * load_2 + 0.246 * t_15
-                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_105
-                            scores[48] = -(3.21 + 2.45 * load + rounds * each_round_47 + reading_26) - 0.248
-                            scores[49] = -(2.51 + 2.262 * load_16 + rounds_3 * each_round_48 + reading_27) - 0.255
-                            scores[50] = -(2.89 + 0.6619999999999999 * load_20 + rounds * each_round_49 + reading_28) - 0.246
-                            scores[51] = -(2.98 + 0.48009999999999997 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.18
-                            scores[52] = -(2.87 + 0.5204 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.184
-            if t_1:
-                if t_68:
-                    if t_93:
-                        if t_82:
-                            if t_65:
-                                if t_66:
-                                    each_round_52 = 0.214 * load + 0.272 * t_6
-                                    scores[54] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_94 + 0.0)
-                    if t_96:
-                        if t_82:
-                            if t_65:
-                                if t_66:
-                                    each_round_53 = 0.819 * load_16 + 0.121 * t_88
-                                    scores[55] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_97 + 0.0)
-            if t_68:
-                padded_rows_2 = t_84 * 96
-                padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_90, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_91, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_108 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                padded_rows_3 = t_12 * 32
-                padded_depth_3 = rounds_18 * 256
-                left_copy_3 = (t_90, padded_rows_3, padded_depth_3)
-                padded_columns_1 = t_11 * 32
-                right_copy_3 = (t_91, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_109 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_93:
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                each_round_54 = 0.2783 * load + t_14
-                                scores[56] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_94 + 1.13)
-                if t_108 <= 268435456:
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                first_step_2 = 147.0 * (t_108 * megabytes)
-                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_85
-                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_86
-                                scores[57] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
-                if t_96:
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_88
-                                scores[58] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_97 + 1.03)
-                if t_109 <= 268435456:
-                    if t_82:
-                        if t_65:
-                            if t_66:
-                                first_step_3 = 133.0 * (t_109 * megabytes)
-                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_89
-                                each_round_57 = 0.2976 * load_2 + 0.17250000000000001 * t_15
-                                scores[59] = -(3.39 + 0.438 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_3 + 0.0 + 0.902)
-        if t_65:
-            tiles_15 = t_67 * t_4 * batches
-            load_23 = -(-tiles_15 // multiprocessors)
-            t_110 = (load_23 + 1) // 2
+                                    workgroups_8 = tiles_16 * splits_7
+                                    load_23 = -(-workgroups_8 // multiprocessors)
+                                    fill_5 = tile_rows_5 / 128.0
+                                    each_round_46 = (0.986 * fill_5 + 0.0 + t_81 * 0.143 + t_94 * 0.157) * load_23 + 0.331 * load_23
+                                    each_workgroup_5 = 3.75 + 6.07 * fill_5
+                                    t_118 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_6 = ((21 if t_118 < 21 else t_118) + 15) // 16 * 16
+                                    tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                    t_119 = t_20 // tiles_17
+                                    t_120 = t_73 if t_119 > t_73 else t_119
+                                    aim_8 = 256 if t_120 > 256 else t_120
+                                    chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
+                                    splits_8 = -(-depth // chunk_8)
+                                    team_8 = 8 if splits_8 > 12 else 1
+                                    other_steps_8 = 0.178 * -(-splits_8 // team_8)
+                                    reading_32 = 3.84 * t_1 + 18.5 * spilled_1
+                                    rounds_23 = (chunk_8 + 63) // 64
+                                    workgroups_9 = tiles_17 * splits_8
+                                    load_24 = -(-workgroups_9 // multiprocessors)
+                                    fill_6 = tile_rows_6 / 64.0
+                                    each_round_47 = (0.13 * fill_6 + 0.0 + t_81 * 0.108 + t_94 * 0.0679) * load_24 + 0.625 * ((load_24 + 1) // 2)
+                                    each_workgroup_6 = 0.336 + 1.96 * fill_6
+                                    scores[53] = -(1.42 + each_workgroup_5 * load_23 + rounds_22 * each_round_46 + reading_31) - (0.0 + other_steps_7 + 0.0)
+                                    scores[54] = -(4.44 + each_workgroup_6 * load_24 + rounds_23 * each_round_47 + reading_32) - (0.0 + other_steps_8 + 0.0)
+                if t_77:
+                    if t_60:
+                        if t_61:
+                            each_round_48 = (t_92 + 0.00509 + t_93 + t_95) * load_15 + 0.44809 * load_15
+                            each_workgroup_7 = 0.55 + 9.120000000000001 * fill
+                            each_round_49 = (t_96 + 0.00467 + t_97 + t_98) * load_16 + 0.31167 * load_16
+                            each_workgroup_8 = 1.24 + 4.29 * fill_1
+                            each_round_50 = (0.11546 + t_99 + t_100) * load_19 + 0.17139000000000001 * t_101
+                            each_round_51 = (0.31501 + t_103 + t_104) * load_2 + 0.21658 * t_85
+                            each_round_52 = (0.16393 + t_105 + t_106) * load_3 + 0.42493 * load_3
+                            scores[48] = -(2.74 + each_workgroup_7 * load_15 + rounds_2 * each_round_48 + reading_23) - 0.254
+                            scores[49] = -(2.36 + each_workgroup_8 * load_16 + rounds_3 * each_round_49 + reading_24) - 0.212
+                            scores[50] = -(3.08 + 0.887 * load_19 + rounds * each_round_50 + reading_25) - 0.254
+                            scores[51] = -(3.31 + 0.6513 * load_2 + rounds_18 * each_round_51 + reading_26) - 0.193
+                            scores[52] = -(3.06 + 0.8907999999999999 * load_3 + rounds_21 * each_round_52 + reading_27) - 0.261
+            if copies_left or copies_right:
+                padded_rows = r.round_up(rows, tile_rows)
+                padded_depth = rounds_2 * 64
+                t_121 = batches if copies_left else 0
+                left_copy = (t_121, padded_rows, padded_depth)
+                t_122 = batches if copies_right else 0
+                right_copy = (t_122, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                t_123 = r.prod(left_copy) + r.prod(right_copy)
+                t_124 = t_123 <= 268435456
+                first_step = 89.8 * (t_123 * megabytes)
+                reading_33 = 8.81 * t_1 + 11.2 * spilled_1
+                t_125 = 0.919 * fill
+                t_126 = t_81 * 0.252
+                t_127 = first_step + 0.0
+                padded_rows_1 = r.round_up(rows, tile_rows_1)
+                padded_depth_1 = rounds_3 * 128
+                left_copy_1 = (t_121, padded_rows_1, padded_depth_1)
+                padded_columns_1 = t_2 * 128
+                right_copy_1 = (t_122, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+                t_128 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_129 = t_128 <= 268435456
+                first_step_1 = 100.0 * (t_128 * megabytes)
+                reading_34 = 12.1 * t_1 + 16.6 * spilled_1
+                t_130 = 0.638 * fill_1
+                t_131 = t_81 * 0.251
+                t_132 = first_step_1 + 0.0
+                if t:
+                    if t_63:
+                        if t_124:
+                            if t_77:
+                                if t_60:
+                                    if t_61:
+                                        each_round_53 = (t_125 + 0.0 + t_126 + 0.0) * load_15 + 0.229 * load_15
+                                        each_workgroup_9 = 0.537 + 3.5 * fill
+                                        scores[55] = -(6.49 + each_workgroup_9 * load_15 + rounds_2 * each_round_53 + reading_33) - (t_127 + 0.0)
+                        if t_129:
+                            if t_77:
+                                if t_60:
+                                    if t_61:
+                                        each_round_54 = (t_130 + 0.0 + t_131 + 0.0) * load_16 + 0.174 * load_16
+                                        each_workgroup_10 = 0.866 + 2.42 * fill_1
+                                        scores[56] = -(4.78 + each_workgroup_10 * load_16 + rounds_3 * each_round_54 + reading_34) - (t_132 + 0.0)
+                if t_63:
+                    padded_rows_2 = t_9 * 32
+                    padded_depth_2 = rounds_18 * 256
+                    left_copy_2 = (t_121, padded_rows_2, padded_depth_2)
+                    padded_columns_2 = t_8 * 32
+                    right_copy_2 = (t_122, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
+                    t_133 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_124:
+                        if t_77:
+                            if t_60:
+                                if t_61:
+                                    each_round_55 = (t_125 + 0.00496 + t_126 + 0.0) * load_15 + 0.23396 * load_15
+                                    each_workgroup_11 = 0.537 + 10.18 * fill
+                                    scores[57] = -(6.49 + each_workgroup_11 * load_15 + rounds_2 * each_round_55 + reading_33) - (t_127 + 0.256)
+                    if t_129:
+                        if t_77:
+                            if t_60:
+                                if t_61:
+                                    each_round_56 = (t_130 + 0.00441 + t_131 + 0.0) * load_16 + 0.17840999999999999 * load_16
+                                    each_workgroup_12 = 0.866 + 5.22 * fill_1
+                                    scores[58] = -(4.78 + each_workgroup_12 * load_16 + rounds_3 * each_round_56 + reading_34) - (t_132 + 0.213)
+                    if t_133 <= 268435456:
+                        if t_77:
+                            if t_60:
+                                if t_61:
+                                    first_step_2 = 98.6 * (t_133 * megabytes)
+                                    reading_35 = 2.7 * t_1 + 15.8 * spilled_1
+                                    each_round_57 = (0.33601000000000003 + t_81 * 0.0863 + 0.0) * load_2 + 0.14853 * t_85
+                                    scores[59] = -(5.83 + 0.7342 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_2 + 0.0 + 0.194)
+        if t_60:
+            tiles_18 = t_62 * tiles_down * batches
+            load_25 = -(-tiles_18 // multiprocessors)
+            t_134 = (load_25 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_66:
+                            if t_61:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_36 = 31.5 * t_2
-                                        each_round_58 = 0.766 * load_23 + 0.0 * t_110
-                                        scores[60] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
+                                        reading_36 = 31.5 * t_1
+                                        each_round_58 = 0.766 * load_25 + 0.0 * t_134
+                                        scores[60] = -(0.786 + 10.3 * load_25 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
                                     if N >= 64:
-                                        reading_37 = 16.4 * t_2
-                                        t_111 = 0.278 * load_13
-                                        each_round_59 = t_111 + t_111
+                                        reading_37 = 16.4 * t_1
+                                        t_135 = 0.278 * load_13
+                                        each_round_59 = t_135 + t_135
                                         scores[61] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_3 - 0.0
-            if t_66:
-                if t_68:
-                    left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_67 * 256
-                    right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_112 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_112 <= 268435456:
-                        first_step_4 = 38.1 * (t_112 * megabytes)
-                        reading_38 = 12.4 * t_2
-                        each_round_60 = 1.021 * load_23 + 0.1081 * t_110
-                        scores[62] = -(7.38 + 6.36465 * load_23 + rounds * each_round_60 + reading_38) - (first_step_4 + 0.0 + 0.591)
+            if t_61:
+                if t_63:
+                    padded_rows_3 = tiles_down * 128
+                    padded_depth_3 = rounds * 32
+                    left_copy_3 = (batches, padded_rows_3, padded_depth_3)
+                    right_copy_3 = (batches, padded_depth_3 if across else padded_columns, padded_columns if across else padded_depth_3)
+                    t_136 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_136 <= 268435456:
+                        first_step_3 = 38.1 * (t_136 * megabytes)
+                        reading_38 = 12.4 * t_1
+                        each_round_60 = 1.021 * load_25 + 0.1081 * t_134
+                        scores[62] = -(7.38 + 6.36465 * load_25 + rounds * each_round_60 + reading_38) - (first_step_3 + 0.0 + 0.591)
     return scores
 
 
@@ -3074,7 +3144,7 @@ def _row_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+    return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -3165,7 +3235,7 @@ def _row_score_2(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
     preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
-    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+    return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -5404,173 +5474,41 @@ def _mma_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 255) // 256 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 17.0 * t + 30.5 * (0.0 if t_1 < 0.0 else t_1) + 0.0958 * (rounds * load if e.across else 0)
-    each_round = 0.171 * load + 0.311 * ((load + 1) // 2)
-    return float(-(3.16 + 1.13 * load + rounds * each_round + reading) - 0.0)
+    reading = 8.1 * t + 10.2 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (0.815 * fill + 0.0 + int(across) * 0.228 + int(straddles) * 0.156) * load + 0.443 * load
+    each_workgroup = 0.55 + 3.26 * fill
+    return float(-(2.74 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get(('a', 0), r.DENSE)[0:]
-    a_view_ends = a_view[1:3]
-    a_view_moves = a_view[9:13]
-    a_view_spans = a_view[5:9]
-    b_view = e._views.get(('b', 0), r.DENSE)[0:]
-    b_view_ends = b_view[1:3]
-    b_view_moves = b_view[9:13]
-    b_view_spans = b_view[5:9]
-    has_operand1 = e.has_operand1
-    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_run = operand1_runs[0:2]
-    has_operand2 = e.has_operand2
-    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_run = operand2_runs[0:2]
-    program_scalars = e.program_scalars
-    program_scalars0 = program_scalars[0:4]
-    program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
-    residual_view_ends = residual_view[1:3]
-    residual_view_moves = residual_view[9:13]
-    residual_view_spans = residual_view[5:9]
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    b_view_runs = b_view[0]
-    b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    depth = e.depth
-    even = depth % 32 == 0
-    a_view_runs = a_view[0]
-    residual_view_runs = residual_view[0]
-    y_view_runs = y_view[0]
-    program = e.program
-    has_program = max(program) > 0
-    program_step0 = program[0]
-    program_step1 = program[1]
-    program_step2 = program[2]
-    program_step3 = program[3]
-    program_step4 = program[4]
-    program_step5 = program[5]
-    program_step6 = program[6]
-    program_step7 = program[7]
-    program_step8 = program[8]
-    program_step9 = program[9]
-    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
-    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
-    return r.Launch(
-        ((columns + 255) // 256, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
-    )
-
-
-def _mma_score_2(e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
+    t = (columns + 255) // 256
     batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 14.3 * t + 34.6 * (0.0 if t_1 < 0.0 else t_1) + 0.0912 * (rounds * load if e.across else 0)
-    each_round = 0.173 * load + 0.308 * ((load + 1) // 2)
-    return float(-(3.21 + 1.13 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get(('a', 0), r.DENSE)[0:]
-    a_view_ends = a_view[1:3]
-    a_view_moves = a_view[9:13]
-    a_view_spans = a_view[5:9]
-    b_view = e._views.get(('b', 0), r.DENSE)[0:]
-    b_view_ends = b_view[1:3]
-    b_view_moves = b_view[9:13]
-    b_view_spans = b_view[5:9]
-    has_operand1 = e.has_operand1
-    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_run = operand1_runs[0:2]
-    has_operand2 = e.has_operand2
-    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_run = operand2_runs[0:2]
-    program_scalars = e.program_scalars
-    program_scalars0 = program_scalars[0:4]
-    program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
-    residual_view_ends = residual_view[1:3]
-    residual_view_moves = residual_view[9:13]
-    residual_view_spans = residual_view[5:9]
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    b_view_runs = b_view[0]
-    b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    depth = e.depth
-    even = depth % 32 == 0
-    a_view_runs = a_view[0]
-    residual_view_runs = residual_view[0]
-    y_view_runs = y_view[0]
-    program = e.program
-    has_program = max(program) > 0
-    program_step0 = program[0]
-    program_step1 = program[1]
-    program_step2 = program[2]
-    program_step3 = program[3]
-    program_step4 = program[4]
-    program_step5 = program[5]
-    program_step6 = program[6]
-    program_step7 = program[7]
-    program_step8 = program[8]
-    program_step9 = program[9]
-    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
-    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
-    )
-
-
-def _mma_score_3(e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 95) // 96) * batches
-    load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 15.0 * t + 21.4 * (0.0 if t_1 < 0.0 else t_1) + 0.328 * (rounds * load if e.across else 0)
-    each_round = 0.596 * load + 0.0933 * ((load + 1) // 2)
-    return float(-(2.22 + 1.82 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -5617,20 +5555,18 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
+def _mma_score_2(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5638,17 +5574,141 @@ def _mma_score_4(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 16.2 * t + 15.9 * (0.0 if t_1 < 0.0 else t_1) + 0.374 * (rounds * load if e.across else 0)
-    each_round = 0.82 * load + 0.144 * ((load + 1) // 2)
-    return float(-(2.51 + 1.63 * load + rounds * each_round + reading) - 0.0)
+    reading = 4.0 * t + 63.4 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (0.264 * fill + 0.0 + int(across) * 0.0562 + int(straddles) * 0.0525) * load + 0.228 * ((load + 1) // 2)
+    each_workgroup = 0.297 + 1.22 * fill
+    return float(-(2.93 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.1 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 127) // 128
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 80.0
+    across = e.across
+    each_round = (0.73 * fill + 0.0 + int(across) * 0.274 + int(straddles) * 0.187) * load + 0.307 * load
+    each_workgroup = 1.24 + 2.19 * fill
+    return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -5695,16 +5755,114 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_4(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 6.82 * t + 12.0 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
+    across = e.across
+    each_round = (0.549 * fill + 0.0 + int(across) * 0.531 + int(straddles) * 0.219) * load + 0.897 * load
+    each_workgroup = 1.68 + 1.27 * fill
+    return float(-(2.42 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_3 < 13 else t_3) + 7) // 8 * 8
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 256 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5716,17 +5874,119 @@ def _mma_score_5(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 11.3 * t + 28.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0538 * (rounds * load if e.across else 0)
-    each_round = 0.0807 * load + 0.205 * ((load + 3) // 4)
-    return float(-(2.89 + 0.366 * load + rounds * each_round + reading) - 0.0)
+    reading = 6.05 * t + 19.0 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 63) // 64
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
+    across = e.across
+    each_round = (0.348 * fill + 0.0 + int(across) * 0.262 + int(straddles) * 0.0831) * load + 0.511 * load
+    each_workgroup = 1.34 + 0.929 * fill
+    return float(-(2.4 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 63) // 64
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_3 < 13 else t_3) + 7) // 8 * 8
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 256 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_6(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 2.52 * t + 15.1 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.109 + int(across) * 0.0607 + int(straddles) * 0.0123) * load + 0.166 * ((load + 2) // 3)
+    return float(-(3.08 + 0.398 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -5782,85 +6042,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
-    )
-
-
-def _mma_score_6(e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 255) // 256
-    tiles = (columns + 63) // 64 * ((rows + 31) // 32) * batches
-    load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 8.62 * t + 14.0 * (0.0 if t_1 < 0.0 else t_1) + 0.371 * (rounds * load if e.across else 0)
-    each_round = 0.611 * load + 0.184 * ((load + 1) // 2)
-    return float(-(2.38 + 1.4 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get(('a', 0), r.DENSE)[0:]
-    a_view_ends = a_view[1:3]
-    a_view_moves = a_view[9:13]
-    a_view_spans = a_view[5:9]
-    b_view = e._views.get(('b', 0), r.DENSE)[0:]
-    b_view_ends = b_view[1:3]
-    b_view_moves = b_view[9:13]
-    b_view_spans = b_view[5:9]
-    has_operand1 = e.has_operand1
-    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_run = operand1_runs[0:2]
-    has_operand2 = e.has_operand2
-    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_run = operand2_runs[0:2]
-    program_scalars = e.program_scalars
-    program_scalars0 = program_scalars[0:4]
-    program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
-    residual_view_ends = residual_view[1:3]
-    residual_view_moves = residual_view[9:13]
-    residual_view_spans = residual_view[5:9]
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    b_view_runs = b_view[0]
-    b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    depth = e.depth
-    even = depth % 256 == 0
-    a_view_runs = a_view[0]
-    residual_view_runs = residual_view[0]
-    y_view_runs = y_view[0]
-    program = e.program
-    has_program = max(program) > 0
-    program_step0 = program[0]
-    program_step1 = program[1]
-    program_step2 = program[2]
-    program_step3 = program[3]
-    program_step4 = program[4]
-    program_step5 = program[5]
-    program_step6 = program[6]
-    program_step7 = program[7]
-    program_step8 = program[8]
-    program_step9 = program[9]
-    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
-    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, 128, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5872,14 +6054,16 @@ def _mma_score_7(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 3.04 * t + 18.0 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.6 * t + 15.3 * (0.0 if t_1 < 0.0 else t_1) + 0.118 * (rounds * load if e.across else 0)
-    each_round = 0.285 * load + 0.219 * ((load + 1) // 2)
-    return float(-(2.98 + 0.414 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.311 + int(across) * 0.115 + int(straddles) * 0.033) * load + 0.212 * ((load + 2) // 3)
+    return float(-(3.31 + 0.5895 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5938,7 +6122,7 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, 32, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5950,14 +6134,16 @@ def _mma_score_8(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 3.04 * t + 22.9 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.31 * t + 22.1 * (0.0 if t_1 < 0.0 else t_1) + 0.229 * (rounds * load if e.across else 0)
-    each_round = 0.542 * load + 0.0988 * ((load + 1) // 2)
-    return float(-(2.87 + 0.486 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.159 + int(across) * 0.193 + int(straddles) * 0.121) * load + 0.42 * load
+    return float(-(3.06 + 0.8577999999999999 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6016,7 +6202,7 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, 16, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -6028,14 +6214,26 @@ def _mma_score_9(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 14.3 * t + 34.6 * (0.0 if t_1 < 0.0 else t_1) + 0.0912 * (rounds * load if e.across else 0)
-    each_round = 0.2425 * load + 0.33899999999999997 * ((load + 1) // 2)
-    return float(-(3.21 + 2.45 * load + rounds * each_round + reading) - 0.248)
+    reading = 8.1 * t + 10.2 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (0.815 * fill + 0.00509 + int(across) * 0.228 + int(straddles) * 0.156) * load + 0.44809 * load
+    each_workgroup = 0.55 + 9.120000000000001 * fill
+    return float(-(2.74 + each_workgroup * load + rounds * each_round + reading) - 0.254)
 
 
 def _mma_score_10(e: r.Env) -> float:
@@ -6046,14 +6244,26 @@ def _mma_score_10(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 16.2 * t + 15.9 * (0.0 if t_1 < 0.0 else t_1) + 0.374 * (rounds * load if e.across else 0)
-    each_round = 0.949 * load + 0.17659999999999998 * ((load + 1) // 2)
-    return float(-(2.51 + 2.262 * load + rounds * each_round + reading) - 0.255)
+    reading = 10.1 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 127) // 128
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 80.0
+    across = e.across
+    each_round = (0.73 * fill + 0.00467 + int(across) * 0.274 + int(straddles) * 0.187) * load + 0.31167 * load
+    each_workgroup = 1.24 + 4.29 * fill
+    return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.212)
 
 
 def _mma_score_11(e: r.Env) -> float:
@@ -6064,14 +6274,16 @@ def _mma_score_11(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 2.52 * t + 15.1 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 11.3 * t + 28.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0538 * (rounds * load if e.across else 0)
-    each_round = 0.10139999999999999 * load + 0.236 * ((load + 3) // 4)
-    return float(-(2.89 + 0.6619999999999999 * load + rounds * each_round + reading) - 0.246)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.11546 + int(across) * 0.0607 + int(straddles) * 0.0123) * load + 0.17139000000000001 * ((load + 2) // 3)
+    return float(-(3.08 + 0.887 * load + rounds * each_round + reading) - 0.254)
 
 
 def _mma_score_12(e: r.Env) -> float:
@@ -6082,14 +6294,16 @@ def _mma_score_12(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 3.04 * t + 18.0 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.6 * t + 15.3 * (0.0 if t_1 < 0.0 else t_1) + 0.118 * (rounds * load if e.across else 0)
-    each_round = 0.3175 * load + 0.246 * ((load + 1) // 2)
-    return float(-(2.98 + 0.48009999999999997 * load + rounds * each_round + reading) - 0.18)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.31501 + int(across) * 0.115 + int(straddles) * 0.033) * load + 0.21658 * ((load + 2) // 3)
+    return float(-(3.31 + 0.6513 * load + rounds * each_round + reading) - 0.193)
 
 
 def _mma_score_13(e: r.Env) -> float:
@@ -6100,25 +6314,30 @@ def _mma_score_13(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 3.04 * t + 22.9 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.31 * t + 22.1 * (0.0 if t_1 < 0.0 else t_1) + 0.229 * (rounds * load if e.across else 0)
-    each_round = 0.5760000000000001 * load + 0.1282 * ((load + 1) // 2)
-    return float(-(2.87 + 0.5204 * load + rounds * each_round + reading) - 0.184)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (0.16393 + int(across) * 0.193 + int(straddles) * 0.121) * load + 0.42493 * load
+    return float(-(3.06 + 0.8907999999999999 * load + rounds * each_round + reading) - 0.261)
 
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
     batches = e.batches
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -6126,44 +6345,54 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _mma_split_score_1(e: r.Env) -> float:
-    columns = e.columns
     rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    columns = e.columns
     batches = e.batches
-    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    tiles = (columns + 255) // 256 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 2 // tiles
+    t_1 = multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.19 * -(-splits // team)
+    other_steps = 0.122 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 12.7 * t_4 + 9.32 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = 3.2 * t_3 + 18.5 * (0.0 if t_4 < 0.0 else t_4) + 0.13 * (rounds * load if e.across else 0)
-    each_round = 0.116 * load + 0.58 * ((load + 1) // 2)
-    return float(-(4.2 + 2.24 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 128.0
+    across = e.across
+    each_round = (0.986 * fill + 0.0 + int(across) * 0.143 + int(straddles) * 0.157) * load + 0.331 * load
+    each_workgroup = 3.75 + 6.07 * fill
+    return float(-(1.42 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
     rows = e.rows
-    t_1 = (rows + 63) // 64
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 255) // 256
+    t_2 = -(-rows // tile_rows)
     batches = e.batches
-    tiles = t * t_1 * batches
-    t_2 = e.device.multiprocessors * 2 // tiles
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_3 = depth // 128
-    t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 256 if t_4 > 256 else t_4
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
@@ -6179,25 +6408,176 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 64 == 0
     a_view_runs = a_view[0]
     lead = e._lead
-    t_5 = r.broadcast_runs(e.a[0:-2], lead)
-    t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, a_view_runs, b_view_runs),
+        (t_1, t_2, batches * splits),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
     batches = e.batches
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 2 // tiles
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_split_partial_2(e: r.Env) -> r.Shape:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _mma_split_score_2(e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    columns = e.columns
+    batches = e.batches
+    tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors * 2 // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.178 * -(-splits // team)
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 3.84 * t_4 + 18.5 * (0.0 if t_5 < 0.0 else t_5)
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 64.0
+    across = e.across
+    each_round = (0.13 * fill + 0.0 + int(across) * 0.108 + int(straddles) * 0.0679) * load + 0.625 * ((load + 1) // 2)
+    each_workgroup = 0.336 + 1.96 * fill
+    return float(-(4.44 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+
+
+def _mma_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    t_2 = -(-rows // tile_rows)
+    batches = e.batches
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    lead = e._lead
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t_1, t_2, batches * splits),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs),
+    )
+
+
+def _mma_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 63) // 64
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * batches
+    t_1 = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -6243,35 +6623,62 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_when_1(e: r.Env) -> bool:
-    return bool(e.depth > 0)
+    copies_left = e.K % 32 != 0
+    copies_right = e.N % 32 != 0 if e.across else copies_left
+    return bool(copies_left or copies_right)
 
 
 def _padded_when_2(e: r.Env) -> bool:
-    padded_rows = (e.rows + 127) // 128 * 128
-    padded_depth = (e.depth + 31) // 32 * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    return bool(e.depth > 0)
+
+
+def _padded_when_3(e: r.Env) -> bool:
+    t = (e.columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    padded_columns = (e.columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
 def _padded_left_copy_1(e: r.Env) -> r.Shape:
-    padded_rows = (e.rows + 127) // 128 * 128
-    padded_depth = (e.depth + 31) // 32 * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    batches = e.batches
+    t = (e.columns + 255) // 256 * batches
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     return tuple(left_copy)
 
 
 def _padded_right_copy_1(e: r.Env) -> r.Shape:
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    padded_depth = (e.depth + 31) // 32 * 32
-    padded_columns = (e.columns + 127) // 128 * 128
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_depth = (e.depth + 63) // 64 * 64
+    padded_columns = (e.columns + 255) // 256 * 256
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return tuple(right_copy)
 
@@ -6279,45 +6686,63 @@ def _padded_right_copy_1(e: r.Env) -> r.Shape:
 def _padded_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 127) // 128
-    padded_rows = t * 128
-    depth = e.depth
-    rounds = (depth + 31) // 32
-    padded_depth = rounds * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 86.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 255) // 256
     batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 89.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 8.81 * t_4 + 11.2 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = 7.32 * t_2 + 59.7 * (0.0 if t_3 < 0.0 else t_3) + 0.0816 * (rounds * load if across else 0)
-    each_round = 0.214 * load + 0.272 * ((load + 1) // 2)
-    return float(-(4.47 + 0.937 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    fill = tile_rows / 128.0
+    each_round = (0.919 * fill + 0.0 + int(across) * 0.252 + 0.0) * load + 0.229 * load
+    each_workgroup = 0.537 + 3.5 * fill
+    return float(-(6.49 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    padded_rows = (rows + 127) // 128 * 128
-    depth = e.depth
-    padded_depth = (depth + 31) // 32 * 32
-    K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    padded_columns = (columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6328,22 +6753,34 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_spans = b_view[5:9]
     b_view_runs = b_view[0]
     b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 32 == 0
+    even = depth % 64 == 0
     a_view_runs = a_view[0]
-    t = r.prod(left_copy)
-    t_1 = r.prod(right_copy)
+    t_4 = r.prod(left_copy)
+    t_5 = r.prod(right_copy)
     lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        ((t_4 // 8 + t_5 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
         (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6352,14 +6789,12 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
-    rows = e.rows
-    t = (rows + 127) // 128
-    padded_rows = t * 128
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
-    padded_depth = (depth + 31) // 32 * 32
+    padded_depth = (depth + 63) // 64 * 64
     K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -6374,18 +6809,16 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
     b_view_runs = b_view[0]
     b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 32 == 0
+    even = depth % 64 == 0
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -6403,42 +6836,62 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    batches = e.batches
     lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), tile_rows, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
-def _padded_when_3(e: r.Env) -> bool:
-    padded_rows = (e.rows + 63) // 64 * 64
+def _padded_when_4(e: r.Env) -> bool:
+    t = (e.columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 127) // 128 * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    padded_columns = (e.columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
 def _padded_left_copy_2(e: r.Env) -> r.Shape:
-    padded_rows = (e.rows + 63) // 64 * 64
+    batches = e.batches
+    t = (e.columns + 127) // 128 * batches
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_2 < 26 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 127) // 128 * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     return tuple(left_copy)
 
 
 def _padded_right_copy_2(e: r.Env) -> r.Shape:
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     padded_depth = (e.depth + 127) // 128 * 128
     padded_columns = (e.columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
@@ -6448,45 +6901,63 @@ def _padded_right_copy_2(e: r.Env) -> r.Shape:
 def _padded_score_2(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t = (rows + 63) // 64
-    padded_rows = t * 64
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 127) // 128
     padded_depth = rounds * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 116.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
-    batches = e.batches
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 12.1 * t_4 + 16.6 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = 6.3 * t_2 + 42.6 * (0.0 if t_3 < 0.0 else t_3) + 0.361 * (rounds * load if across else 0)
-    each_round = 0.819 * load + 0.121 * ((load + 1) // 2)
-    return float(-(3.56 + 1.64 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    fill = tile_rows / 80.0
+    each_round = (0.638 * fill + 0.0 + int(across) * 0.251 + 0.0) * load + 0.174 * load
+    each_workgroup = 0.866 + 2.42 * fill
+    return float(-(4.78 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    padded_rows = (rows + 63) // 64 * 64
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 127) // 128 * 128
     K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    padded_columns = (columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6499,20 +6970,32 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 128 == 0
     a_view_runs = a_view[0]
-    t = r.prod(left_copy)
-    t_1 = r.prod(right_copy)
+    t_4 = r.prod(left_copy)
+    t_5 = r.prod(right_copy)
     lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        ((t_4 // 8 + t_5 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
         (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6521,14 +7004,12 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
-    rows = e.rows
-    t = (rows + 63) // 64
-    padded_rows = t * 64
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 127) // 128 * 128
     K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -6543,11 +7024,9 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -6572,276 +7051,122 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
     operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    batches = e.batches
     lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), tile_rows, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _padded_score_3(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 127) // 128
-    padded_rows = t * 128
-    depth = e.depth
-    rounds = (depth + 31) // 32
-    padded_depth = rounds * 32
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 86.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 255) // 256
     batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 256
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 89.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 8.81 * t_4 + 11.2 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = 7.32 * t_2 + 59.7 * (0.0 if t_3 < 0.0 else t_3) + 0.0816 * (rounds * load if across else 0)
-    each_round = 0.2783 * load + 0.3024 * ((load + 1) // 2)
-    return float(-(4.47 + 2.417 * load + rounds * each_round + reading) - (first_step + 0.0 + 1.13))
-
-
-def _padded_when_4(e: r.Env) -> bool:
-    padded_rows = (e.rows + 95) // 96 * 96
-    padded_depth = (e.depth + 63) // 64 * 64
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    padded_columns = (e.columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
-
-
-def _padded_left_copy_3(e: r.Env) -> r.Shape:
-    padded_rows = (e.rows + 95) // 96 * 96
-    padded_depth = (e.depth + 63) // 64 * 64
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    return tuple(left_copy)
-
-
-def _padded_right_copy_3(e: r.Env) -> r.Shape:
-    copies_left = e.K % 8 != 0
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    padded_depth = (e.depth + 63) // 64 * 64
-    padded_columns = (e.columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    return tuple(right_copy)
+    fill = tile_rows / 128.0
+    each_round = (0.919 * fill + 0.00496 + int(across) * 0.252 + 0.0) * load + 0.23396 * load
+    each_workgroup = 0.537 + 10.18 * fill
+    return float(-(6.49 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.256))
 
 
 def _padded_score_4(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 95) // 96
-    padded_rows = t * 96
-    depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 147.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    t = (columns + 127) // 128
     batches = e.batches
-    elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
-    load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = 6.62 * t_2 + 46.5 * (0.0 if t_3 < 0.0 else t_3) + 0.271 * (rounds * load if across else 0)
-    each_round = 0.617 * load + 0.11950000000000001 * ((load + 1) // 2)
-    return float(-(3.16 + 3.0999999999999996 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.861))
-
-
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    padded_rows = (rows + 95) // 96 * 96
-    depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
-    K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    padded_columns = (columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get(('a', 0), r.DENSE)[0:]
-    a_view_ends = a_view[1:3]
-    a_view_moves = a_view[9:13]
-    a_view_spans = a_view[5:9]
-    b_view = e._views.get(('b', 0), r.DENSE)[0:]
-    b_view_ends = b_view[1:3]
-    b_view_moves = b_view[9:13]
-    b_view_spans = b_view[5:9]
-    b_view_runs = b_view[0]
-    b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 64 == 0
-    a_view_runs = a_view[0]
-    t = r.prod(left_copy)
-    t_1 = r.prod(right_copy)
-    lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
-    return r.Launch(
-        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
-    )
-
-
-def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get(('a', 0), r.DENSE)[0:]
-    a_view_ends = a_view[1:3]
-    a_view_moves = a_view[9:13]
-    a_view_spans = a_view[5:9]
-    b_view = e._views.get(('b', 0), r.DENSE)[0:]
-    b_view_ends = b_view[1:3]
-    b_view_moves = b_view[9:13]
-    b_view_spans = b_view[5:9]
-    rows = e.rows
-    t = (rows + 95) // 96
-    padded_rows = t * 96
-    depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
-    K = e.K
-    copies_left = K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    has_operand1 = e.has_operand1
-    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_run = operand1_runs[0:2]
-    has_operand2 = e.has_operand2
-    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_run = operand2_runs[0:2]
-    program_scalars = e.program_scalars
-    program_scalars0 = program_scalars[0:4]
-    program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
-    residual_view_ends = residual_view[1:3]
-    residual_view_moves = residual_view[9:13]
-    residual_view_spans = residual_view[5:9]
-    across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    b_view_runs = b_view[0]
-    b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 64 == 0
-    a_view_runs = a_view[0]
-    residual_view_runs = residual_view[0]
-    y_view_runs = y_view[0]
-    program = e.program
-    has_program = max(program) > 0
-    program_step0 = program[0]
-    program_step1 = program[1]
-    program_step2 = program[2]
-    program_step3 = program[3]
-    program_step4 = program[4]
-    program_step5 = program[5]
-    program_step6 = program[6]
-    program_step7 = program[7]
-    program_step8 = program[8]
-    program_step9 = program[9]
-    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
-    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
-    batches = e.batches
-    lead = e._lead
-    t_2 = r.broadcast_runs(e.a[0:-2], lead)
-    t_3 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
-    return r.Launch(
-        (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
-    )
-
-
-def _padded_score_5(e: r.Env) -> float:
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    t = (rows + 63) // 64
-    padded_rows = t * 64
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 127) // 128
     padded_depth = rounds * 128
-    copies_left = e.K % 8 != 0
-    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
-    columns = e.columns
-    t_1 = (columns + 127) // 128
-    padded_columns = t_1 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 116.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
-    batches = e.batches
+    copies_right = e.N % 32 != 0 if across else copies_left
+    padded_columns = t * 128
+    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 12.1 * t_4 + 16.6 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = elements * megabytes
-    t_3 = t_2 - 0.2
-    reading = 6.3 * t_2 + 42.6 * (0.0 if t_3 < 0.0 else t_3) + 0.361 * (rounds * load if across else 0)
-    each_round = 0.955 * load + 0.15489999999999998 * ((load + 1) // 2)
-    return float(-(3.56 + 2.524 * load + rounds * each_round + reading) - (first_step + 0.0 + 1.03))
+    fill = tile_rows / 80.0
+    each_round = (0.638 * fill + 0.00441 + int(across) * 0.251 + 0.0) * load + 0.17840999999999999 * load
+    each_workgroup = 0.866 + 5.22 * fill
+    return float(-(4.78 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.213))
 
 
 def _padded_when_5(e: r.Env) -> bool:
     padded_rows = (e.rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = (e.columns + 31) // 32 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_left_copy_4(e: r.Env) -> r.Shape:
+def _padded_left_copy_3(e: r.Env) -> r.Shape:
     padded_rows = (e.rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     return tuple(left_copy)
 
 
-def _padded_right_copy_4(e: r.Env) -> r.Shape:
-    copies_left = e.K % 8 != 0
+def _padded_right_copy_3(e: r.Env) -> r.Shape:
+    copies_left = e.K % 32 != 0
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     padded_depth = (e.depth + 255) // 256 * 256
     padded_columns = (e.columns + 31) // 32 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return tuple(right_copy)
 
 
-def _padded_score_6(e: r.Env) -> float:
+def _padded_score_5(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -6850,36 +7175,36 @@ def _padded_score_6(e: r.Env) -> float:
     depth = e.depth
     rounds = (depth + 255) // 256
     padded_depth = rounds * 256
-    copies_left = e.K % 8 != 0
+    copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 133.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 98.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
-    tiles = t_1 * t * batches
-    load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 5.07 * t_2 + 22.3 * (0.0 if t_3 < 0.0 else t_3) + 0.141 * (rounds * load if across else 0)
-    each_round = 0.2976 * load + 0.17250000000000001 * ((load + 1) // 2)
-    return float(-(3.39 + 0.438 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.902))
+    reading = 2.7 * t_2 + 15.8 * (0.0 if t_3 < 0.0 else t_3)
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (0.33601000000000003 + int(across) * 0.0863 + 0.0) * load + 0.14853 * ((load + 2) // 3)
+    return float(-(5.83 + 0.7342 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.194))
 
 
-def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     padded_rows = (rows + 31) // 32 * 32
     depth = e.depth
     padded_depth = (depth + 255) // 256 * 256
     K = e.K
-    copies_left = K % 8 != 0
+    copies_left = K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     padded_columns = (columns + 31) // 32 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
@@ -6908,7 +7233,7 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6923,7 +7248,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     padded_depth = (depth + 255) // 256 * 256
     K = e.K
-    copies_left = K % 8 != 0
+    copies_left = K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
@@ -6939,7 +7264,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
     across = e.across
-    copies_right = e.N % 4 != 0 if across else copies_left
+    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
@@ -6976,7 +7301,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t_1, t, batches),
         (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), 32, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -7469,7 +7794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xEA8C58E2CA618898,
+        basis=0x6428912519158E4A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
@@ -7507,7 +7832,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x81A1B62F4C15A524,
+        basis=0x39A16C9D1F6B867D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
@@ -7545,7 +7870,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0xB106BDEB87DFAB64,
+        basis=0x308987BACF8E5D4C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
@@ -7583,7 +7908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x2863D004288DA675,
+        basis=0x9A961417406BD33E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
@@ -7621,7 +7946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x8F6F70DF32CF5EAF,
+        basis=0x02EDC7A482A4049E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
@@ -7655,7 +7980,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x8DDBD40999E99904,
+        basis=0x7059A5CED6C49802,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
@@ -7689,7 +8014,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xF0F34C04D2E8C8C0,
+        basis=0x5E4ACC59DB7136F3,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
@@ -7723,7 +8048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x05594B5BD588D825,
+        basis=0x5441ED9E5068D55C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
@@ -7757,7 +8082,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x0698D38E49ED5122,
+        basis=0x09A274C08C7C8097,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
@@ -7785,7 +8110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x656A47D0E65C2B27,
+        basis=0x371C79FE5FD8794F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
@@ -7811,7 +8136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0x77ED3048F4AF5BB0,
+        basis=0xAF0049FDA61CB3C8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
@@ -7848,7 +8173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x9ADF47EDD8A7F8DB,
+        basis=0x12A44BC4AF99143D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
@@ -7887,7 +8212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x853DD88F0A705C42,
+        basis=0x64D529B5C2A80031,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
@@ -7926,7 +8251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xF10957ACD7D034FB,
+        basis=0xAF8E28ACAD9B0B1D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
@@ -7965,7 +8290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xF972F11807B9E8B5,
+        basis=0x3844D4A2DBF118DA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
@@ -8004,7 +8329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x0F4BEF94309B7738,
+        basis=0x58380B07BAEC6F0D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
@@ -8039,7 +8364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xB140B652EFFEC192,
+        basis=0x61EFA3388081D5C3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
@@ -8074,7 +8399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x43FF551505FC6D25,
+        basis=0x165517CFE218B2B1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
@@ -8109,7 +8434,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x8FDCB0A93AF28E18,
+        basis=0x59B727F0768795E5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
@@ -8144,7 +8469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0xBA3A075496CE69FA,
+        basis=0xE18F065631ACE2B1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
@@ -8173,7 +8498,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x79B839FC3124C503,
+        basis=0x1FBD788842B1A72B,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
@@ -8200,7 +8525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0x38376CF6EF91A164,
+        basis=0xE2274ED8E148549E,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
@@ -10453,15 +10778,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_64x256x32',
-        key=0x2688C43D4019BD7B,
+        name='matmul_mma_f16_row_major_vector_128x256x64',
+        key=0xD8F7F6F666024F5E,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
@@ -10477,28 +10802,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=40,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_64x256x32_product',
-                key=0x73B6C3ABF8B3A3A5,
+                name='matmul_mma_f16_row_major_vector_128x256x64_product',
+                key=0x091103AD4F57F4DB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                    r.Binding(6, 'operand1', 'f16'),
-                    r.Binding(7, 'operand2', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=4160,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0x31B4A7670FC471F8,
+        key=0x2D3477F8BC1915D1,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10520,7 +10846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0x4B3983BDF5651AB0,
+                key=0xA6162B6DB884622B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10531,17 +10857,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_96x128x64',
-        key=0xEC96E605DE73AECA,
+        name='matmul_mma_f16_row_major_vector_80x128x128',
+        key=0xC31B1296E9690527,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10562,8 +10888,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=42,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_96x128x64_product',
-                key=0x5BFC94EE4A4416E2,
+                name='matmul_mma_f16_row_major_vector_80x128x128_product',
+                key=0xDD1A094D6ABCD047,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10574,17 +10900,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=24832,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_64x128x128',
-        key=0xFD8CF777E114D5B0,
+        name='matmul_mma_f16_row_major_vector_40x128x256',
+        key=0x98C600B520B47DED,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10605,8 +10931,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=43,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_64x128x128_product',
-                key=0x35394F7C9B679470,
+                name='matmul_mma_f16_row_major_vector_40x128x256_product',
+                key=0x2AEAD6C855671EC6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10617,17 +10943,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_128x32x32',
-        key=0xA6AE644AC849A00A,
+        name='matmul_mma_f16_row_major_vector_40x64x256',
+        key=0x1207671947975F0E,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '40x64x256', 'm': 40, 'n': 64, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10648,8 +10974,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=44,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_128x32x32_product',
-                key=0xBE79D6AFCD8C30D0,
+                name='matmul_mma_f16_row_major_vector_40x64x256_product',
+                key=0x05C70162F92C176E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10660,17 +10986,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_32x64x256',
-        key=0xFB0B4BA09E5224E5,
+        name='matmul_mma_f16_row_major_vector_128x32x32',
+        key=0x6770DB6BD17132E1,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10691,8 +11017,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=45,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_32x64x256_product',
-                key=0xF32F6D66B4AFD458,
+                name='matmul_mma_f16_row_major_vector_128x32x32_product',
+                key=0x83C04EEB414B6222,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10704,16 +11030,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_3, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x32x256',
-        key=0xFC951B8A029359F5,
+        key=0x434935B985C4B1C7,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10735,7 +11061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
-                key=0x6622828A5B6C268A,
+                key=0x76205909216045BA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10747,16 +11073,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_16x32x512',
-        key=0xA25F21DC84B3046D,
+        key=0xC6031FD573B2E10C,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10778,7 +11104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
-                key=0x5A4EE4884FB6B923,
+                key=0x07F6680FEEC0D726,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10790,16 +11116,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_novector_128x128x32',
-        key=0xBD74D6E4B930D4EE,
+        name='matmul_mma_f16_row_major_novector_128x256x64',
+        key=0x0CF04F700E320E7F,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10819,8 +11145,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=48,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_novector_128x128x32_product',
-                key=0xEC5D421F7BF41C0A,
+                name='matmul_mma_f16_row_major_novector_128x256x64_product',
+                key=0x6C65165CE0D9A5FC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10831,17 +11157,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_novector_64x128x128',
-        key=0x4B176FB1739FE1E6,
+        name='matmul_mma_f16_row_major_novector_80x128x128',
+        key=0x731AD5F1B676A911,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10861,8 +11187,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=49,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_novector_64x128x128_product',
-                key=0x338905712CD23AD8,
+                name='matmul_mma_f16_row_major_novector_80x128x128_product',
+                key=0xC1F525C89F07BFA1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10873,17 +11199,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand1', 'f16'),
                     r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x32x32',
-        key=0x1BD20C475CD2C795,
+        key=0xC0040810AD975A02,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10904,7 +11230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
-                key=0x11030E81D7394277,
+                key=0x5DD7EF592DCBD76E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10916,16 +11242,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_32x32x256',
-        key=0x30C86C83D4E38E06,
+        key=0xD63C38A09BB0502F,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10946,7 +11272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
-                key=0x7C31198E68DDA1D5,
+                key=0xF9609BD258413AF4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10958,16 +11284,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_16x32x512',
-        key=0x84CF94C48F554778,
+        key=0x9509255ECB30EDA6,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10988,7 +11314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
-                key=0x1307DA2D29FAC80B,
+                key=0xC506C86F9C1EFD0C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11000,16 +11326,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0x7469AF319FB44EC3,
+        name='matmul_mma_split_f16_row_major_vector_128x256x64',
+        key=0xC334FB14953818D3,
         kernel='mma_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -11034,21 +11360,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=53,
         steps=(
             r.Step(
-                name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
-                key=0xAD2A7F177D4719ED,
+                name='matmul_mma_split_f16_row_major_vector_128x256x64_product',
+                key=0x955C947585C928E4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'b', 'f16'),
                     r.Binding(4, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
             r.Step(
-                name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
-                key=0x019991E1FA56E3FB,
+                name='matmul_mma_split_f16_row_major_vector_128x256x64_sum',
+                key=0xBB453DB12A231C0D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -11063,17 +11389,75 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_128x128x32',
-        key=0xED8A866E6A0BFD87,
+        name='matmul_mma_split_f16_row_major_vector_64x128x64',
+        key=0xFAAFC5F205B7A504,
+        kernel='mma_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _fragments_split_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('partial', 'f32', _mma_split_partial_2),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
+        score=_mma_split_score_2,
+        scores=_scores_3, place=54,
+        steps=(
+            r.Step(
+                name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
+                key=0x77484749B1C2A508,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_mma_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
+                key=0x019991E1FA56E3FB,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
+                ),
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIffIIIII12x',
+                workgroup=_workgroup_3, launch=_mma_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_vector_128x256x64',
+        key=0x74BB7300916D5688,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
+            ('copies_left or copies_right', _padded_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ('depth > 0', _padded_when_1),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_2),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
@@ -11089,11 +11473,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x128x32_copy',
-                key=0x1FE0B6DFA4E6708C,
+                name='matmul_padded_f16_row_major_vector_128x256x64_copy',
+                key=0x2DB2808FC1E9198A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11104,8 +11488,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x128x32_product',
-                key=0xD93649A6765C66CA,
+                name='matmul_padded_f16_row_major_vector_128x256x64_product',
+                key=0xC6EAF606F9175E87,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11119,24 +11503,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                     r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_64x128x128',
-        key=0x930D3624E7CB5460,
+        name='matmul_padded_f16_row_major_vector_80x128x128',
+        key=0xFE125FEF0618CE37,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
+            ('copies_left or copies_right', _padded_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ('depth > 0', _padded_when_1),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
@@ -11152,11 +11537,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_64x128x128_copy',
-                key=0x037161598E644953,
+                name='matmul_padded_f16_row_major_vector_80x128x128_copy',
+                key=0xDCC5FEB21717F21F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11167,8 +11552,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_64x128x128_product',
-                key=0x02392F737AA372B7,
+                name='matmul_padded_f16_row_major_vector_80x128x128_product',
+                key=0x0956FC17DE46C863,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11182,23 +11567,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                     r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_128x128x32',
-        key=0xC826587DC24E198F,
+        name='matmul_padded_f16_row_major_novector_128x256x64',
+        key=0xADF28416F1E4F445,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('depth > 0', _padded_when_1),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_2),
+            ('copies_left or copies_right', _padded_when_1),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
@@ -11214,11 +11600,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x128x32_copy',
-                key=0x8A1776653B63BB53,
+                name='matmul_padded_f16_row_major_novector_128x256x64_copy',
+                key=0xCA2AF209A7BBACCF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11229,8 +11615,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x128x32_product',
-                key=0x26902F6B31932BEB,
+                name='matmul_padded_f16_row_major_novector_128x256x64_product',
+                key=0x26523ECDC76196EA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11244,85 +11630,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                     r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_96x128x64',
-        key=0xB87DE1BE36AE8FC0,
+        name='matmul_padded_f16_row_major_novector_80x128x128',
+        key=0xC052AE37507A6A56,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('depth > 0', _padded_when_1),
+            ('copies_left or copies_right', _padded_when_1),
+            ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
-        ),
-        scratch=(
-            ('left_copy', 'f16', _padded_left_copy_3),
-            ('right_copy', 'f16', _padded_right_copy_3),
-        ),
-        strided=(
-            r.Strided('a', 8, _needs_6),
-            r.Strided('b', 8, _needs_7),
-            r.Strided('residual', 1, _needs_3),
-            r.Strided('y', 1, _needs_3),
-        ),
-        score=_padded_score_4,
-        scores=_scores_3, place=57,
-        steps=(
-            r.Step(
-                name='matmul_padded_f16_row_major_novector_96x128x64_copy',
-                key=0x3385BDE748712BBC,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'left_copy', 'f16', writable=True),
-                    r.Binding(4, 'right_copy', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_novector_96x128x64_product',
-                key=0x622C37289F0513A3,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'operand1', 'f16'),
-                    r.Binding(8, 'operand2', 'f16'),
-                    r.Binding(9, 'left_copy', 'f16'),
-                    r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
-                ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=24832,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_padded_f16_row_major_novector_64x128x128',
-        key=0x0874EA0683CD0068,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        runs_program=True,
-        when=(
-            ('depth > 0', _padded_when_1),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
@@ -11337,12 +11662,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_padded_score_5,
+        score=_padded_score_4,
         scores=_scores_3, place=58,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_64x128x128_copy',
-                key=0xE70F22E4A25524D7,
+                name='matmul_padded_f16_row_major_novector_80x128x128_copy',
+                key=0x6AEF59DCF76AE026,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11353,8 +11678,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_64x128x128_product',
-                key=0x4D3CB87B41BB292B,
+                name='matmul_padded_f16_row_major_novector_80x128x128_product',
+                key=0x242799DA39FD2943,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11368,30 +11693,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                     r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0x26A5B28F4A83BA76,
+        key=0xD32545D69F99D48A,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('depth > 0', _padded_when_1),
+            ('copies_left or copies_right', _padded_when_1),
+            ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         scratch=(
-            ('left_copy', 'f16', _padded_left_copy_4),
-            ('right_copy', 'f16', _padded_right_copy_4),
+            ('left_copy', 'f16', _padded_left_copy_3),
+            ('right_copy', 'f16', _padded_right_copy_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -11399,7 +11725,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_padded_score_6,
+        score=_padded_score_5,
         scores=_scores_3, place=59,
         steps=(
             r.Step(
@@ -11412,11 +11738,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0xD0F5D686D246A3A9,
+                key=0x75A894B27985E25B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11431,7 +11757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11518,7 +11844,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('device.subgroup_size == 32', _mma_when_3),
-            ('depth > 0', _padded_when_1),
+            ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _copied_matrix_when_1),
         ),
         scratch=(

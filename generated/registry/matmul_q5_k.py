@@ -74,7 +74,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 8
+    scores = [-r.inf] * 10
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
@@ -87,13 +87,20 @@ def _scores_2(e: r.Env) -> list[float]:
     rows_each = N * lanes // t_3
     preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_4 = 1.0 if M == 1 else -1e+20
-    t_5 = (runs + 127) // 128
-    rounds_1 = 1 if t_5 < 1 else t_5
-    t_6 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    t_4 = M == 1
+    t_5 = 1.0 if t_4 else -1e+20
+    t_6 = (runs + 127) // 128
+    rounds_1 = 1 if t_6 < 1 else t_6
+    t_7 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    features = e.device.features
+    t_8 = 'subgroups' in features
+    K = e.K
+    subgroup_size = e.device.subgroup_size
+    t_9 = e.device.min_subgroup_size == subgroup_size
+    vendor = e.device.vendor
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -104,30 +111,47 @@ def _scores_2(e: r.Env) -> list[float]:
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    elements_1 = e.K * (M + N // 4)
-    t_7 = elements_1 * megabytes
-    reading_1 = 0.0 * t_7
+    elements_1 = K * (M + N // 4)
+    t_10 = elements_1 * megabytes
+    reading_1 = 0.0 * t_10
     rounds_3 = (depth + 31) // 32
-    t_8 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_8
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_9 = 0.0 * load_1
-    each_round_1 = t_9 + 1.24 * load_1
-    features = e.device.features
-    scores[0] = t_4 * preference
-    scores[1] = t_4 * preference_1
-    scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_9 + rounds_3 * each_round_1 + reading_1) - 0.0
+    t_11 = 0.0 * load_1
+    each_round_1 = t_11 + 1.24 * load_1
+    scores[0] = t_5 * preference
+    scores[1] = t_5 * preference_1
+    scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[4] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
+    if 'dot_product' in features:
+        if t_8:
+            if K > 0:
+                if K % 8 == 0:
+                    if t_9:
+                        if subgroup_size >= 8:
+                            t_12 = 1 if subgroup_size < 1 else subgroup_size
+                            t_13 = 32 * t_12
+                            max_workgroup_threads = e.device.max_workgroup_threads
+                            t_14 = t_13 if 512 > t_13 else 512
+                            t_15 = -(-runs // (max_workgroup_threads if t_14 > max_workgroup_threads else t_14))
+                            rounds_4 = 1 if t_15 < 1 else t_15
+                            t_16 = -(-runs // (rounds_4 * t_12))
+                            subgroups = 1 if t_16 < 1 else t_16
+                            threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_4 * threads
+                            scores[2] = (2.0 if suits else 0.5) if t_4 else -1e+20
     if 'cooperative_matrix' in features:
-        if 'subgroups' in features:
-            subgroup_size = e.device.subgroup_size
-            t_10 = e.device.vendor == 'nvidia'
-            t_11 = 'cooperative_matrix2' in features
-            t_12 = subgroup_size == 32
-            t_13 = t_7 - 0.2
-            t_14 = 0.0 * (0.0 if t_13 < 0.0 else t_13)
-            tiles_1 = (columns + 127) // 128 * t_8
-            if e.device.min_subgroup_size == subgroup_size:
+        if t_8:
+            rounds_5 = (depth + 63) // 64
+            t_17 = vendor == 'nvidia'
+            t_18 = 'cooperative_matrix2' in features
+            t_19 = subgroup_size == 32
+            t_20 = t_10 - 0.2
+            t_21 = 0.0 if t_20 < 0.0 else t_20
+            straddles = depth % 32 != 0
+            t_22 = int(straddles)
+            t_23 = (columns + 127) // 128
+            if t_9:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -136,46 +160,74 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 24.4 * t_7
-                    rounds_4 = (depth + 63) // 64
+                    reading_2 = 24.4 * t_10
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - 0.0
+                    scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            reading_3 = 16.0 * t_7 + t_14 + 0.0
-                            rounds_5 = (depth + 127) // 128
+                if t_17:
+                    if t_18:
+                        if t_19:
+                            reading_3 = 7.85 * t_10 + 20.3 * t_21
+                            t_24 = (columns + 255) // 256
+                            strips = 1 if t_24 < 1 else t_24
+                            t_25 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+                            waves = 1 if t_25 < 1 else t_25
+                            tiles_down = waves * multiprocessors // strips
+                            t_26 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows = ((42 if t_26 < 42 else t_26) + 15) // 16 * 16
+                            tiles_1 = t_24 * -(-rows // tile_rows)
                             load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[5] = -(0.253 + 0.0 * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
-            if t_10:
-                if t_11:
-                    if t_12:
-                        reading_4 = 4.31 * t_7 + t_14 + 0.0
-                        rounds_6 = (depth + 511) // 512
-                        tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = 0.48 * load_3 + 0.501 * ((load_3 + 2) // 3)
-                        scores[6] = -(3.3 + 0.426 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
+                            fill = tile_rows / 128.0
+                            each_round_3 = (1.17 * fill + 0.0 + 0.0 + t_22 * 0.064) * load_2 + 0.385 * ((load_2 + 1) // 2)
+                            each_workgroup = 0.51 + 2.47 * fill
+                            reading_4 = 4.21 * t_10 + 13.9 * t_21
+                            rounds_6 = (depth + 255) // 256
+                            strips_1 = 1 if t_23 < 1 else t_23
+                            t_27 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_1 = 1 if t_27 < 1 else t_27
+                            tiles_down_1 = waves_1 * multiprocessors // strips_1
+                            t_28 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_1 = ((13 if t_28 < 13 else t_28) + 7) // 8 * 8
+                            tiles_2 = t_23 * -(-rows // tile_rows_1)
+                            load_3 = -(-tiles_2 // multiprocessors)
+                            fill_1 = tile_rows_1 / 40.0
+                            each_round_4 = (0.836 * fill_1 + 0.0 + 0.0 + t_22 * 0.256) * load_3 + 0.449 * load_3
+                            each_workgroup_1 = 0.769 + 1.29 * fill_1
+                            scores[6] = -(2.75 + each_workgroup * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
+                            scores[7] = -(2.67 + each_workgroup_1 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
+            if t_17:
+                if t_18:
+                    if t_19:
+                        reading_5 = 6.4 * t_10 + 23.9 * t_21
+                        rounds_7 = (depth + 511) // 512
+                        tiles_3 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_4 = -(-tiles_3 // multiprocessors)
+                        each_round_5 = (0.345 + t_22 * 0.512) * load_4 + 0.346 * ((load_4 + 2) // 3)
+                        scores[8] = -(3.07 + 0.8097 * load_4 + rounds_7 * each_round_5 + reading_5) - 0.0
             if depth > 128:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            t_15 = multiprocessors * 2 // tiles_1
-                            t_16 = depth // 256
-                            t_17 = t_16 if t_15 > t_16 else t_15
-                            aim = 256 if t_17 > 256 else t_17
+                if t_17:
+                    if t_18:
+                        if t_19:
+                            tiles_down_2 = (rows + 79) // 80
+                            t_29 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_2 = ((26 if t_29 < 26 else t_29) + 15) // 16 * 16
+                            tiles_4 = t_23 * -(-rows // tile_rows_2)
+                            t_30 = multiprocessors // tiles_4
+                            t_31 = depth // 256
+                            t_32 = t_31 if t_30 > t_31 else t_30
+                            aim = 256 if t_32 > 256 else t_32
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.229 * -(-splits // team)
-                            reading_5 = reading_1 + t_14 + 0.0
-                            rounds_7 = (chunk + 127) // 128
-                            workgroups_1 = tiles_1 * splits
-                            load_4 = -(-workgroups_1 // multiprocessors)
-                            each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
-                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
+                            other_steps = 0.178 * -(-splits // team)
+                            reading_6 = 5.55 * t_10 + 17.3 * t_21
+                            rounds_8 = (chunk + 127) // 128
+                            workgroups_1 = tiles_4 * splits
+                            load_5 = -(-workgroups_1 // multiprocessors)
+                            fill_2 = tile_rows_2 / 80.0
+                            each_round_6 = (0.861 * fill_2 + 0.0 + 0.0 + t_22 * 0.128) * load_5 + 0.314 * load_5
+                            each_workgroup_2 = 1.45 + 3.51 * fill_2
+                            scores[9] = -(4.17 + each_workgroup_2 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -317,6 +369,103 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _vector_dot_when_1(e: r.Env) -> bool:
+    return bool(e.K > 0)
+
+
+def _vector_dot_when_2(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0)
+
+
+def _vector_dot_when_3(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _vector_dot_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size >= 8)
+
+
+def _vector_dot_score_1(e: r.Env) -> float:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads
+    return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    return (threads, 1, 1)
+
+
+def _vector_dot_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    N = e.N
+    t_5 = 512 // threads
+    t_6 = -(-N // ((1 if t_5 < 1 else t_5) * e.device.multiprocessors))
+    share = 1 if t_6 < 1 else t_6
+    t_7 = threads if 64 > threads else 64
+    t_8 = threads // 64 * 8
+    t_9 = 16 if t_8 < 16 else t_8
+    most_rows = t_9 if t_7 > t_9 else t_7
+    group_rows = (-(-share // -(-share // most_rows)) + 3) // 4 * 4
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    all_live = rounds * threads == runs
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (e.M, -(-N // group_rows), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, group_rows, e.high, e.low, 0, runs, 0),
+        (e.row_blocks, e.has_residual, e.depth_step, e.has_bias, subgroup_size, subgroups, rounds, int(all_live), 32, 1, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        workgroup_bytes=(((subgroups + 1) * 65 & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
 def _rows_score_1(e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
@@ -329,7 +478,7 @@ def _rows_score_1(e: r.Env) -> float:
     return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     return (32, 4, 1)
 
 
@@ -383,7 +532,7 @@ def _tiled_score_1(e: r.Env) -> float:
     return float(-(12.1 + t + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -428,10 +577,6 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
-
-
-def _fragments_when_2(e: r.Env) -> bool:
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
@@ -453,7 +598,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -514,20 +659,46 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 16.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    reading = 7.85 * t + 20.3 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = 0.708 * load + 0.882 * ((load + 1) // 2)
-    return float(-(0.253 + 0.0 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.17 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.385 * ((load + 1) // 2)
+    each_workgroup = 0.51 + 2.47 * fill
+    return float(-(2.75 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_7(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
     depth = e.depth
-    even = depth % 128 == 0
+    even = depth % 64 == 0
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -540,12 +711,10 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, 1),
+        (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -555,15 +724,78 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.31 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    reading = 4.21 * t + 13.9 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = 0.48 * load + 0.501 * ((load + 2) // 3)
-    return float(-(3.3 + 0.426 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (0.836 * fill + 0.0 + 0.0 + int(straddles) * 0.256) * load + 0.449 * load
+    each_workgroup = 0.769 + 1.29 * fill
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 256 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 6.4 * t + 23.9 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (0.345 + int(straddles) * 0.512) * load + 0.346 * ((load + 2) // 3)
+    return float(-(3.07 + 0.8097 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -586,7 +818,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -596,12 +828,15 @@ def _mma_split_when_1(e: r.Env) -> bool:
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64)
-    t = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     partial = (splits, 1, rows, 4 * e.quads)
@@ -609,58 +844,71 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _mma_split_score_1(e: r.Env) -> float:
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    rows = e.rows
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 2 // tiles
+    t_1 = multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.229 * -(-splits // team)
+    other_steps = 0.178 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = 0.0 * t_3 + 0.0 * (0.0 if t_4 < 0.0 else t_4) + 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 5.55 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (0.861 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.314 * load
+    each_workgroup = 1.45 + 3.51 * fill
+    return float(-(4.17 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    tiles = t * t_1
-    t_2 = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    t_2 = -(-rows // tile_rows)
+    tiles = t_1 * t_2
+    t_3 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_3 = depth // 256
-    t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 256 if t_4 > 256 else t_4
+    t_4 = depth // 256
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     even = depth % 128 == 0
     return r.Launch(
-        (t, t_1, 1 * splits),
+        (t_1, t_2, 1 * splits),
         (e.K, 1, e.block_count, chunk, columns, depth, e.quads, e.row_blocks, rows, 0),
-        (1, int(even), 0),
+        (1, tile_rows, int(even), 0),
     )
 
 
 def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64)
-    t = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -783,7 +1031,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_q5_k_vector_f32_2x256',
-        key=0xFBF1958965EE0933,
+        key=0xC509A48074B3F4F1,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -799,7 +1047,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_vector_f32_2x256',
-                key=0xFBF1958965EE0933,
+                key=0xC509A48074B3F4F1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -814,7 +1062,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_k_vector_f32_4x128',
-        key=0x1F7E5B80685F5135,
+        key=0xFEF0BA17F4065C3A,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -830,7 +1078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_vector_f32_4x128',
-                key=0x1F7E5B80685F5135,
+                key=0xFEF0BA17F4065C3A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -845,7 +1093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_k_vector_f16_2x256',
-        key=0x8D608C43621CBDB6,
+        key=0x43732CB2D907F6A8,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -862,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_vector_f16_2x256',
-                key=0x8D608C43621CBDB6,
+                key=0x43732CB2D907F6A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -877,7 +1125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_k_vector_f16_4x128',
-        key=0xB9ADBE634FEE7129,
+        key=0xFC41529206E900BF,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -894,7 +1142,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_vector_f16_4x128',
-                key=0xB9ADBE634FEE7129,
+                key=0xFC41529206E900BF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -908,8 +1156,47 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_q5_k_vector_dot_f16',
+        key=0x7C4BBF2EBEA7F79C,
+        kernel='vector_dot',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('dot_product', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('K > 0', _vector_dot_when_1),
+            ('K % 8 == 0', _vector_dot_when_2),
+            ('device.min_subgroup_size == lanes', _vector_dot_when_3),
+            ('lanes >= 8', _vector_dot_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_vector_dot_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='matmul_q5_k_vector_dot_f16',
+                key=0x7C4BBF2EBEA7F79C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_vector_dot_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_q5_k_rows_f32_4x4x32',
-        key=0x85F2C005A27F9E9B,
+        key=0xAE7F00B5D7ED41AA,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -922,7 +1209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_rows_f32_4x4x32',
-                key=0x85F2C005A27F9E9B,
+                key=0xAE7F00B5D7ED41AA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -931,13 +1218,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_4, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_rows_f16_4x4x32',
-        key=0x0E7637D266A9F9DD,
+        key=0xEA2AEFB9F5592313,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -947,11 +1234,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_rows_score_2,
-        scores=_scores_2, place=2,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='matmul_q5_k_rows_f16_4x4x32',
-                key=0x0E7637D266A9F9DD,
+                key=0xEA2AEFB9F5592313,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -960,13 +1247,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_4, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_tiled_64x64x32_f32',
-        key=0xF3D18BE732919D1C,
+        key=0xE40CE04EEEE11571,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -979,7 +1266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_tiled_64x64x32_f32_product',
-                key=0x49E3197C4EB181BE,
+                key=0xB9603776CA1D6C78,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -988,13 +1275,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_5, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_tiled_64x64x32_f16',
-        key=0x35ED578B29C4C13A,
+        key=0x6BE8B92A122D30AC,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1004,11 +1291,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_tiled_score_2,
-        scores=_scores_2, place=3,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='matmul_q5_k_tiled_64x64x32_f16_product',
-                key=0x70C4ECD1BD8E9691,
+                key=0xB8CAF0E426F8DE4A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1017,31 +1304,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_5, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_fragments_64x64x64_f16',
-        key=0x2A34994EE928791B,
+        key=0x64EF67EE6ACE1191,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment_m > 0', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _vector_dot_when_3),
+            ('fragment_m > 0', _fragments_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=4,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='matmul_q5_k_fragments_64x64x64_f16_product',
-                key=0x9CFABAB06681A54F,
+                key=0x08B74CBC0C49F210,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1050,16 +1337,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_k_mma_64x128x128_f16',
-        key=0x26311B4624AFA5CC,
+        name='matmul_q5_k_mma_128x256x64_f16',
+        key=0xF7523513C0B38AF7,
         kernel='mma',
-        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1073,11 +1360,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_mma_score_1,
-        scores=_scores_2, place=5,
+        scores=_scores_2, place=6,
         steps=(
             r.Step(
-                name='matmul_q5_k_mma_64x128x128_f16_product',
-                key=0x68B0CF39D5227839,
+                name='matmul_q5_k_mma_128x256x64_f16_product',
+                key=0x6E67FF8039512C5A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1086,16 +1373,52 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_7, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_k_mma_40x128x256_f16',
+        key=0xD63BF8516D66487F,
+        kernel='mma',
+        axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        score=_mma_score_2,
+        scores=_scores_2, place=7,
+        steps=(
+            r.Step(
+                name='matmul_q5_k_mma_40x128x256_f16_product',
+                key=0x552E97309B03AAF3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_7, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_mma_16x32x512_f16',
-        key=0xD621E25FD51D3B75,
+        key=0xD970CF71DF803B10,
         kernel='mma',
-        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 4, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1107,12 +1430,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
-        score=_mma_score_2,
-        scores=_scores_2, place=6,
+        score=_mma_score_3,
+        scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='matmul_q5_k_mma_16x32x512_f16_product',
-                key=0x1EBA39B01DA25438,
+                key=0x6BD56C1A7E5F4DF6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1121,16 +1444,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_5, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_k_mma_split_64x128x128_f16',
-        key=0xF983123FF0101B58,
+        name='matmul_q5_k_mma_split_80x128x128_f16',
+        key=0xF271402032AB3199,
         kernel='mma_split',
-        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1147,23 +1470,23 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_2, place=7,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
-                name='matmul_q5_k_mma_split_64x128x128_f16_product',
-                key=0xCD930B496B4CE94A,
+                name='matmul_q5_k_mma_split_80x128x128_f16_product',
+                key=0x0F4B75D0A37D02C9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_4, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_7, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(
-                name='matmul_q5_k_mma_split_64x128x128_f16_sum',
-                key=0x412D03F64007C8E0,
+                name='matmul_q5_k_mma_split_80x128x128_f16_sum',
+                key=0x89F8408D5641FA78,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1171,7 +1494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4IIIffIIIII12x',
-                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_5, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -174,10 +174,13 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_5 = (-(-t_2 // (threads // lanes)), 1, 1)
+    t_6 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // lanes)), 1, 1),
+        t_5,
         (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, 0, t_2),
         (lanes, 0, rows, columns, int(dilated), x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_6 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -222,10 +225,13 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = (-(-windows // (threads // lanes)), 1, 1)
+    t_9 = workgroup[0]
     return r.Launch(
-        (-(-windows // (threads // lanes)), 1, 1),
+        t_8,
         (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, H, OH, OW, W, 0, windows),
         (int(aligned), lanes, 1, rows, columns, int(dilated), x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_9 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -259,10 +265,13 @@ def _channels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = (-(-windows // (threads // lanes)), 1, 1)
+    t_9 = workgroup[0]
     return r.Launch(
-        (-(-windows // (threads // lanes)), 1, 1),
+        t_8,
         (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, 0, windows),
         (lanes, 1, rows, columns, int(dilated), int(has_program), program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_9 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -449,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIII',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
@@ -476,7 +485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIII',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')),
             ),
         ),
     ),
@@ -501,7 +510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIII4x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
@@ -521,7 +530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I4IIIIIIII4x',
-                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
             ),
         ),
     ),
@@ -547,7 +556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIII4x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')),
             ),
         ),
     ),
@@ -567,7 +576,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I2I8x4I4I2I2I4I4IIIIIIII4x',
-                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
             ),
         ),
     ),

@@ -108,10 +108,12 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, count, loads, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -148,10 +150,12 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_5 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, count, loads, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -234,10 +238,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, count, loads, parts, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -271,10 +277,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_6 = (-(-t_2 // (threads // mergers)), 1, 1)
+    t_7 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
+        t_6,
         (*program_scalars0, count, parts, 0, t_2),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -363,10 +372,12 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_8 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, count, loads, parts, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_8 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -402,10 +413,13 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     count = e.count
+    t_8 = (-(-t_4 // (threads // mergers)), 1, 1)
+    t_9 = workgroup[0]
     return r.Launch(
-        (-(-t_4 // (threads // mergers)), 1, 1),
+        t_8,
         (*program_scalars0, count, parts, 0, t_4),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_9 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -426,10 +440,13 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     threads = e.threads
+    t = (-(-planes // (threads // lanes)), 1, 1)
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-planes // (threads // lanes)), 1, 1),
+        t,
         (*program_scalars0, *r.nchw(x), *r.texels(x, 'texture_channels'), count, planes, 0),
         (lanes, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_1 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -519,7 +536,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -544,7 +561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -567,7 +584,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -593,7 +610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -619,7 +636,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
@@ -629,7 +646,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -658,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
@@ -668,7 +685,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -695,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
@@ -705,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -735,7 +752,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
@@ -745,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -769,7 +786,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -794,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

@@ -13,10 +13,20 @@ def _split_totals_1(e: r.Env) -> r.Shape:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = r.prod(e.x)
     t_1 = 1 if t < 1 else t
-    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 8 * threads)
+    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 32 * threads)
     parts = -(-t_1 // share)
     totals = (parts,)
     return tuple(totals)
+
+
+def _split_masks_1(e: r.Env) -> r.Shape:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = r.prod(e.x)
+    t_1 = 1 if t < 1 else t
+    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 32 * threads)
+    parts = -(-t_1 // share)
+    masks = (parts * share // 32,)
+    return tuple(masks)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -28,11 +38,13 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = r.prod(e.x)
     t_1 = 1 if t < 1 else t
-    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 8 * threads)
+    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 32 * threads)
     parts = -(-t_1 // share)
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, 1, 1),
         (share, t),
+        workgroup_bytes=((t_2 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -40,11 +52,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = r.prod(e.x)
     t_1 = 1 if t < 1 else t
-    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 8 * threads)
+    share = r.round_up(-(-t_1 // (8 * e.device.multiprocessors)), 32 * threads)
     parts = -(-t_1 // share)
+    t_2 = workgroup[0]
     return r.Launch(
         (parts, 1, 1),
         (parts, share, t),
+        workgroup_bytes=10752 + ((t_2 & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
@@ -61,138 +75,146 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='nonzero_split_f32',
-        key=0x3F5EA06667260ACA,
+        key=0x175643007E7EEEDC,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major', 'masks': 'row_major'},
         scratch=(
             ('totals', 'u32', _split_totals_1),
+            ('masks', 'u32', _split_masks_1),
         ),
         steps=(
             r.Step(
                 name='nonzero_split_f32_totals',
-                key=0xBF72F9FDF93E36A5,
+                key=0xD1C412D6199D021F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'totals', 'u32', writable=True),
+                    r.Binding(3, 'masks', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True,
             ),
             r.Step(
                 name='nonzero_split_f32_write',
-                key=0xF6D0D8185D011A48,
+                key=0x5862F493159D264E,
                 bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'indices', 'i32', writable=True),
-                    r.Binding(3, 'count', 'i32', writable=True),
-                    r.Binding(4, 'totals', 'u32'),
+                    r.Binding(1, 'indices', 'i32', writable=True),
+                    r.Binding(2, 'count', 'i32', writable=True),
+                    r.Binding(3, 'totals', 'u32'),
+                    r.Binding(4, 'masks', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=9296,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=10752,
             ),
         ),
     ),
     r.Variant(
         name='nonzero_split_f16',
-        key=0xCC105EE002AE45E8,
+        key=0xAE1D3FD647A16B26,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major', 'masks': 'row_major'},
         requires=('f16',),
         scratch=(
             ('totals', 'u32', _split_totals_1),
+            ('masks', 'u32', _split_masks_1),
         ),
         steps=(
             r.Step(
                 name='nonzero_split_f16_totals',
-                key=0x9BD9162A04BEFBDC,
+                key=0x1C590C17BE403DC8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'totals', 'u32', writable=True),
+                    r.Binding(3, 'masks', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True,
             ),
             r.Step(
                 name='nonzero_split_f16_write',
-                key=0x18FF84E1F7D02911,
+                key=0x868CB5D6684A5885,
                 bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'indices', 'i32', writable=True),
-                    r.Binding(3, 'count', 'i32', writable=True),
-                    r.Binding(4, 'totals', 'u32'),
+                    r.Binding(1, 'indices', 'i32', writable=True),
+                    r.Binding(2, 'count', 'i32', writable=True),
+                    r.Binding(3, 'totals', 'u32'),
+                    r.Binding(4, 'masks', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=9296,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=10752,
             ),
         ),
     ),
     r.Variant(
         name='nonzero_split_i32',
-        key=0xC54A5EFD479F5DEA,
+        key=0xA4CBA11686AE1B35,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major', 'masks': 'row_major'},
         scratch=(
             ('totals', 'u32', _split_totals_1),
+            ('masks', 'u32', _split_masks_1),
         ),
         steps=(
             r.Step(
                 name='nonzero_split_i32_totals',
-                key=0xE1F3D81A97F69C28,
+                key=0x087B247D8E216835,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'totals', 'u32', writable=True),
+                    r.Binding(3, 'masks', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True,
             ),
             r.Step(
                 name='nonzero_split_i32_write',
-                key=0x749AB94D54FFDF57,
+                key=0x5E45C0970C520CAB,
                 bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'indices', 'i32', writable=True),
-                    r.Binding(3, 'count', 'i32', writable=True),
-                    r.Binding(4, 'totals', 'u32'),
+                    r.Binding(1, 'indices', 'i32', writable=True),
+                    r.Binding(2, 'count', 'i32', writable=True),
+                    r.Binding(3, 'totals', 'u32'),
+                    r.Binding(4, 'masks', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=9296,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=10752,
             ),
         ),
     ),
     r.Variant(
         name='nonzero_split_bool',
-        key=0x007A151DC7A35DEE,
+        key=0x77C693A8683606F7,
         kernel='split',
         axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major', 'masks': 'row_major'},
         scratch=(
             ('totals', 'u32', _split_totals_1),
+            ('masks', 'u32', _split_masks_1),
         ),
         steps=(
             r.Step(
                 name='nonzero_split_bool_totals',
-                key=0x5438B1FED90006BA,
+                key=0x066416CBF0A24B49,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'totals', 'u32', writable=True),
+                    r.Binding(3, 'masks', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True,
             ),
             r.Step(
                 name='nonzero_split_bool_write',
-                key=0x9C82E719F11289E8,
+                key=0xEB66BEEB5627FE7E,
                 bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'indices', 'i32', writable=True),
-                    r.Binding(3, 'count', 'i32', writable=True),
-                    r.Binding(4, 'totals', 'u32'),
+                    r.Binding(1, 'indices', 'i32', writable=True),
+                    r.Binding(2, 'count', 'i32', writable=True),
+                    r.Binding(3, 'totals', 'u32'),
+                    r.Binding(4, 'masks', 'u32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=9296,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=10752,
             ),
         ),
     ),

@@ -48,6 +48,53 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    features = e.device.features
+    scores[0] = preference
+    scores[1] = preference_1
+    if 'dot_product' in features:
+        if 'subgroups' in features:
+            K = e.K
+            if K > 0:
+                if K % 8 == 0:
+                    subgroup_size = e.device.subgroup_size
+                    if e.device.min_subgroup_size == subgroup_size:
+                        if subgroup_size >= 8:
+                            t_6 = 1 if subgroup_size < 1 else subgroup_size
+                            t_7 = 32 * t_6
+                            max_workgroup_threads = e.device.max_workgroup_threads
+                            t_8 = t_7 if 512 > t_7 else 512
+                            t_9 = -(-runs // (max_workgroup_threads if t_8 > max_workgroup_threads else t_8))
+                            rounds_2 = 1 if t_9 < 1 else t_9
+                            t_10 = -(-runs // (rounds_2 * t_6))
+                            subgroups = 1 if t_10 < 1 else t_10
+                            threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+                            suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_2 * threads
+                            t_11 = 512 // threads
+                            t_12 = -(-N // ((1 if t_11 < 1 else t_11) * multiprocessors))
+                            share = 1 if t_12 < 1 else t_12
+                            scores[2] = 2.0 if suits and share >= 4 else 0.5
+    return scores
+
+
 def _split_fields_1(e: r.Env) -> dict[str, object]:
     return {'sizes': (16, 128)}
 
@@ -158,6 +205,92 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _vector_dot_when_1(e: r.Env) -> bool:
+    return bool(e.K > 0)
+
+
+def _vector_dot_when_2(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0)
+
+
+def _vector_dot_when_3(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _vector_dot_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size >= 8)
+
+
+def _vector_dot_score_1(e: r.Env) -> float:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads
+    t_5 = 512 // threads
+    t_6 = -(-e.N // ((1 if t_5 < 1 else t_5) * e.device.multiprocessors))
+    share = 1 if t_6 < 1 else t_6
+    return float(2.0 if suits and share >= 4 else 0.5)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    return (threads, 1, 1)
+
+
+def _vector_dot_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    t_5 = 512 // threads
+    t_6 = -(-e.N // ((1 if t_5 < 1 else t_5) * e.device.multiprocessors))
+    share = 1 if t_6 < 1 else t_6
+    t_7 = threads if 64 > threads else 64
+    t_8 = threads // 64 * 8
+    t_9 = 16 if t_8 < 16 else t_8
+    most_rows = t_9 if t_7 > t_9 else t_7
+    group_rows = (-(-share // -(-share // most_rows)) + 3) // 4 * 4
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    all_live = rounds * threads == runs
+    y_view_runs = y_view[0]
+    F = e.F
+    gated = e.gated
+    return r.Launch(
+        (e.M, -(-F // (group_rows // (2 if gated else 1))), 1),
+        (*y_view_ends, *y_view_moves, *y_view_spans, F, e.K, e.block_count, e.epsilon, e.gate_scale, group_rows, runs, 0),
+        (e.row_blocks, int(gated), e.depth_step, e.has_bias, subgroup_size, subgroups, rounds, int(all_live), 32, 1, y_view_runs),
+        workgroup_bytes=(((subgroups + 1) * 65 & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
 OP = r.Op(
     name='normed_matmul_q4_k',
     inputs=(
@@ -181,7 +314,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q4_k_vector_f32_2x256',
-        key=0x3838EA2962304411,
+        key=0x9CB5C29D0033762F,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -196,7 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f32_2x256',
-                key=0x3838EA2962304411,
+                key=0x9CB5C29D0033762F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -211,7 +344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f32_4x128',
-        key=0xCB9C5800A227BBD1,
+        key=0xDAA9900933822023,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -226,7 +359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f32_4x128',
-                key=0xCB9C5800A227BBD1,
+                key=0xDAA9900933822023,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -241,7 +374,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f16_2x256',
-        key=0x5B93AEF59BB5D66E,
+        key=0x432BF465ADACA15F,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -253,11 +386,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f16_2x256',
-                key=0x5B93AEF59BB5D66E,
+                key=0x432BF465ADACA15F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -272,7 +405,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f16_4x128',
-        key=0xFA4F03DFB1DBB3F3,
+        key=0x00FFD8A35BF170E5,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -284,11 +417,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_2,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f16_4x128',
-                key=0xFA4F03DFB1DBB3F3,
+                key=0x00FFD8A35BF170E5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -298,6 +431,44 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I2I8x4I4IIIIffIIII12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=9248,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='normed_matmul_q4_k_vector_dot_f16',
+        key=0x2B1A466497710CF1,
+        kernel='vector_dot',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
+        requires=('dot_product', 'f16', 'subgroups'),
+        when=(
+            ('K > 0', _vector_dot_when_1),
+            ('K % 8 == 0', _vector_dot_when_2),
+            ('device.min_subgroup_size == lanes', _vector_dot_when_3),
+            ('lanes >= 8', _vector_dot_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_vector_dot_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='normed_matmul_q4_k_vector_dot_f16',
+                key=0x2B1A466497710CF1,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'norm_scale', 'f16'),
+                    r.Binding(3, 'weight', 'u8'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIffIII',
+                workgroup=_workgroup_3, launch=_vector_dot_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), sized_by_call=True,
+                wgsl=False,
             ),
         ),
     ),

@@ -10,19 +10,20 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.y)
-    t_1 = (t + 3) // 4
-    t_2 = workgroup[0]
-    t_3 = workgroup[1]
-    t_4 = workgroup[2]
+    N = e.N
+    quads = (N + 3) // 4
+    batches = r.prod(e._lead)
+    K = e.K
+    bands = (K + 63) // 64
+    aligned = N % 4 == 0
     return r.Launch(
-        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (e.K, e.N, e.flip, e.padded, t, t_1),
+        ((batches * bands * quads * 4 + 127) // 128, 1, 1),
+        (K, N, r.prod(e.b), bands, batches, e.flip, e.padded, quads),
+        (int(aligned),),
     )
 
 
@@ -41,39 +42,39 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pack_columns_direct_i8',
-        key=0xF8A0D07521B9517D,
+        key=0x047322B25AF94E6D,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pack_columns_direct_i8',
-                key=0xF8A0D07521B9517D,
+                key=0x047322B25AF94E6D,
                 bindings=(
                     r.Binding(1, 'b', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='pack_columns_direct_u8',
-        key=0x688C51746ED3ABC9,
+        key=0x15E06C8D8653B8AF,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pack_columns_direct_u8',
-                key=0x688C51746ED3ABC9,
+                key=0x15E06C8D8653B8AF,
                 bindings=(
                     r.Binding(1, 'b', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'),),
             ),
         ),
     ),

@@ -34,92 +34,131 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 13
     features = e.device.features
+    t = 'subgroups' in features
     N = e.N
+    vendor = e.device.vendor
+    subgroup_size = e.device.subgroup_size
+    K = e.K
     M = e.M
-    elements = e.K * (M + N // 4)
+    elements = K * (M + N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
+    t_1 = elements * megabytes
     depth = e.depth
     columns = e.columns
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    reading = 0.0 * t
-    t_2 = (columns + 63) // 64
     runs = e.runs
-    t_3 = (runs + 255) // 256
-    rounds = 1 if t_3 < 1 else t_3
-    t_4 = -(-runs // rounds)
-    t_5 = 32 if runs > 32 else 8
-    lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
-    t_6 = 480 * multiprocessors
-    rows_each = N * lanes // t_6
+    t_2 = (runs + 255) // 256
+    rounds = 1 if t_2 < 1 else t_2
+    t_3 = -(-runs // rounds)
+    t_4 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_3 < 1 else t_3, t_4)
+    t_5 = 480 * multiprocessors
+    rows_each = N * lanes // t_5
     preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
-    t_7 = 1.0 if M == 1 else -1e+20
+    t_6 = M == 1
+    t_7 = 1.0 if t_6 else -1e+20
     t_8 = (runs + 127) // 128
     rounds_1 = 1 if t_8 < 1 else t_8
     t_9 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_5)
-    rows_each_1 = N * lanes_1 // t_6
+    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_4)
+    rows_each_1 = N * lanes_1 // t_5
     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    t_10 = e.device.min_subgroup_size == subgroup_size
     elements_1 = depth * (rows + columns)
-    reading_1 = 5.19 * (elements_1 * megabytes)
+    reading = 5.19 * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
+    reading_1 = 0.0 * t_1
     rounds_3 = (depth + 31) // 32
-    tiles = t_2 * t_1
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_10 = 0.0 * load_1
-    each_round_1 = t_10 + 1.24 * load_1
-    scores[4] = -1e+30
-    scores[5] = t_7 * preference
-    scores[6] = t_7 * preference_1
-    scores[7] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading_1) - 0.0
-    scores[8] = -(12.1 + t_10 + rounds_3 * each_round_1 + reading) - 0.0
+    t_11 = 0.0 * load_1
+    each_round_1 = t_11 + 1.24 * load_1
+    scores[5] = -1e+30
+    scores[6] = t_7 * preference
+    scores[7] = t_7 * preference_1
+    scores[9] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[10] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
-        if 'subgroups' in features:
-            t_11 = e.device.vendor == 'nvidia'
-            t_12 = 'cooperative_matrix2' in features
-            subgroup_size = e.device.subgroup_size
-            t_13 = subgroup_size == 32
-            t_14 = t - 0.2
-            t_15 = 0.0 * (0.0 if t_14 < 0.0 else t_14)
-            tiles_1 = (columns + 127) // 128 * t_1
-            reading_2 = reading + t_15 + 0.0
+        if t:
+            t_12 = vendor == 'nvidia'
+            t_13 = 'cooperative_matrix2' in features
+            t_14 = subgroup_size == 32
+            t_15 = t_1 - 0.2
+            t_16 = 0.0 if t_15 < 0.0 else t_15
+            rounds_4 = (depth + 63) // 64
+            straddles = depth % 32 != 0
+            t_17 = int(straddles)
+            t_18 = (columns + 127) // 128
+            tiles_down = (rows + 79) // 80
+            t_19 = t_17 * 0.128
             if N % 4 == 0:
-                if t_11:
-                    if t_12:
-                        if t_13:
-                            reading_3 = 16.0 * t + t_15 + 0.0
-                            rounds_4 = (depth + 127) // 128
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_2 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[0] = -(0.253 + 0.0 * load_2 + rounds_4 * each_round_2 + reading_3) - 0.0
-            if t_11:
                 if t_12:
                     if t_13:
-                        rounds_5 = (depth + 255) // 256
-                        tiles_2 = t_2 * ((rows + 31) // 32)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_3 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
-                        reading_4 = 4.31 * t + t_15 + 0.0
-                        rounds_6 = (depth + 511) // 512
-                        t_16 = (columns + 31) // 32
-                        tiles_3 = t_16 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_4 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
-                        rounds_7 = (depth + 1023) // 1024
-                        tiles_4 = t_16 * ((rows + 7) // 8)
+                        if t_14:
+                            reading_2 = 7.85 * t_1 + 20.3 * t_16
+                            t_20 = (columns + 255) // 256
+                            strips = 1 if t_20 < 1 else t_20
+                            t_21 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+                            waves = 1 if t_21 < 1 else t_21
+                            tiles_down_1 = waves * multiprocessors // strips
+                            t_22 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
+                            tiles_1 = t_20 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
+                            fill = tile_rows / 128.0
+                            each_round_2 = (1.17 * fill + 0.0 + 0.0 + t_17 * 0.064) * load_2 + 0.385 * ((load_2 + 1) // 2)
+                            each_workgroup = 0.51 + 2.47 * fill
+                            reading_3 = 5.23 * t_1 + 15.8 * t_16
+                            rounds_5 = (depth + 127) // 128
+                            strips_1 = 1 if t_18 < 1 else t_18
+                            t_23 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_23 < 1 else t_23
+                            tiles_down_2 = waves_1 * multiprocessors // strips_1
+                            t_24 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((26 if t_24 < 26 else t_24) + 15) // 16 * 16
+                            tiles_2 = t_18 * -(-rows // tile_rows_1)
+                            load_3 = -(-tiles_2 // multiprocessors)
+                            fill_1 = tile_rows_1 / 80.0
+                            each_round_3 = (0.856 * fill_1 + 0.0 + 0.0 + t_19) * load_3 + 0.301 * load_3
+                            each_workgroup_1 = 0.974 + 1.5 * fill_1
+                            reading_4 = 4.21 * t_1 + 13.9 * t_16
+                            rounds_6 = (depth + 255) // 256
+                            t_25 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_25 < 1 else t_25
+                            tiles_down_3 = waves_2 * multiprocessors // strips_1
+                            t_26 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_26 < 13 else t_26) + 7) // 8 * 8
+                            tiles_3 = t_18 * -(-rows // tile_rows_2)
+                            load_4 = -(-tiles_3 // multiprocessors)
+                            fill_2 = tile_rows_2 / 40.0
+                            each_round_4 = (0.836 * fill_2 + 0.0 + 0.0 + t_17 * 0.256) * load_4 + 0.449 * load_4
+                            each_workgroup_2 = 0.769 + 1.29 * fill_2
+                            scores[0] = -(2.75 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - 0.0
+                            scores[1] = -(2.76 + each_workgroup_1 * load_3 + rounds_5 * each_round_3 + reading_3) - 0.0
+                            scores[2] = -(2.67 + each_workgroup_2 * load_4 + rounds_6 * each_round_4 + reading_4) - 0.0
+            if t_12:
+                if t_13:
+                    if t_14:
+                        reading_5 = 6.4 * t_1 + 23.9 * t_16
+                        rounds_7 = (depth + 511) // 512
+                        t_27 = (columns + 31) // 32
+                        tiles_4 = t_27 * ((rows + 15) // 16)
                         load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
-                        scores[1] = -(2.23 + 0.251 * load_3 + rounds_5 * each_round_3 + reading_2) - 0.0
-                        scores[2] = -(3.3 + 0.426 * load_4 + rounds_6 * each_round_4 + reading_4) - 0.0
-                        scores[3] = -(3.59 + 0.509 * load_5 + rounds_7 * each_round_5 + reading_2) - 0.0
-            if e.device.min_subgroup_size == subgroup_size:
+                        each_round_5 = (0.345 + t_17 * 0.512) * load_5 + 0.346 * ((load_5 + 2) // 3)
+                        reading_6 = 6.11 * t_1 + 16.5 * t_16
+                        rounds_8 = (depth + 1023) // 1024
+                        tiles_5 = t_27 * ((rows + 7) // 8)
+                        load_6 = -(-tiles_5 // multiprocessors)
+                        each_round_6 = (0.404 + t_17 * 1.02) * load_6 + 1.3 * ((load_6 + 3) // 4)
+                        scores[3] = -(3.07 + 0.8097 * load_5 + rounds_7 * each_round_5 + reading_5) - 0.0
+                        scores[4] = -(3.1 + 0.7505999999999999 * load_6 + rounds_8 * each_round_6 + reading_6) - 0.0
+            if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -128,27 +167,49 @@ def _scores_1(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_5 = 24.4 * t
-                    rounds_8 = (depth + 63) // 64
-                    each_round_6 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[9] = -(2.68 + 1.02 * load_1 + rounds_8 * each_round_6 + reading_5) * slowdown - 0.0
+                    reading_7 = 24.4 * t_1
+                    each_round_7 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[11] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_7 + reading_7) * slowdown - 0.0
             if depth > 128:
-                if t_11:
-                    if t_12:
-                        if t_13:
-                            t_17 = multiprocessors * 2 // tiles_1
-                            t_18 = depth // 256
-                            t_19 = t_18 if t_17 > t_18 else t_17
-                            aim = 256 if t_19 > 256 else t_19
+                if t_12:
+                    if t_13:
+                        if t_14:
+                            t_28 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_3 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
+                            tiles_6 = t_18 * -(-rows // tile_rows_3)
+                            t_29 = multiprocessors // tiles_6
+                            t_30 = depth // 256
+                            t_31 = t_30 if t_29 > t_30 else t_29
+                            aim = 256 if t_31 > 256 else t_31
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.229 * -(-splits // team)
+                            other_steps = 0.178 * -(-splits // team)
+                            reading_8 = 5.55 * t_1 + 17.3 * t_16
                             rounds_9 = (chunk + 127) // 128
-                            workgroups_1 = tiles_1 * splits
-                            load_6 = -(-workgroups_1 // multiprocessors)
-                            each_round_7 = 0.0 * load_6 + 2.45 * ((load_6 + 1) // 2)
-                            scores[10] = -(2.16 + 2.32 * load_6 + rounds_9 * each_round_7 + reading_2) - (0.0 + other_steps + 0.0)
+                            workgroups_1 = tiles_6 * splits
+                            load_7 = -(-workgroups_1 // multiprocessors)
+                            fill_3 = tile_rows_3 / 80.0
+                            each_round_8 = (0.861 * fill_3 + 0.0 + 0.0 + t_19) * load_7 + 0.314 * load_7
+                            each_workgroup_3 = 1.45 + 3.51 * fill_3
+                            scores[12] = -(4.17 + each_workgroup_3 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0)
+    if 'dot_product' in features:
+        if t:
+            if K > 0:
+                if K % 8 == 0:
+                    if t_10:
+                        if subgroup_size >= 8:
+                            t_32 = 1 if subgroup_size < 1 else subgroup_size
+                            t_33 = 32 * t_32
+                            max_workgroup_threads = e.device.max_workgroup_threads
+                            t_34 = t_33 if 512 > t_33 else 512
+                            t_35 = -(-runs // (max_workgroup_threads if t_34 > max_workgroup_threads else t_34))
+                            rounds_10 = 1 if t_35 < 1 else t_35
+                            t_36 = -(-runs // (rounds_10 * t_32))
+                            subgroups = 1 if t_36 < 1 else t_36
+                            threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_10 * threads and e.scale_span > 8
+                            scores[8] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
 
@@ -220,19 +281,102 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 16.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    reading = 7.85 * t + 20.3 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = 0.708 * load + 0.882 * ((load + 1) // 2)
-    return float(-(0.253 + 0.0 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.17 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.385 * ((load + 1) // 2)
+    each_workgroup = 0.51 + 2.47 * fill
+    return float(-(2.75 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
+    return (256, 1, 1)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_score_2(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 5.23 * t + 15.8 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_4 < 26 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (0.856 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.301 * load
+    each_workgroup = 0.974 + 1.5 * fill
+    return float(-(2.76 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_2 < 26 else t_2) + 15) // 16 * 16
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -250,30 +394,50 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, 1),
+        (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
-def _mma_score_2(e: r.Env) -> float:
+def _mma_score_3(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 255) // 256
-    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
+    reading = 4.21 * t + 13.9 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    t_2 = (e.columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    rows = e.rows
+    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = 0.632 * load + 0.716 * ((load + 1) // 2)
-    return float(-(2.23 + 0.251 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (0.836 * fill + 0.0 + 0.0 + int(straddles) * 0.256) * load + 0.449 * load
+    each_workgroup = 0.769 + 1.29 * fill
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -291,30 +455,34 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 63) // 64, (rows + 31) // 32, 1),
+        (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
+def _mma_score_4(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.31 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 511) // 512
+    reading = 6.4 * t + 23.9 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = 0.48 * load + 0.501 * ((load + 2) // 3)
-    return float(-(3.3 + 0.426 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.345 + int(straddles) * 0.512) * load + 0.346 * ((load + 2) // 3)
+    return float(-(3.07 + 0.8097 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -337,29 +505,27 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
+def _mma_score_5(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 1023) // 1024
+    reading = 6.11 * t + 16.5 * (0.0 if t_1 < 0.0 else t_1)
+    depth = e.depth
+    rounds = (depth + 1023) // 1024
     tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
     load = -(-tiles // multiprocessors)
-    each_round = 0.986 * load + 0.367 * ((load + 1) // 2)
-    return float(-(3.59 + 0.509 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.404 + int(straddles) * 1.02) * load + 1.3 * ((load + 3) // 4)
+    return float(-(3.1 + 0.7505999999999999 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
-
-
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -382,7 +548,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 7) // 8, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 8, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -575,6 +741,101 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _vector_dot_when_1(e: r.Env) -> bool:
+    return bool(e.K > 0)
+
+
+def _vector_dot_when_2(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0)
+
+
+def _vector_dot_when_3(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _vector_dot_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size >= 8)
+
+
+def _vector_dot_score_1(e: r.Env) -> float:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
+    return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    return (threads, 1, 1)
+
+
+def _vector_dot_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    subgroup_size = e.device.subgroup_size
+    t = 1 if subgroup_size < 1 else subgroup_size
+    t_1 = 32 * t
+    t_2 = t_1 if 512 > t_1 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_3 = -(-runs // (max_workgroup_threads if t_2 > max_workgroup_threads else t_2))
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // (rounds * t))
+    subgroups = 1 if t_4 < 1 else t_4
+    threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
+    N = e.N
+    t_5 = 512 // threads
+    t_6 = -(-N // ((1 if t_5 < 1 else t_5) * e.device.multiprocessors))
+    share = 1 if t_6 < 1 else t_6
+    t_7 = threads if 64 > threads else 64
+    most_rows = 64 if t_7 > 64 else t_7
+    group_rows = (-(-share // -(-share // most_rows)) + 7) // 8 * 8
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    all_live = rounds * threads == runs
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (e.M, -(-N // group_rows), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), group_rows, e.groups, e.high, e.low, 0, runs, e.words, 0),
+        (e.has_residual, e.depth_step, e.has_bias, subgroup_size, subgroups, rounds, int(all_live), e.scale_span, e.has_offsets, e.format_constant, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        workgroup_bytes=(((subgroups + 1) * 65 & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
 def _rows_score_1(e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
@@ -587,7 +848,7 @@ def _rows_score_1(e: r.Env) -> float:
     return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     return (32, 4, 1)
 
 
@@ -682,10 +943,6 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
-
-
-def _fragments_when_2(e: r.Env) -> bool:
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
@@ -707,7 +964,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _workgroup_7(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -752,12 +1009,15 @@ def _mma_split_when_1(e: r.Env) -> bool:
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64)
-    t = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     partial = (splits, 1, rows, 4 * e.quads)
@@ -765,58 +1025,71 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _mma_split_score_1(e: r.Env) -> float:
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    rows = e.rows
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 2 // tiles
+    t_1 = multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.229 * -(-splits // team)
+    other_steps = 0.178 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t_3 = elements * megabytes
-    t_4 = t_3 - 0.2
-    reading = 0.0 * t_3 + 0.0 * (0.0 if t_4 < 0.0 else t_4) + 0.0
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 5.55 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    straddles = depth % 32 != 0
+    fill = tile_rows / 80.0
+    each_round = (0.861 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.314 * load
+    each_workgroup = 1.45 + 3.51 * fill
+    return float(-(4.17 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
     rows = e.rows
-    t_1 = (rows + 63) // 64
-    tiles = t * t_1
-    t_2 = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    t_2 = -(-rows // tile_rows)
+    tiles = t_1 * t_2
+    t_3 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_3 = depth // 256
-    t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 256 if t_4 > 256 else t_4
+    t_4 = depth // 256
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     even = depth % 128 == 0
     return r.Launch(
-        (t, t_1, 1 * splits),
+        (t_1, t_2, 1 * splits),
         (e.K, 1, chunk, columns, depth, e.groups, e.quads, rows, e.words, 0),
-        (e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
     )
 
 
 def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
-    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64)
-    t = e.device.multiprocessors * 2 // tiles
+    tiles_down = (rows + 79) // 80
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
+    tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
     depth = e.depth
-    t_1 = depth // 256
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_2 = depth // 256
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -941,10 +1214,10 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='quantized_matmul_mma_64x128x128_f16',
-        key=0xA5D3036833BBD0C3,
+        name='quantized_matmul_mma_128x256x64_f16',
+        key=0x53B319A72E889F05,
         kernel='mma',
-        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -958,8 +1231,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=0,
         steps=(
             r.Step(
-                name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0xF46CFA1CF77A574B,
+                name='quantized_matmul_mma_128x256x64_f16_product',
+                key=0x3DD5C0B29148C0C1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -970,20 +1243,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_mma_32x64x256_f16',
-        key=0x2F9FD0D8694DBCDD,
+        name='quantized_matmul_mma_80x128x128_f16',
+        key=0x4940F89291EDF695,
         kernel='mma',
-        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
@@ -992,8 +1266,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=1,
         steps=(
             r.Step(
-                name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0xEE5AD2A62C972521,
+                name='quantized_matmul_mma_80x128x128_f16_product',
+                key=0x763B944F16C24285,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1004,20 +1278,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_mma_16x32x512_f16',
-        key=0x9E7BACF0D5E3F7BB,
+        name='quantized_matmul_mma_40x128x256_f16',
+        key=0x4484C5A81228A595,
         kernel='mma',
-        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
@@ -1026,8 +1301,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=2,
         steps=(
             r.Step(
-                name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0xE03769B71B4EA814,
+                name='quantized_matmul_mma_40x128x256_f16_product',
+                key=0x22D3FFF5F42D5ED5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1038,16 +1313,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_mma_8x32x1024_f16',
-        key=0x93DB1FCB1421C33C,
+        name='quantized_matmul_mma_16x32x512_f16',
+        key=0x9504B87E263F00E3,
         kernel='mma',
-        axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 4, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1060,8 +1335,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=3,
         steps=(
             r.Step(
-                name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xBB3ACE4C736065EC,
+                name='quantized_matmul_mma_16x32x512_f16_product',
+                key=0x073A7A8B0449E4B6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1072,7 +1347,41 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8192,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_8x32x1024_f16',
+        key=0xE998C483CEF38351,
+        kernel='mma',
+        axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'slices': 8, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_5,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_8x32x1024_f16_product',
+                key=0x433F3C3414D9EEA7,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -1100,7 +1409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
+                workgroup=_workgroup_2, launch=_staged_launch_1,
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_zeros',
@@ -1112,7 +1421,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
+                workgroup=_workgroup_2, launch=_staged_launch_2,
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_finish',
@@ -1124,7 +1433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32'),
                 ),
                 params='<4I4I4IIIIIffII',
-                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
+                workgroup=_workgroup_2, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -1140,7 +1449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f16_product',
@@ -1152,7 +1461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
+                workgroup=_workgroup_2, launch=_staged_launch_1,
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_zeros',
@@ -1164,7 +1473,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
+                workgroup=_workgroup_2, launch=_staged_launch_2,
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_finish',
@@ -1176,13 +1485,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32'),
                 ),
                 params='<4I4I4IIIIIffII',
-                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
+                workgroup=_workgroup_2, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_2x256',
-        key=0x7A3A5FB8D946D17F,
+        key=0x9DA71D97F603C86F,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1195,7 +1504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_2x256',
-                key=0x7A3A5FB8D946D17F,
+                key=0x9DA71D97F603C86F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1212,7 +1521,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4x128',
-        key=0xB3AF84D00D3B3362,
+        key=0x4E91632039FEFF55,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1225,7 +1534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4x128',
-                key=0xB3AF84D00D3B3362,
+                key=0x4E91632039FEFF55,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1242,7 +1551,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_2x256',
-        key=0xC68D0799F3739E97,
+        key=0x26060C922D5FCA5F,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1252,11 +1561,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_2x256',
-                key=0xC68D0799F3739E97,
+                key=0x26060C922D5FCA5F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1273,7 +1582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4x128',
-        key=0xD62029B358B5FA4C,
+        key=0x81EEA0F58C128049,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1283,11 +1592,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_2,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4x128',
-                key=0xD62029B358B5FA4C,
+                key=0x81EEA0F58C128049,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1303,8 +1612,46 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='quantized_matmul_vector_dot_f16',
+        key=0x8C144A11FCFA954F,
+        kernel='vector_dot',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('dot_product', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('K > 0', _vector_dot_when_1),
+            ('K % 8 == 0', _vector_dot_when_2),
+            ('device.min_subgroup_size == lanes', _vector_dot_when_3),
+            ('lanes >= 8', _vector_dot_when_4),
+        ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_vector_dot_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='quantized_matmul_vector_dot_f16',
+                key=0x8C144A11FCFA954F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4I2I8x4I4IIIIIIIffIIII',
+                workgroup=_workgroup_5, launch=_vector_dot_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
         name='quantized_matmul_rows_f32_4x4x32',
-        key=0xC70B34220D001BCC,
+        key=0x5C920620603FC244,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1314,7 +1661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f32_4x4x32',
-                key=0xC70B34220D001BCC,
+                key=0x5C920620603FC244,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1325,24 +1672,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_6, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_rows_f16_4x4x32',
-        key=0xB61FABABF177A0E2,
+        key=0xB1CFE24A3C80942F,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
         score=_rows_score_2,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f16_4x4x32',
-                key=0xB61FABABF177A0E2,
+                key=0xB1CFE24A3C80942F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1353,13 +1700,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_6, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0xFAAC030D17DF6C02,
+        key=0x5A038223D8E24796,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1369,7 +1716,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0x235C2EFD5576B5D9,
+                key=0x47F535C5CB563BF1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1380,24 +1727,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0x8D8708E8CF67ECD9,
+        key=0x45E42DC05790510D,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
         score=_tiled_score_2,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0xB28C3D8C468EE89E,
+                key=0x63EA4DC51A41594D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1408,28 +1755,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0x914B2209AFB7BF1D,
+        key=0x6B612833BE8B2217,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment_m > 0', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _vector_dot_when_3),
+            ('fragment_m > 0', _fragments_when_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0xA8E8E830BADC5335,
+                key=0x36C3EF3C6061D6FF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1440,16 +1787,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_7, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0x9850E108E5D8ED65,
+        name='quantized_matmul_mma_split_80x128x128_f16',
+        key=0x60262771FED9480A,
         kernel='mma_split',
-        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1463,11 +1810,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
-                name='quantized_matmul_mma_split_64x128x128_f16_product',
-                key=0x4CA6BDB46A28E014,
+                name='quantized_matmul_mma_split_80x128x128_f16_product',
+                key=0x6AD21B5179D0F7AF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1476,12 +1823,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(
-                name='quantized_matmul_mma_split_64x128x128_f16_sum',
-                key=0x0858F04C75B787C0,
+                name='quantized_matmul_mma_split_80x128x128_f16_sum',
+                key=0x514DEABEEBE31B4E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1489,7 +1836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4IIIffIIIII12x',
-                workgroup=_workgroup_1, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -18,50 +18,73 @@ def _derive_1(e: r.Env) -> None:
     if e.positions not in (1, e.B):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
     e.work = 2 * e.B * e.H * e.S * e.D
+    e.unsplit = e.S * e.D <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1)
     e.half_scale = (e.scale if e.scale != 0.0 else 1.0 / r.sqrt(float(max(e.D, 1)))) / 2.0
-    e.E = e.D
     e.y = (e.B, 1, e.H, e.D)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 6
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t if 512 > t else 512
+    D = e.D
+    unsplit = e.unsplit
     threads_1 = t if 256 > t else 256
+    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    t_1 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        t_1 = S * e.D
-        suits = False == (t_1 > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
-        scores[0] = 2.0 + int(suits) / 2.0 if t_1 <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0
+        suits = False == (S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+        scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
     if threads_1 >= 96:
         scores[1] = 1.0
     if threads_1 >= 192:
-        sharing = e.sharing
-        worth_sharing = sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
-        scores[2] = float(3 if worth_sharing else 0)
+        scores[2] = float(0 + t_1)
+    if 'subgroups' in e.device.features:
+        subgroup_size = e.device.subgroup_size
+        if e.device.min_subgroup_size == subgroup_size:
+            if subgroup_size >= 8:
+                columns = 8 if D <= 64 else 16 if D <= 128 else 32
+                if subgroup_size >= columns:
+                    vendor = e.device.vendor
+                    bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
+                    scores[3] = 2.25 + bonus if unsplit else -1.0
+                    scores[4] = bonus + 1.0
+                    scores[5] = bonus + t_1
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 7
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t if 512 > t else 512
+    D = e.D
+    unsplit = e.unsplit
     threads_1 = t if 256 > t else 256
+    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    t_1 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        t_1 = S * e.D
-        t_2 = t_1 > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
+        t_2 = S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
         suits = False == t_2
-        t_3 = t_1 <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1)
         suits_1 = True == t_2
-        scores[0] = 2.0 + int(suits) / 2.0 if t_3 else -1.0
-        scores[1] = 2.0 + int(suits_1) / 2.0 if t_3 else -1.0
+        scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
+        scores[1] = 2.0 + int(suits_1) / 2.0 if unsplit else -1.0
     if threads_1 >= 96:
         scores[2] = 1.0
     if threads_1 >= 192:
-        sharing = e.sharing
-        worth_sharing = sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
-        scores[3] = float(3 if worth_sharing else 0)
+        scores[3] = float(0 + t_1)
+    if 'subgroups' in e.device.features:
+        subgroup_size = e.device.subgroup_size
+        if e.device.min_subgroup_size == subgroup_size:
+            if subgroup_size >= 8:
+                columns = 8 if D <= 64 else 16 if D <= 128 else 32
+                if subgroup_size >= columns:
+                    vendor = e.device.vendor
+                    bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
+                    scores[4] = 2.25 + bonus if unsplit else -1.0
+                    scores[5] = bonus + 1.0
+                    scores[6] = bonus + t_1
     return scores
 
 
@@ -76,9 +99,8 @@ def _whole_faults_1(e: r.Env) -> r.Shape:
 
 
 def _whole_score_1(e: r.Env) -> float:
-    t = e.S * e.D
-    suits = False == (t > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
-    return float(2.0 + int(suits) / 2.0 if t <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0)
+    suits = False == (e.S * e.D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    return float(2.0 + int(suits) / 2.0 if e.unsplit else -1.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -100,9 +122,8 @@ def _whole_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _whole_score_2(e: r.Env) -> float:
-    t = e.S * e.D
-    suits = True == (t > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
-    return float(2.0 + int(suits) / 2.0 if t <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0)
+    suits = True == (e.S * e.D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    return float(2.0 + int(suits) / 2.0 if e.unsplit else -1.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -154,24 +175,38 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (64, 1, 1)
-
-
-def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.B * e.G * e.sharing
     room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
     t_1 = (e.S - 1) // 128
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
-    t_4 = r.prod(e.y)
-    t_5 = workgroup[0]
-    t_6 = workgroup[1]
-    t_7 = workgroup[2]
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    return (32, mergers, 1)
+
+
+def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    t = B * e.G * e.sharing
+    room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    D = e.D
     return r.Launch(
-        (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
-        (e.E, 0, 0, t_4),
-        (splits,),
+        ((D + 31) // 32, B * e.H, 1),
+        (D, 0, 0),
+        (splits, mergers),
     )
 
 
@@ -196,7 +231,7 @@ def _split_parts_2(e: r.Env) -> r.Shape:
 
 def _split_score_2(e: r.Env) -> float:
     worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
-    return float(float(3 if worth_sharing else 0))
+    return float(float(0 + (4 if worth_sharing else 0)))
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -220,7 +255,7 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _workgroup_4(e: r.Env) -> r.Extent:
     sets = (e.sharing + 3) // 4
     t = e.B * e.G * sets
     room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
@@ -228,14 +263,260 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
-    t_4 = r.prod(e.y)
-    t_5 = workgroup[0]
-    t_6 = workgroup[1]
-    t_7 = workgroup[2]
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    return (32, mergers, 1)
+
+
+def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    sets = (e.sharing + 3) // 4
+    B = e.B
+    t = B * e.G * sets
+    room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    D = e.D
     return r.Launch(
-        (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
-        (e.E, 0, 0, t_4),
-        (splits,),
+        ((D + 31) // 32, B * e.H, 1),
+        (D, 0, 0),
+        (splits, mergers),
+    )
+
+
+def _whole_shuffled_when_1(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _whole_shuffled_when_2(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size >= 8)
+
+
+def _whole_shuffled_when_3(e: r.Env) -> bool:
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    return bool(e.device.subgroup_size >= columns)
+
+
+def _whole_shuffled_score_1(e: r.Env) -> float:
+    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
+    return float(2.25 + bonus if e.unsplit else -1.0)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    max_workgroup_threads = e.device.max_workgroup_threads
+    subgroup_size = e.device.subgroup_size
+    t = (max_workgroup_threads if 512 > max_workgroup_threads else 512) // (1 if subgroup_size < 1 else subgroup_size)
+    t_1 = 32 if t > 32 else t
+    t_2 = 512 // columns
+    subgroups = t_2 if t_1 > t_2 else t_1
+    return (subgroups * subgroup_size, 1, 1)
+
+
+def _whole_shuffled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    max_workgroup_threads = e.device.max_workgroup_threads
+    subgroup_size = e.device.subgroup_size
+    t = (max_workgroup_threads if 512 > max_workgroup_threads else 512) // (1 if subgroup_size < 1 else subgroup_size)
+    t_1 = 32 if t > 32 else t
+    t_2 = 512 // columns
+    subgroups = t_2 if t_1 > t_2 else t_1
+    G = e.G
+    sharing = e.sharing
+    return r.Launch(
+        (G * sharing, e.B, 1),
+        (e.H, e.S, e.half_scale, e.heads, e.positions, sharing, 1),
+        (columns, subgroup_size, subgroups, sharing, G, D, e.R, e.interleaved),
+        workgroup_bytes=((2 * subgroups * columns & 4294967295) * 16 + 15) // 16 * 16 + ((subgroups & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _split_shuffled_parts_1(e: r.Env) -> r.Shape:
+    B = e.B
+    t = B * e.G * e.sharing
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    parts = (B * e.H, splits, e.D + 2)
+    return tuple(parts)
+
+
+def _split_shuffled_score_1(e: r.Env) -> float:
+    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
+    return float(bonus + 1.0)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    max_workgroup_threads = e.device.max_workgroup_threads
+    subgroup_size = e.device.subgroup_size
+    t = (max_workgroup_threads if 256 > max_workgroup_threads else 256) // (1 if subgroup_size < 1 else subgroup_size)
+    t_1 = 32 if t > 32 else t
+    t_2 = 512 // columns
+    subgroups = t_2 if t_1 > t_2 else t_1
+    return (subgroups * subgroup_size, 1, 1)
+
+
+def _split_shuffled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    sharing = e.sharing
+    t = B * G * sharing
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    S = e.S
+    t_1 = (S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    max_workgroup_threads = e.device.max_workgroup_threads
+    subgroup_size = e.device.subgroup_size
+    t_4 = (max_workgroup_threads if 256 > max_workgroup_threads else 256) // (1 if subgroup_size < 1 else subgroup_size)
+    t_5 = 32 if t_4 > 32 else t_4
+    t_6 = 512 // columns
+    subgroups = t_6 if t_5 > t_6 else t_5
+    return r.Launch(
+        (G * sharing, B, splits),
+        (e.H, S, e.half_scale, e.heads, e.positions, sharing, splits),
+        (columns, subgroup_size, subgroups, sharing, G, D, e.R, e.interleaved),
+        workgroup_bytes=((2 * subgroups * columns & 4294967295) * 16 + 15) // 16 * 16 + ((subgroups & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_7(e: r.Env) -> r.Extent:
+    t = e.B * e.G * e.sharing
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    return (32, mergers, 1)
+
+
+def _split_shuffled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    t = B * e.G * e.sharing
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    D = e.D
+    return r.Launch(
+        ((D + 31) // 32, B * e.H, 1),
+        (D, 0, 0),
+        (splits, mergers),
+    )
+
+
+def _split_shuffled_parts_2(e: r.Env) -> r.Shape:
+    sets = (e.sharing + 1) // 2
+    B = e.B
+    t = B * e.G * sets
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    parts = (B * e.H, splits, e.D + 2)
+    return tuple(parts)
+
+
+def _split_shuffled_score_2(e: r.Env) -> float:
+    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
+    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    return float(bonus + (4 if worth_sharing else 0))
+
+
+def _split_shuffled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    sharing = e.sharing
+    sets = (sharing + 1) // 2
+    B = e.B
+    G = e.G
+    t = B * G * sets
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    S = e.S
+    t_1 = (S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    D = e.D
+    columns = 8 if D <= 64 else 16 if D <= 128 else 32
+    max_workgroup_threads = e.device.max_workgroup_threads
+    subgroup_size = e.device.subgroup_size
+    t_4 = (max_workgroup_threads if 256 > max_workgroup_threads else 256) // (1 if subgroup_size < 1 else subgroup_size)
+    t_5 = 32 if t_4 > 32 else t_4
+    t_6 = 512 // columns
+    subgroups = t_6 if t_5 > t_6 else t_5
+    return r.Launch(
+        (G * sets, B, splits),
+        (e.H, S, e.half_scale, e.heads, e.positions, sharing, splits),
+        (columns, subgroup_size, subgroups, sets, G, D, e.R, e.interleaved),
+        workgroup_bytes=((2 * subgroups * columns & 4294967295) * 16 + 15) // 16 * 16 + ((subgroups & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_8(e: r.Env) -> r.Extent:
+    sets = (e.sharing + 1) // 2
+    t = e.B * e.G * sets
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    return (32, mergers, 1)
+
+
+def _split_shuffled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    sets = (e.sharing + 1) // 2
+    B = e.B
+    t = B * e.G * sets
+    room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = splits // 4
+    t_5 = 8 if t_4 > 8 else t_4
+    t_6 = e.device.max_workgroup_threads // 32
+    t_7 = t_6 if t_5 > t_6 else t_5
+    mergers = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    D = e.D
+    return r.Launch(
+        ((D + 31) // 32, B * e.H, 1),
+        (D, 0, 0),
+        (splits, mergers),
     )
 
 
@@ -260,7 +541,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotary_attention_whole_512x4x1_f32',
-        key=0x87739700756A246E,
+        key=0xD381CAA5D4906A0E,
         kernel='whole',
         axes={'tile': {'threads': 512, 'keys': 4, 'heads': 1}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -276,7 +557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_whole_512x4x1_f32',
-                key=0x87739700756A246E,
+                key=0xD381CAA5D4906A0E,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -294,7 +575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_whole_512x4x1_f16',
-        key=0xF2521590CD564318,
+        key=0xCAC9F94D21A094D2,
         kernel='whole',
         axes={'tile': {'threads': 512, 'keys': 4, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -311,7 +592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_whole_512x4x1_f16',
-                key=0xF2521590CD564318,
+                key=0xCAC9F94D21A094D2,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -329,7 +610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_whole_512x8x1_f16',
-        key=0x3FA4535A24E2BD3D,
+        key=0x52353290FBD7F6C9,
         kernel='whole',
         axes={'tile': {'threads': 512, 'keys': 8, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -346,7 +627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_whole_512x8x1_f16',
-                key=0x3FA4535A24E2BD3D,
+                key=0x52353290FBD7F6C9,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -364,7 +645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_split_256x4x1_f32',
-        key=0x19350FA530614470,
+        key=0x14C2C84551DAEA2B,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -381,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x4x1_f32_attend',
-                key=0x51938F750AD76676,
+                key=0x1702E387F8564D3A,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -397,19 +678,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rotary_attention_split_256x4x1_f32_merge',
-                key=0x92996466E2F59AAB,
+                key=0x3DEF13A7D2FB9F15,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rotary_attention_split_256x4x1_f16',
-        key=0x566953A494317ECD,
+        key=0xF9F42AE20001266F,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -427,7 +708,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x4x1_f16_attend',
-                key=0xF6719891CE732FE3,
+                key=0xEBC47DE5571BB8C7,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -443,19 +724,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rotary_attention_split_256x4x1_f16_merge',
-                key=0xAC8747E9D5D31FB3,
+                key=0xC91DD7282CCA9F9C,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rotary_attention_split_256x2x4_f32',
-        key=0x4678FE23D4AE1680,
+        key=0x2A78D28B91DAF664,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 2, 'heads': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -472,7 +753,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x2x4_f32_attend',
-                key=0x4544F78526154D65,
+                key=0x412D9E7F655C0940,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -488,19 +769,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rotary_attention_split_256x2x4_f32_merge',
-                key=0xB00AA1618644509D,
+                key=0x4AFB05F6A8B50DB3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rotary_attention_split_256x2x4_f16',
-        key=0x2861E0D34B61DF94,
+        key=0x4341C54C73971998,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 2, 'heads': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -518,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x2x4_f16_attend',
-                key=0x4F076D928C7D009C,
+                key=0xED1F8015D6F2B9D2,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -534,13 +815,285 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rotary_attention_split_256x2x4_f16_merge',
-                key=0xC8E5B08F70741732,
+                key=0xD0711E381474BD43,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_whole_shuffled_512x4x1_f32',
+        key=0xF075822603CC4030,
+        kernel='whole_shuffled',
+        axes={'tile': {'threads': 512, 'keys': 4, 'heads': 1}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('subgroups',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_whole_shuffled_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='rotary_attention_whole_shuffled_512x4x1_f32',
+                key=0xF075822603CC4030,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f32'),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'k_cache', 'f32', writable=True),
+                    r.Binding(5, 'v_cache', 'f32', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_5, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_whole_shuffled_512x6x1_f16',
+        key=0x54EFB628B687867F,
+        kernel='whole_shuffled',
+        axes={'tile': {'threads': 512, 'keys': 6, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16', 'subgroups'),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_whole_shuffled_score_1,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='rotary_attention_whole_shuffled_512x6x1_f16',
+                key=0x54EFB628B687867F,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'k_cache', 'f16', writable=True),
+                    r.Binding(5, 'v_cache', 'f16', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_5, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_split_shuffled_256x4x1_f32',
+        key=0xDECE2EF985C19815,
+        kernel='split_shuffled',
+        axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('subgroups',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('parts', 'f32', _split_shuffled_parts_1),
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_split_shuffled_score_1,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x1_f32_attend',
+                key=0x6D36ED50D146441B,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f32'),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'k_cache', 'f32', writable=True),
+                    r.Binding(5, 'v_cache', 'f32', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_6, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x1_f32_merge',
+                key=0xE133CDE407025E65,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_7, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_split_shuffled_256x4x1_f16',
+        key=0xEEE931FC744BCD5F,
+        kernel='split_shuffled',
+        axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16', 'subgroups'),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('parts', 'f32', _split_shuffled_parts_1),
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_split_shuffled_score_1,
+        scores=_scores_2, place=5,
+        steps=(
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x1_f16_attend',
+                key=0x37173B04256FA969,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'k_cache', 'f16', writable=True),
+                    r.Binding(5, 'v_cache', 'f16', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_6, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x1_f16_merge',
+                key=0x0B648E09BA46E9E9,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_7, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_split_shuffled_256x4x2_f32',
+        key=0x016DA93B0085C182,
+        kernel='split_shuffled',
+        axes={'tile': {'threads': 256, 'keys': 4, 'heads': 2}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('subgroups',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('parts', 'f32', _split_shuffled_parts_2),
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_split_shuffled_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x2_f32_attend',
+                key=0xCAD8CE647A73C516,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f32'),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'k_cache', 'f32', writable=True),
+                    r.Binding(5, 'v_cache', 'f32', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_6, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x2_f32_merge',
+                key=0x89920D5022120D79,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_attention_split_shuffled_256x4x2_f16',
+        key=0x2A587F8303FD58AF,
+        kernel='split_shuffled',
+        axes={'tile': {'threads': 256, 'keys': 4, 'heads': 2}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16', 'subgroups'),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('device.min_subgroup_size == lanes', _whole_shuffled_when_1),
+            ('lanes >= 8', _whole_shuffled_when_2),
+            ('lanes >= columns', _whole_shuffled_when_3),
+        ),
+        scratch=(
+            ('parts', 'f32', _split_shuffled_parts_2),
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_split_shuffled_score_2,
+        scores=_scores_2, place=6,
+        steps=(
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x2_f16_attend',
+                key=0x2ACB9B910FBE740B,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'k_cache', 'f16', writable=True),
+                    r.Binding(5, 'v_cache', 'f16', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIfIIII4x',
+                workgroup=_workgroup_6, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='rotary_attention_split_shuffled_256x4x2_f16_merge',
+                key=0xCEAB2087054CD913,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),

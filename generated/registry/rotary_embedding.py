@@ -155,7 +155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_embedding_vectors_f32',
-        key=0x72A34C2BDC346937,
+        key=0x56FD8DCAC0C48DFB,
         kernel='vectors',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -172,7 +172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_embedding_vectors_f32',
-                key=0x72A34C2BDC346937,
+                key=0x56FD8DCAC0C48DFB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_embedding_vectors_f16',
-        key=0x6462C5FD517428E5,
+        key=0x7A6F234D4D363B8A,
         kernel='vectors',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -207,7 +207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_embedding_vectors_f16',
-                key=0x6462C5FD517428E5,
+                key=0x7A6F234D4D363B8A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'cos', 'f16'),

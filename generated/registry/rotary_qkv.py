@@ -156,7 +156,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_qkv_vectors_f32',
-        key=0xD90E7ECA78F9F4C8,
+        key=0xF075D697EA19D203,
         kernel='vectors',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
@@ -173,7 +173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_qkv_vectors_f32',
-                key=0xD90E7ECA78F9F4C8,
+                key=0xF075D697EA19D203,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_qkv_vectors_f16',
-        key=0x889F57477B233EAB,
+        key=0x9B4002E8344BF190,
         kernel='vectors',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
@@ -209,7 +209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_qkv_vectors_f16',
-                key=0x889F57477B233EAB,
+                key=0x9B4002E8344BF190,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),

@@ -104,11 +104,11 @@ def _scores_2(e: r.Env) -> list[float]:
     t = elements * megabytes
     reading = 0.76 * t
     rounds = (depth + 15) // 16
-    t_1 = (rows + 127) // 128
-    tiles = (columns + 127) // 128 * t_1
+    t_1 = (columns + 127) // 128
+    t_2 = (rows + 127) // 128
+    tiles = t_1 * t_2
     load = -(-tiles // multiprocessors)
-    t_2 = (load + 1) // 2
-    each_round = 1.25 * load + 0.348 * t_2
+    each_round = 1.25 * load + 0.348 * ((load + 1) // 2)
     t_3 = 1 * spilling
     reading_1 = 1.34 * t
     t_4 = (columns + 63) // 64
@@ -173,7 +173,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 if fragment_m > 0:
                     if fragment_m >= 16:
                         reading_6 = 10.0 * t
-                        tiles_4 = t_4 * t_1
+                        tiles_4 = t_4 * t_2
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_6 = 0.213 * load_5 + 0.296 * ((load_5 + 2) // 3)
                         scores[6] = -(4.17 + 0.874 * load_5 + rounds_1 * each_round_6 + reading_6) * slowdown - 0.0
@@ -190,18 +190,30 @@ def _scores_2(e: r.Env) -> list[float]:
                     if subgroup_size == 32:
                         t_12 = t - 0.2
                         t_13 = 0.0 if t_12 < 0.0 else t_12
-                        reading_9 = 5.6 * t + 40.1 * t_13 + 0.0
-                        each_round_9 = 0.197 * load + 0.345 * t_2
-                        reading_10 = 4.69 * t + 109.0 * t_13 + 0.0
-                        tiles_5 = t_6 * t_1
+                        reading_9 = 2.3 * t + 8.13 * t_13
+                        strips = 1 if t_1 < 1 else t_1
+                        t_14 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_14 < 1 else t_14
+                        tiles_down = waves * multiprocessors // strips
+                        t_15 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_15 < 42 else t_15) + 15) // 16 * 16
+                        tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
-                        each_round_10 = 0.0836 * load_6 + 0.246 * ((load_6 + 3) // 4)
-                        reading_11 = 7.04 * t + 46.2 * t_13 + 0.0
+                        straddles = depth % 32 != 0
+                        fill = tile_rows / 128.0
+                        t_16 = int(straddles)
+                        each_round_9 = (0.292 * fill + 0.0 + 0.0 + t_16 * 0.0212) * load_6 + 0.282 * ((load_6 + 1) // 2)
+                        each_workgroup = 0.381 + 1.18 * fill
+                        reading_10 = 2.12 * t + 10.4 * t_13
+                        tiles_6 = t_6 * t_2
+                        load_7 = -(-tiles_6 // multiprocessors)
+                        each_round_10 = (0.11 + t_16 * 0.0152) * load_7 + 0.237 * ((load_7 + 3) // 4)
+                        reading_11 = 2.01 * t + 4.58 * t_13
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = 0.206 * load_2 + 0.401 * t_7
-                        scores[9] = -(2.8 + 1.32 * load + rounds_1 * each_round_9 + reading_9) - 0.0
-                        scores[10] = -(2.67 + 0.435 * load_6 + rounds_1 * each_round_10 + reading_10) - 0.0
-                        scores[11] = -(2.84 + 0.472 * load_2 + rounds_5 * each_round_11 + reading_11) - 0.0
+                        each_round_11 = (0.227 + t_16 * 0.043) * load_2 + 0.369 * t_7
+                        scores[9] = -(2.68 + each_workgroup * load_6 + rounds_1 * each_round_9 + reading_9) - 0.0
+                        scores[10] = -(2.81 + 0.453 * load_7 + rounds_1 * each_round_10 + reading_10) - 0.0
+                        scores[11] = -(3.27 + 0.5997 * load_2 + rounds_5 * each_round_11 + reading_11) - 0.0
     return scores
 
 
@@ -1250,15 +1262,35 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 5.6 * t + 40.1 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.3 * t + 8.13 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128)
+    t_2 = (columns + 127) // 128
+    strips = 1 if t_2 < 1 else t_2
+    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_3 < 1 else t_3
+    tiles_down = waves * multiprocessors // strips
+    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    each_round = 0.197 * load + 0.345 * ((load + 1) // 2)
-    return float(-(2.8 + 1.32 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.292 * fill + 0.0 + 0.0 + int(straddles) * 0.0212) * load + 0.282 * ((load + 1) // 2)
+    each_workgroup = 0.381 + 1.18 * fill
+    return float(-(2.68 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -1294,12 +1326,10 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, 1),
-        (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (t, -(-rows // tile_rows), 1),
+        (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.high, e.low, 0, rows, x_pitch, 0),
+        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), tile_rows, int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1312,12 +1342,13 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128)
     load = -(-tiles // multiprocessors)
-    each_round = 0.0836 * load + 0.246 * ((load + 3) // 4)
-    return float(-(2.67 + 0.435 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
+    return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1361,7 +1392,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), 128, int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1374,12 +1405,13 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    reading = 2.01 * t + 4.58 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
-    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
-    return float(-(2.84 + 0.472 * load + rounds * each_round + reading) - 0.0)
+    straddles = depth % 32 != 0
+    each_round = (0.227 + int(straddles) * 0.043) * load + 0.369 * ((load + 1) // 2)
+    return float(-(3.27 + 0.5997 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1423,7 +1455,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), 32, int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2096,9 +2128,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_mma_f16_channels_last_128x128x32',
-        key=0x518B0819784C7D9E,
+        key=0x0C631FCF9FC7AF9F,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -2117,7 +2149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_mma_f16_channels_last_128x128x32_product',
-                key=0xFB2CD6D8F5CE2F3C,
+                key=0xB6EBEE8730431A28,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -2127,17 +2159,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=16512,
+                params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='scaled_conv2d_mma_f16_channels_last_128x32x32',
-        key=0xA9962DD228656188,
+        key=0xE124973245FCDC58,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -2156,7 +2188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_mma_f16_channels_last_128x32x32_product',
-                key=0x5E2515BAF2AC52F3,
+                key=0x75501CA49CDEB790,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -2167,16 +2199,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='scaled_conv2d_mma_f16_channels_last_32x32x256',
-        key=0xD6763CA3B12067E1,
+        key=0x3998B639E2B0A3F9,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -2195,7 +2227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_mma_f16_channels_last_32x32x256_product',
-                key=0x69E562558A7C742B,
+                key=0x06440ADA16D8B06D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -2206,7 +2238,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),

@@ -15,35 +15,176 @@ def _derive_1(e: r.Env) -> None:
     e.even = e.inner % 4 == 0
     e.single = e.inner == 1
     e.slots = e.length
+    e.slab = r.prod(e.indices) * e.inner
     e.y = e._lead
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 6
     reduction = e.reduction
+    t = r.prod(e.y)
+    t_1 = 0 < t
+    atomics = r.prod(e.updates)
+    t_2 = atomics <= t
+    slab = e.slab
+    t_3 = slab <= 4096
+    tiles = (t + 2047) // 2048
+    t_4 = slab <= 512
+    t_5 = reduction == 'add'
     if reduction == 'none':
-        scores[0] = 0.0
-    if r.prod(e.x) == r.prod(e.y):
+        scores[3] = 0.0
+        if t_1:
+            if t_2:
+                if t_3:
+                    atomics_1 = r.prod(e.indices)
+                    scores[0] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics_1 >= t else -1)
+    if t_5:
+        if t_1:
+            if t_2:
+                if t_3:
+                    scores[1] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+    if 'f32_atomics' in e.device.features:
+        if t_5:
+            scores[2] = 1.0
+    if r.prod(e.x) == t:
         if reduction != 'none':
-            scores[1] = 0.0
-            scores[2] = 0.0
+            scores[4] = 0.0
+            scores[5] = 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 5
     reduction = e.reduction
+    t = r.prod(e.y)
+    t_1 = 0 < t
+    atomics = r.prod(e.updates)
+    t_2 = atomics <= t
+    slab = e.slab
+    t_3 = slab <= 4096
+    tiles = (t + 2047) // 2048
+    t_4 = slab <= 512
+    features = e.device.features
     if reduction == 'none':
-        scores[0] = 0.0
-    if 'f16' in e.device.features:
-        if r.prod(e.x) == r.prod(e.y):
+        scores[3] = 0.0
+        if t_1:
+            if t_2:
+                if t_3:
+                    atomics_1 = r.prod(e.indices)
+                    scores[0] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics_1 >= t else -1)
+    if 'f16' in features:
+        t_5 = reduction == 'add'
+        if t_5:
+            if t_1:
+                if t_2:
+                    if t_3:
+                        scores[1] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+        if 'f32_atomics' in features:
+            if t_5:
+                scores[2] = 1.0
+        if r.prod(e.x) == t:
             if reduction != 'none':
-                scores[1] = 0.0
+                scores[4] = 0.0
     return scores
 
 
-def _replace_when_1(e: r.Env) -> bool:
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    if e.reduction == 'none':
+        t = r.prod(e.y)
+        scores[1] = 0.0
+        if 0 < t:
+            if r.prod(e.updates) <= t:
+                slab = e.slab
+                if slab <= 4096:
+                    tiles = (t + 2047) // 2048
+                    atomics = r.prod(e.indices)
+                    scores[0] = float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+    return scores
+
+
+def _replace_tiles_when_1(e: r.Env) -> bool:
     return bool(e.reduction == 'none')
+
+
+def _replace_tiles_when_2(e: r.Env) -> bool:
+    return bool(0 < r.prod(e.y))
+
+
+def _replace_tiles_when_3(e: r.Env) -> bool:
+    return bool(r.prod(e.updates) <= r.prod(e.y))
+
+
+def _replace_tiles_when_4(e: r.Env) -> bool:
+    return bool(e.slab <= 4096)
+
+
+def _replace_tiles_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
+
+
+def _replace_tiles_score_1(e: r.Env) -> float:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    atomics = r.prod(e.indices)
+    slab = e.slab
+    return float(float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1))
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    return (256 if e.device.max_workgroup_threads >= 256 else 128, 1, 1)
+
+
+def _replace_tiles_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    return r.Launch(
+        (tiles, 1, 1),
+        (r.prod(e.indices), e.inner, e.length, e.slab, r.prod(e.updates), t, (t + 3) // 4),
+        (e.single,),
+    )
+
+
+def _add_tiles_when_1(e: r.Env) -> bool:
+    return bool(e.reduction == 'add')
+
+
+def _add_tiles_score_1(e: r.Env) -> float:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    atomics = r.prod(e.updates)
+    slab = e.slab
+    return float(float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1))
+
+
+def _add_score_1(e: r.Env) -> float:
+    return float(1.0)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _add_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (t,),
+    )
+
+
+def _add_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.updates)
+    return r.Launch(
+        ((t + 127) // 128, 1, 1),
+        (r.prod(e.indices), e.inner, e.length, t),
+        (e.single,),
+    )
+
+
+def _add_widened_wide_1(e: r.Env) -> r.Shape:
+    wide = (r.prod(e.y),)
+    return tuple(wide)
 
 
 def _replace_winners_1(e: r.Env) -> r.Shape:
@@ -51,29 +192,13 @@ def _replace_winners_1(e: r.Env) -> r.Shape:
     return tuple(winners)
 
 
-def _replace_faults_1(e: r.Env) -> r.Shape:
-    return tuple((1,))
-
-
-def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
-
-
 def _replace_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     winners = (e.slots,)
     t = r.prod(winners)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        ((t + 1023) // 1024, 1, 1),
         (-1, t),
     )
-
-
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
 
 
 def _replace_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -108,11 +233,8 @@ def _accumulate_faults_1(e: r.Env) -> r.Shape:
 
 def _accumulate_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        ((t + 1023) // 1024, 1, 1),
         (t,),
     )
 
@@ -157,30 +279,299 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
+        name='scatter_replace_tiles_i32',
+        key=0x45CB35EF1362C121,
+        kernel='replace_tiles',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('0 < y.size', _replace_tiles_when_2),
+            ('updates.size <= y.size', _replace_tiles_when_3),
+            ('slab <= 2 * tile', _replace_tiles_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='scatter_replace_tiles_i32',
+                key=0x45CB35EF1362C121,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'i32'),
+                    r.Binding(4, 'y', 'i32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_replace_tiles_bf16',
+        key=0x2E079FF90D5A47B2,
+        kernel='replace_tiles',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('0 < y.size', _replace_tiles_when_2),
+            ('updates.size <= y.size', _replace_tiles_when_3),
+            ('slab <= 2 * tile', _replace_tiles_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='scatter_replace_tiles_bf16',
+                key=0x2E079FF90D5A47B2,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'bf16'),
+                    r.Binding(4, 'y', 'bf16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_replace_tiles_i8',
+        key=0xB0FC8BF03F893E3B,
+        kernel='replace_tiles',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('0 < y.size', _replace_tiles_when_2),
+            ('updates.size <= y.size', _replace_tiles_when_3),
+            ('slab <= 2 * tile', _replace_tiles_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_3, place=0,
+        steps=(
+            r.Step(
+                name='scatter_replace_tiles_i8',
+                key=0xB0FC8BF03F893E3B,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'i8'),
+                    r.Binding(4, 'y', 'i8', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_add_tiles_f32',
+        key=0xDD85B1108D32C299,
+        kernel='add_tiles',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+            ('0 < y.size', _replace_tiles_when_2),
+            ('updates.size <= y.size', _replace_tiles_when_3),
+            ('slab <= 2 * tile', _replace_tiles_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_tiles_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='scatter_add_tiles_f32',
+                key=0xDD85B1108D32C299,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_add_tiles_f16',
+        key=0x8BE97FA1AFAC671C,
+        kernel='add_tiles',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+            ('0 < y.size', _replace_tiles_when_2),
+            ('updates.size <= y.size', _replace_tiles_when_3),
+            ('slab <= 2 * tile', _replace_tiles_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_tiles_score_1,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='scatter_add_tiles_f16',
+                key=0x8BE97FA1AFAC671C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_add_f32',
+        key=0x219B67B1E457E3C0,
+        kernel='add',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f32_atomics',),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='scatter_add_f32_copy',
+                key=0xF6D9EA0BC0CF3CB5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+            r.Step(
+                name='scatter_add_f32_add',
+                key=0x92D81CC5E862A385,
+                bindings=(
+                    r.Binding(1, 'indices', 'i32'),
+                    r.Binding(2, 'updates', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_add_launch_2, constants=((3, 'u32'),),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_add_widened_f16',
+        key=0x3F5AC79F58CCF3F4,
+        kernel='add_widened',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'wide': 'row_major', 'faults': 'row_major'},
+        requires=('f16', 'f32_atomics'),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+        ),
+        scratch=(
+            ('wide', 'f32', _add_widened_wide_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='scatter_add_widened_f16_widen',
+                key=0x2DFF7E461213D937,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+            r.Step(
+                name='scatter_add_widened_f16_add',
+                key=0xBB615FC43AC5E40D,
+                bindings=(
+                    r.Binding(1, 'indices', 'i32'),
+                    r.Binding(2, 'updates', 'f16'),
+                    r.Binding(3, 'wide', 'f32', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_add_launch_2, constants=((3, 'u32'),),
+                wgsl=False,
+            ),
+            r.Step(
+                name='scatter_add_widened_f16_round',
+                key=0xD3F8929F0028A164,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'wide', 'f32'),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
         name='scatter_replace_i32',
-        key=0xDE39CB38942B0258,
+        key=0x5FA5E8808C02C3E6,
         kernel='replace',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
-        scores=_scores_1, place=0,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='scatter_replace_i32_initial_winners',
-                key=0x9B54023C5227734F,
+                key=0x6A5F1B23CC843F89,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_replace_i32_claim',
@@ -210,29 +601,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_replace_bf16',
-        key=0xF906F2DE8B74E976,
+        key=0x721DA492F1FD3B16,
         kernel='replace',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
-        scores=_scores_2, place=0,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='scatter_replace_bf16_initial_winners',
-                key=0x98FA6A94F801C7E9,
+                key=0x5159D3593D8C7619,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_replace_bf16_claim',
@@ -261,28 +652,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_replace_i8',
-        key=0xB76DA13BF94148C4,
+        key=0x6BA3C5DD15889D8F,
         kernel='replace',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
+        scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='scatter_replace_i8_initial_winners',
-                key=0x573DDC6C72CB4B5B,
+                key=0xDB0521CB24C36072,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_replace_i8_claim',
@@ -311,7 +703,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_accumulate_f32',
-        key=0xE78D1F1ACCFFD53E,
+        key=0x8FB98C0E370EC58B,
         kernel='accumulate',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -323,21 +715,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _accumulate_faults_1),
         ),
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='scatter_accumulate_f32_initial_y',
-                key=0x9205F303288D8041,
+                key=0x692750DB6812834C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_accumulate_f32',
-                key=0x2E9BA1D864E98B5D,
+                key=0xD10702B2A6AF6474,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'f32'),
@@ -351,7 +743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_accumulate_f16',
-        key=0x5DF0AC6FB34C6311,
+        key=0xFE7C24AEA9F3A820,
         kernel='accumulate',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major', 'y_wide': 'row_major'},
@@ -365,21 +757,21 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('faults', 'i32', _accumulate_faults_1),
             ('y_wide', 'f32', _accumulate_y_wide_1),
         ),
-        scores=_scores_2, place=1,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='scatter_accumulate_f16_initial_y',
-                key=0x12DD53E9CBC51FF4,
+                key=0xFBF89080B51378C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y_wide', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_accumulate_f16',
-                key=0xB19CF55D91FD2106,
+                key=0xDC278E4664F9A6E3,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'f16'),
@@ -391,19 +783,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_accumulate_f16_final_y',
-                key=0x8B0E8B8A5E47F0F4,
+                key=0x72F82F8715B25C53,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'y_wide', 'f32'),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
         ),
     ),
     r.Variant(
         name='scatter_accumulate_i32',
-        key=0x5DF94CE022C09545,
+        key=0xC6CF49CE39C3AD4A,
         kernel='accumulate',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -415,21 +807,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _accumulate_faults_1),
         ),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='scatter_accumulate_i32_initial_y',
-                key=0x0C36274B0CA9E7D9,
+                key=0xBDC5A7848FB7E29C,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_accumulate_i32',
-                key=0x5ED26A0C4758F429,
+                key=0x87759D7869A9BABF,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'i32'),

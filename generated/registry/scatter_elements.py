@@ -15,40 +15,193 @@ def _derive_1(e: r.Env) -> None:
     if not all([i_ == e.along or e.indices[i_] <= e.x[i_] for i_ in r.span(len(e.x))]):
         raise r.refusal('`indices` is larger than `x` on another axis', along=e.along, indices=e.indices, x=e.x)
     e.slots = r.prod(e.x)
+    e.even = all([i_ in (0, e.along) or e.indices[i_] == e.x[i_] for i_ in r.span(len(e.x))])
+    e.tiles_fit = e.even
     e.length = e.x[e.axis]
     e.inner = r.prod(e.x[e.along + 1:])
-    e.even = all([i_ in (0, e.along) or e.indices[i_] == e.x[i_] for i_ in r.span(len(e.x))])
+    e.uneven_axes = 0 if e.even else len(e.x)
     e.slab = e.indices[e.axis] * e.inner
     e.single = e.inner == 1
     e.y = e._lead
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 6
     reduction = e.reduction
+    tiles_fit = e.tiles_fit
+    t = r.prod(e.y)
+    t_1 = 0 < t
+    atomics = r.prod(e.updates)
+    t_2 = atomics <= t
+    slab = e.slab
+    t_3 = slab <= 4096
+    tiles = (t + 2047) // 2048
+    t_4 = slab <= 512
+    t_5 = reduction == 'add'
     if reduction == 'none':
-        scores[0] = 0.0
-    if r.prod(e.x) == r.prod(e.y):
+        scores[3] = 0.0
+        if tiles_fit:
+            if t_1:
+                if t_2:
+                    if t_3:
+                        atomics_1 = r.prod(e.indices)
+                        scores[0] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics_1 >= t else -1)
+    if t_5:
+        if tiles_fit:
+            if t_1:
+                if t_2:
+                    if t_3:
+                        scores[1] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+    if 'f32_atomics' in e.device.features:
+        if t_5:
+            scores[2] = 1.0
+    if r.prod(e.x) == t:
         if reduction != 'none':
-            scores[1] = 0.0
-            scores[2] = 0.0
+            scores[4] = 0.0
+            scores[5] = 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 5
     reduction = e.reduction
+    tiles_fit = e.tiles_fit
+    t = r.prod(e.y)
+    t_1 = 0 < t
+    atomics = r.prod(e.updates)
+    t_2 = atomics <= t
+    slab = e.slab
+    t_3 = slab <= 4096
+    tiles = (t + 2047) // 2048
+    t_4 = slab <= 512
+    features = e.device.features
     if reduction == 'none':
-        scores[0] = 0.0
-    if 'f16' in e.device.features:
-        if r.prod(e.x) == r.prod(e.y):
+        scores[3] = 0.0
+        if tiles_fit:
+            if t_1:
+                if t_2:
+                    if t_3:
+                        atomics_1 = r.prod(e.indices)
+                        scores[0] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics_1 >= t else -1)
+    if 'f16' in features:
+        t_5 = reduction == 'add'
+        if t_5:
+            if tiles_fit:
+                if t_1:
+                    if t_2:
+                        if t_3:
+                            scores[1] = float(2 if t_4 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+        if 'f32_atomics' in features:
+            if t_5:
+                scores[2] = 1.0
+        if r.prod(e.x) == t:
             if reduction != 'none':
-                scores[1] = 0.0
+                scores[4] = 0.0
     return scores
 
 
-def _replace_when_1(e: r.Env) -> bool:
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    if e.reduction == 'none':
+        scores[1] = 0.0
+        if e.tiles_fit:
+            t = r.prod(e.y)
+            if 0 < t:
+                if r.prod(e.updates) <= t:
+                    slab = e.slab
+                    if slab <= 4096:
+                        tiles = (t + 2047) // 2048
+                        atomics = r.prod(e.indices)
+                        scores[0] = float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1)
+    return scores
+
+
+def _replace_tiles_when_1(e: r.Env) -> bool:
     return bool(e.reduction == 'none')
+
+
+def _replace_tiles_when_2(e: r.Env) -> bool:
+    return bool(e.tiles_fit)
+
+
+def _replace_tiles_when_3(e: r.Env) -> bool:
+    return bool(0 < r.prod(e.y))
+
+
+def _replace_tiles_when_4(e: r.Env) -> bool:
+    return bool(r.prod(e.updates) <= r.prod(e.y))
+
+
+def _replace_tiles_when_5(e: r.Env) -> bool:
+    return bool(e.slab <= 4096)
+
+
+def _replace_tiles_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
+
+
+def _replace_tiles_score_1(e: r.Env) -> float:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    atomics = r.prod(e.indices)
+    slab = e.slab
+    return float(float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1))
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    return (256 if e.device.max_workgroup_threads >= 256 else 128, 1, 1)
+
+
+def _replace_tiles_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    return r.Launch(
+        (tiles, 1, 1),
+        (*r.padded(e.indices, 6), *r.padded(e.x, 6), e.along, e.inner, e.length, e.slab, r.prod(e.updates), t, (t + 3) // 4),
+        (e.even, e.single, e.uneven_axes),
+    )
+
+
+def _add_tiles_when_1(e: r.Env) -> bool:
+    return bool(e.reduction == 'add')
+
+
+def _add_tiles_score_1(e: r.Env) -> float:
+    t = r.prod(e.y)
+    tiles = (t + 2047) // 2048
+    atomics = r.prod(e.updates)
+    slab = e.slab
+    return float(float(2 if slab <= 512 or tiles * slab <= 1048576 or 8 * atomics >= t else -1))
+
+
+def _add_score_1(e: r.Env) -> float:
+    return float(1.0)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _add_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (t,),
+    )
+
+
+def _add_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.updates)
+    return r.Launch(
+        ((t + 127) // 128, 1, 1),
+        (*r.padded(e.indices, 6), *r.padded(e.x, 6), e.along, e.inner, e.length, e.slab, t),
+        (e.even, e.single, e.uneven_axes),
+    )
+
+
+def _add_widened_wide_1(e: r.Env) -> r.Shape:
+    wide = (r.prod(e.y),)
+    return tuple(wide)
 
 
 def _replace_winners_1(e: r.Env) -> r.Shape:
@@ -56,39 +209,22 @@ def _replace_winners_1(e: r.Env) -> r.Shape:
     return tuple(winners)
 
 
-def _replace_faults_1(e: r.Env) -> r.Shape:
-    return tuple((1,))
-
-
-def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
-
-
 def _replace_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     winners = (e.slots,)
     t = r.prod(winners)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        ((t + 1023) // 1024, 1, 1),
         (-1, t),
     )
-
-
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
 
 
 def _replace_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     indices = e.indices
     t = r.prod(indices)
-    x = e.x
     return r.Launch(
         ((t + 127) // 128, 1, 1),
-        (*r.padded(indices, 6), *r.padded(x, 6), e.along, t, e.inner, e.length, e.slab, len(x)),
-        (e.even, e.single),
+        (*r.padded(indices, 6), *r.padded(e.x, 6), e.along, t, e.inner, e.length, e.slab),
+        (e.even, e.single, e.uneven_axes),
     )
 
 
@@ -115,22 +251,18 @@ def _accumulate_faults_1(e: r.Env) -> r.Shape:
 
 def _accumulate_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        ((t + 1023) // 1024, 1, 1),
         (t,),
     )
 
 
 def _accumulate_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.updates)
-    x = e.x
     return r.Launch(
         ((t + 127) // 128, 1, 1),
-        (*r.padded(e.indices, 6), *r.padded(x, 6), e.along, e.inner, e.length, e.slab, t, len(x)),
-        (e.even, e.single, ('none', 'add', 'mul', 'max', 'min').index(e.reduction)),
+        (*r.padded(e.indices, 6), *r.padded(e.x, 6), e.along, e.inner, e.length, e.slab, t),
+        (e.even, e.single, e.uneven_axes, ('none', 'add', 'mul', 'max', 'min').index(e.reduction)),
     )
 
 
@@ -140,11 +272,10 @@ def _accumulate_y_wide_1(e: r.Env) -> r.Shape:
 
 def _accumulate_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.updates)
-    x = e.x
     return r.Launch(
         ((t + 127) // 128, 1, 1),
-        (*r.padded(e.indices, 6), *r.padded(x, 6), e.along, e.checked, e.inner, e.length, e.slab, t, len(x)),
-        (e.even, e.single, ('none', 'add', 'mul', 'max', 'min').index(e.reduction)),
+        (*r.padded(e.indices, 6), *r.padded(e.x, 6), e.along, e.checked, e.inner, e.length, e.slab, t),
+        (e.even, e.single, e.uneven_axes, ('none', 'add', 'mul', 'max', 'min').index(e.reduction)),
     )
 
 
@@ -166,41 +297,315 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
+        name='scatter_elements_replace_tiles_i32',
+        key=0xCE1FA5BC72CAD909,
+        kernel='replace_tiles',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('tiles_fit', _replace_tiles_when_2),
+            ('0 < y.size', _replace_tiles_when_3),
+            ('updates.size <= y.size', _replace_tiles_when_4),
+            ('slab <= 2 * tile', _replace_tiles_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='scatter_elements_replace_tiles_i32',
+                key=0xCE1FA5BC72CAD909,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'i32'),
+                    r.Binding(4, 'y', 'i32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_replace_tiles_bf16',
+        key=0xB718B23339511156,
+        kernel='replace_tiles',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('tiles_fit', _replace_tiles_when_2),
+            ('0 < y.size', _replace_tiles_when_3),
+            ('updates.size <= y.size', _replace_tiles_when_4),
+            ('slab <= 2 * tile', _replace_tiles_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='scatter_elements_replace_tiles_bf16',
+                key=0xB718B23339511156,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'bf16'),
+                    r.Binding(4, 'y', 'bf16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_replace_tiles_i8',
+        key=0xE25E24AE5F1E65AE,
+        kernel='replace_tiles',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        when=(
+            ("reduction == 'none'", _replace_tiles_when_1),
+            ('tiles_fit', _replace_tiles_when_2),
+            ('0 < y.size', _replace_tiles_when_3),
+            ('updates.size <= y.size', _replace_tiles_when_4),
+            ('slab <= 2 * tile', _replace_tiles_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_replace_tiles_score_1,
+        scores=_scores_3, place=0,
+        steps=(
+            r.Step(
+                name='scatter_elements_replace_tiles_i8',
+                key=0xE25E24AE5F1E65AE,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'i8'),
+                    r.Binding(4, 'y', 'i8', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_add_tiles_f32',
+        key=0x1C0E93A46D4D07BD,
+        kernel='add_tiles',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+            ('tiles_fit', _replace_tiles_when_2),
+            ('0 < y.size', _replace_tiles_when_3),
+            ('updates.size <= y.size', _replace_tiles_when_4),
+            ('slab <= 2 * tile', _replace_tiles_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_tiles_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='scatter_elements_add_tiles_f32',
+                key=0x1C0E93A46D4D07BD,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_add_tiles_f16',
+        key=0x10A6F5AFB719A758,
+        kernel='add_tiles',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+            ('tiles_fit', _replace_tiles_when_2),
+            ('0 < y.size', _replace_tiles_when_3),
+            ('updates.size <= y.size', _replace_tiles_when_4),
+            ('slab <= 2 * tile', _replace_tiles_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_tiles_score_1,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='scatter_elements_add_tiles_f16',
+                key=0x10A6F5AFB719A758,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'updates', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
+                workgroup=_workgroup_1, launch=_replace_tiles_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_add_f32',
+        key=0x5002D9A247C309BD,
+        kernel='add',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f32_atomics',),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='scatter_elements_add_f32_copy',
+                key=0x68C9B3ADFD56BCAD,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+            r.Step(
+                name='scatter_elements_add_f32_add',
+                key=0xA05A3336977C8102,
+                bindings=(
+                    r.Binding(1, 'indices', 'i32'),
+                    r.Binding(2, 'updates', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_add_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='scatter_elements_add_widened_f16',
+        key=0x3C66EFE151DA5D77,
+        kernel='add_widened',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'wide': 'row_major', 'faults': 'row_major'},
+        requires=('f16', 'f32_atomics'),
+        faults=('an index is out of range for the axis that it picks from',),
+        when=(
+            ("reduction == 'add'", _add_tiles_when_1),
+        ),
+        scratch=(
+            ('wide', 'f32', _add_widened_wide_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
+        ),
+        score=_add_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='scatter_elements_add_widened_f16_widen',
+                key=0x8CE52B8D1F45B158,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+            r.Step(
+                name='scatter_elements_add_widened_f16_add',
+                key=0xFBD4A08EB0B34346,
+                bindings=(
+                    r.Binding(1, 'indices', 'i32'),
+                    r.Binding(2, 'updates', 'f16'),
+                    r.Binding(3, 'wide', 'f32', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_add_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                wgsl=False,
+            ),
+            r.Step(
+                name='scatter_elements_add_widened_f16_round',
+                key=0x2A37EE6751B4E0FD,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'wide', 'f32'),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_add_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
         name='scatter_elements_replace_i32',
-        key=0x2B355622F5F156CC,
+        key=0x834EBFF2570F8F03,
         kernel='replace',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
-        scores=_scores_1, place=0,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='scatter_elements_replace_i32_initial_winners',
-                key=0x4387F25C6C65084A,
+                key=0x1759C9014298FBF5,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_elements_replace_i32_claim',
-                key=0xBE492B504CD31A07,
+                key=0x8C013DBF6AAC00B2,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'winners', 'i32', writable=True),
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='scatter_elements_replace_i32_replace',
@@ -218,40 +623,40 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_elements_replace_bf16',
-        key=0x99BF060C95C7618F,
+        key=0xBB6234314DD472F1,
         kernel='replace',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
-        scores=_scores_2, place=0,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='scatter_elements_replace_bf16_initial_winners',
-                key=0xBCBEAFC16809E55D,
+                key=0x1B31615D87B55353,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_elements_replace_bf16_claim',
-                key=0x1A3A3B4A2EE9E330,
+                key=0xF6DA63BA5CA51864,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'winners', 'i32', writable=True),
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='scatter_elements_replace_bf16_replace',
@@ -269,39 +674,40 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_elements_replace_i8',
-        key=0x452984C1B8E22CA8,
+        key=0xD12393ED189DDDB3,
         kernel='replace',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
         faults=('an index is out of range for the axis that it picks from',),
         by_width=('dtype',),
         when=(
-            ("reduction == 'none'", _replace_when_1),
+            ("reduction == 'none'", _replace_tiles_when_1),
         ),
         scratch=(
             ('winners', 'i32', _replace_winners_1),
-            ('faults', 'i32', _replace_faults_1),
+            ('faults', 'i32', _replace_tiles_faults_1),
         ),
+        scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='scatter_elements_replace_i8_initial_winners',
-                key=0xCC574C1C57B507F8,
+                key=0xF6209BC25EFF3F6A,
                 bindings=(
                     r.Binding(1, 'winners', 'i32', writable=True),
                 ),
                 params='<4IiI8x',
-                workgroup=_workgroup_1, launch=_replace_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_replace_launch_1,
             ),
             r.Step(
                 name='scatter_elements_replace_i8_claim',
-                key=0xCE41B66BF70C4AF2,
+                key=0xBDBF583C94BAC070,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'winners', 'i32', writable=True),
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_replace_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
             r.Step(
                 name='scatter_elements_replace_i8_replace',
@@ -319,7 +725,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_elements_accumulate_f32',
-        key=0x9C0DC95CAD002469,
+        key=0xD76210B845C5B197,
         kernel='accumulate',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -331,35 +737,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _accumulate_faults_1),
         ),
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='scatter_elements_accumulate_f32_initial_y',
-                key=0x616A85B4CA088BD7,
+                key=0x2C8DA40B493E8C2F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_elements_accumulate_f32',
-                key=0xD49633520C0081F8,
+                key=0x81E829CAA4CD4CCC,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_accumulate_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_accumulate_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='scatter_elements_accumulate_f16',
-        key=0xA51D30BC61E9D553,
+        key=0x824742A2329F3B0B,
         kernel='accumulate',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major', 'y_wide': 'row_major'},
@@ -373,45 +779,45 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('faults', 'i32', _accumulate_faults_1),
             ('y_wide', 'f32', _accumulate_y_wide_1),
         ),
-        scores=_scores_2, place=1,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='scatter_elements_accumulate_f16_initial_y',
-                key=0xBC462F1BCD3A79D3,
+                key=0x51D46F8712468094,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y_wide', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_elements_accumulate_f16',
-                key=0x18DDF7CA0A5193BD,
+                key=0xE718AABAD5911FC3,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'f16'),
                     r.Binding(3, 'y_wide', 'f32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_accumulate_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_accumulate_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
                 name='scatter_elements_accumulate_f16_final_y',
-                key=0x5C41B19A37CA7BA1,
+                key=0xF96343A472EC2089,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'y_wide', 'f32'),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
         ),
     ),
     r.Variant(
         name='scatter_elements_accumulate_i32',
-        key=0xEF1A6B4867433541,
+        key=0x7FC717D55CB222CC,
         kernel='accumulate',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -423,29 +829,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _accumulate_faults_1),
         ),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='scatter_elements_accumulate_i32_initial_y',
-                key=0xD9911CFA38378D29,
+                key=0x776FDDA29A4F778E,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_accumulate_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_2, launch=_accumulate_launch_1,
             ),
             r.Step(
                 name='scatter_elements_accumulate_i32',
-                key=0x47E40093EFAB5D23,
+                key=0x535ABEECF3159473,
                 bindings=(
                     r.Binding(1, 'indices', 'i32'),
                     r.Binding(2, 'updates', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIIII4x',
-                workgroup=_workgroup_2, launch=_accumulate_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_2, launch=_accumulate_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -15,19 +15,14 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.y)
-    t_1 = (t + 3) // 4
-    t_2 = workgroup[0]
-    t_3 = workgroup[1]
-    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*r.padded(e.sizes, 8), e.block_bytes, e.count, t, t_1),
+        ((t + 2047) // 2048, 1, 1),
+        (*r.padded(e.sizes, 8), e.block_bytes, r.prod(e.blocks), e.count, t),
     )
 
 
@@ -46,20 +41,20 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='split_fields_direct_u8',
-        key=0xA5B912CEE27611DB,
+        key=0x3BDBED11329241C3,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'blocks': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='split_fields_direct_u8',
-                key=0xA5B912CEE27611DB,
+                key=0x3BDBED11329241C3,
                 bindings=(
                     r.Binding(1, 'blocks', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_1,
             ),
         ),
     ),

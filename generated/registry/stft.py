@@ -22,24 +22,37 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
-    t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    scores = [-r.inf] * 5
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t = max_workgroup_memory // 16
+    most = t if 4096 > t else 4096
     n = e.n
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
-    scores[2] = 0.0
+    scores[4] = 0.0
     if n <= most:
         scores[0] = 2.0
     if columns > 1:
         rows = n // columns
         if rows <= most:
             scores[1] = 1.0
+    if n & n - 1 == 0:
+        threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+        t_1 = 16 * threads
+        t_2 = r.power(2, r.log2(max_workgroup_memory // 8))
+        room = t_2 if t_1 > t_2 else t_1
+        columns_1 = r.power(2, r.log2(n) // 2)
+        if 16 <= n and n <= room:
+            scores[2] = 6.0
+        if columns_1 >= 32:
+            rows_1 = n // columns_1
+            if rows_1 <= room:
+                scores[3] = 5.0
     return scores
 
 
 def _resident_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     return bool(e.n <= most)
 
 
@@ -54,29 +67,37 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     n = e.n
-    t_1 = ((1024 if most > 1024 else most) if n == n or e.lines * n < most * e.device.multiprocessors else most) // n
-    together = t_1 if 1 < t_1 else 1
+    full = n != n and e.lines * n >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // n
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * n
+    twos = len([i_ for i_ in r.span(1, 13) if n % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if n % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if n % r.power(5, i_) == 0])
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.P, e.bins, e.frames, e.has_window, 2, e.step, lines),
-        (n, together, held),
+        (e.L, e.bins, e.frames, e.step, lines),
+        (e.P, 2, e.has_window, n, together, held, rounds2, rounds3, rounds4, rounds5),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -94,39 +115,168 @@ def _factored_score_1(e: r.Env) -> float:
 
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
     rows = n // columns
-    t_1 = ((1024 if most > 1024 else most) if rows == n or strands * rows < most * e.device.multiprocessors else most) // rows
-    together = t_1 if 1 < t_1 else 1
+    full = rows != n and strands * rows >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // rows
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * rows
+    twos = len([i_ for i_ in r.span(1, 13) if rows % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if rows % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if rows % r.power(5, i_) == 0])
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.P, e.bins, columns, e.frames, e.has_window, n, 2, e.step, strands),
-        (rows, together, held),
+        (e.L, e.bins, columns, e.frames, n, e.step, strands),
+        (rows, together, held, rounds2, rounds3, rounds4, rounds5, e.P, 2, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
-    most = t if 2048 > t else 2048
+    most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
     strands = e.lines * rows
-    t_1 = ((1024 if most > 1024 else most) if columns == n or strands * columns < most * e.device.multiprocessors else most) // columns
-    together = t_1 if 1 < t_1 else 1
+    full = columns != n and strands * columns >= 2048 * e.device.multiprocessors
+    t_1 = 2048 if full else 1024
+    t_2 = (t_1 if most > t_1 else most) // columns
+    together = t_2 if 1 < t_2 else 1
     held = 2 * together * columns
+    twos = len([i_ for i_ in r.span(1, 13) if columns % r.power(2, i_) == 0])
+    rounds2 = twos % 2
+    rounds3 = len([i_ for i_ in r.span(1, 8) if columns % r.power(3, i_) == 0])
+    rounds4 = twos // 2
+    rounds5 = len([i_ for i_ in r.span(1, 6) if columns % r.power(5, i_) == 0])
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.P, e.bins, e.frames, e.has_window, n, 2, rows, e.step, strands),
-        (columns, together, held),
+        (e.L, e.bins, e.frames, rows, n, e.step, strands),
+        (columns, together, held, rounds2, rounds3, rounds4, rounds5, e.P, 2, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
+def _resident16_when_1(e: r.Env) -> bool:
+    n = e.n
+    return bool(n & n - 1 == 0)
+
+
+def _resident16_when_2(e: r.Env) -> bool:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    n = e.n
+    return bool(16 <= n and n <= room)
+
+
+def _resident16_score_1(e: r.Env) -> float:
+    return float(6.0)
+
+
 def _workgroup_2(e: r.Env) -> r.Extent:
+    n = e.n
+    held = 1024 if n < 1024 else n
+    return (held // 16, 1, 1)
+
+
+def _resident16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    held = 1024 if n < 1024 else n
+    together = held // n
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, e.frames, e.step, lines),
+        (e.P, 2, e.has_window, n, together, held),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _factored16_when_1(e: r.Env) -> bool:
+    columns = r.power(2, r.log2(e.n) // 2)
+    return bool(columns >= 32)
+
+
+def _factored16_when_2(e: r.Env) -> bool:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    return bool(rows <= room)
+
+
+def _factored16_score_1(e: r.Env) -> float:
+    return float(5.0)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    return (held // 16, 1, 1)
+
+
+def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    strands = e.lines * columns
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    rows = n // columns
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // rows
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, columns, e.frames, n, e.step, strands),
+        (rows, together, held, e.P, 2, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    columns = r.power(2, r.log2(n) // 2)
+    rows = n // columns
+    strands = e.lines * rows
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    t_2 = 4 * rows
+    t_3 = t_2 if 2048 < t_2 else 2048
+    held = t_3 if room > t_3 else room
+    together = held // columns
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, e.frames, rows, n, e.step, strands),
+        (columns, together, held, e.P, 2, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -135,7 +285,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     bins = e.bins
     return r.Launch(
         ((lines * bins + 127) // 128, 1, 1),
-        (e.L, e.P, bins, e.frames, e.has_window, lines, e.n, 2, e.step),
+        (e.L, bins, e.frames, lines, e.n, e.step),
+        (e.P, 2, e.has_window),
     )
 
 
@@ -157,7 +308,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident',
-        key=0xF18D241079DE2249,
+        key=0x650FA3B192B6B390,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -169,20 +320,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident',
-                key=0xF18D241079DE2249,
+                key=0x650FA3B192B6B390,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored',
-        key=0x45D1C5B1AE56EB0D,
+        key=0xD3CBF9C007C11A52,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -198,48 +349,117 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_columns',
-                key=0xF4E0841C32526395,
+                key=0xA157F68894DF2065,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored_rows',
-                key=0xD9FE13FC9FB955FF,
+                key=0x25540595CBEC545F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32'),
                 ),
-                params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='stft_direct',
-        key=0x57960E9244C702E5,
-        kernel='direct',
+        name='stft_resident16',
+        key=0xA1737980B7FC8B08,
+        kernel='resident16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('16 <= span <= room', _resident16_when_2),
+        ),
+        score=_resident16_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
-                name='stft_direct',
-                key=0x57960E9244C702E5,
+                name='stft_resident16',
+                key=0xA1737980B7FC8B08,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_direct_launch_1,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='stft_factored16',
+        key=0x8252A79DB07769D1,
+        kernel='factored16',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('columns >= 32', _factored16_when_1),
+            ('rows <= room', _factored16_when_2),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_factored16_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='stft_factored16_columns',
+                key=0x6CAFCFCFE6D51ABA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_factored16_rows',
+                key=0x3E48C05B409A07CA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='stft_direct',
+        key=0x7883E8A67DB4583C,
+        kernel='direct',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='stft_direct',
+                key=0x7883E8A67DB4583C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_4, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

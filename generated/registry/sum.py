@@ -107,10 +107,12 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, loads, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -146,10 +148,12 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_5 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, loads, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -172,10 +176,12 @@ def _teams_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *reduced_runs, loads, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -257,10 +263,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, loads, parts, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -293,10 +301,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_6 = (-(-t_2 // (threads // mergers)), 1, 1)
+    t_7 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
+        t_6,
         (*program_scalars0, parts, 0, t_2),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -384,10 +395,12 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, loads, parts, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_8 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -422,10 +435,13 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = (-(-t_4 // (threads // mergers)), 1, 1)
+    t_9 = workgroup[0]
     return r.Launch(
-        (-(-t_4 // (threads // mergers)), 1, 1),
+        t_8,
         (*program_scalars0, parts, 0, t_4),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_9 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -452,10 +468,12 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     parts = t_5 if 1 < t_5 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *reduced_runs, loads, parts, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
+        workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -481,10 +499,13 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    t_6 = (-(-t_2 // (threads // mergers)), 1, 1)
+    t_7 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
+        t_6,
         (parts, t_2),
         (mergers,),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -505,10 +526,13 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     threads = e.threads
+    t = (-(-planes // (threads // lanes)), 1, 1)
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-planes // (threads // lanes)), 1, 1),
+        t,
         (*program_scalars0, *r.nchw(x), *r.texels(x, 'texture_channels'), count, planes, 0),
         (lanes, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_1 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -598,7 +622,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -623,7 +647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -646,7 +670,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -672,7 +696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -693,7 +717,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
@@ -719,7 +743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
@@ -729,7 +753,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -758,7 +782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
@@ -768,7 +792,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -795,7 +819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
@@ -805,7 +829,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -835,7 +859,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
@@ -845,7 +869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -870,7 +894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='sum_split_i32_row_major_i32_finish',
@@ -880,7 +904,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'i32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True, constants=((3, 'u32'),),
             ),
         ),
     ),
@@ -904,7 +928,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -929,7 +953,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

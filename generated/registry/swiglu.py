@@ -11,6 +11,14 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead + (e.F,)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[0] = 0.0
+    if e.F % 4 == 0:
+        scores[1] = float(1 if r.prod(e.y) >= 2048 * e.device.multiprocessors else -1)
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -24,6 +32,34 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
         (e.F, e.scale, t),
+    )
+
+
+def _vectors_when_1(e: r.Env) -> bool:
+    return bool(e.F % 4 == 0)
+
+
+def _vectors_score_1(e: r.Env) -> float:
+    return float(float(1 if r.prod(e.y) >= 2048 * e.device.multiprocessors else -1))
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _vectors_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.y)
+    return r.Launch(
+        ((t + 1023) // 1024, 1, 1),
+        (e.F, e.scale, (t + 3) // 4),
+    )
+
+
+def _vectors_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.y)
+    return r.Launch(
+        ((t + 2047) // 2048, 1, 1),
+        (e.F, e.scale, (t + 3) // 4),
     )
 
 
@@ -46,6 +82,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='swiglu_direct_f32',
@@ -66,6 +103,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='swiglu_direct_f16',
@@ -76,6 +114,55 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIfI4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='swiglu_vectors_f32',
+        key=0x5633FDD7893A81BE,
+        kernel='vectors',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('F % 4 == 0', _vectors_when_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='swiglu_vectors_f32',
+                key=0x5633FDD7893A81BE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIfI4x',
+                workgroup=_workgroup_2, launch=_vectors_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='swiglu_vectors_f16',
+        key=0x0B71336820943988,
+        kernel='vectors',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('F % 4 == 0', _vectors_when_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='swiglu_vectors_f16',
+                key=0x0B71336820943988,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4IIfI4x',
+                workgroup=_workgroup_2, launch=_vectors_launch_2,
             ),
         ),
     ),

@@ -102,108 +102,240 @@ def _split_odd_1(e: r.Env) -> r.Shape:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     counts = (e.lines, 3073)
     t = r.prod(counts)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        ((t + 1023) // 1024, 1, 1),
         (t, 0),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    k = e.k
+    t = k + k // 4
+    enough = t if 1024 < t else 1024
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = 8 * max_workgroup_threads
+    t_2 = t_1 if 4096 > t_1 else 4096
+    t_3 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_3 if t_2 > t_3 else t_2
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    narrows = L > (tile if enough < tile else enough)
     lines = e.lines
     spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    L = e.L
+    threads = 256 if max_workgroup_threads >= 256 else 128
     share = r.round_up(-(-(1 if L < 1 else L) // spare), 8 * threads)
     parts = -(-L // share)
     return r.Launch(
-        (parts, lines, 1),
-        (L, e.k, e.largest, share, 1024),
+        (parts if narrows else 0, lines, 1),
+        (L, enough, k, e.largest, share),
     )
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    L = e.L
-    tiles = (L + 1023) // 1024
     lines = e.lines
     spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    L = e.L
+    share = r.round_up(-(-(1 if L < 1 else L) // spare), 8 * threads)
+    parts = -(-L // share)
     k = e.k
-    t = (k + 1023) // 1024
-    t_1 = t if spare < t else spare
-    sorters = t_1 if tiles > t_1 else tiles
+    t = k + k // 4
+    enough = t if 1024 < t else 1024
+    t_1 = 8 * max_workgroup_threads
+    t_2 = t_1 if 4096 > t_1 else 4096
+    t_3 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_3 if t_2 > t_3 else t_2
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    narrows = L > (tile if enough < tile else enough)
     return r.Launch(
-        (sorters, lines, 1),
-        (L, k, sorters, 1024),
+        (parts, lines, 1),
+        (L, enough, k, e.largest, int(narrows), share),
     )
 
 
+def _workgroup_4(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t = 8 * max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    t_6 = tile // 4
+    t_7 = r.power(2, r.log2(max_workgroup_threads))
+    return (t_7 if t_6 > t_7 else t_6, 1, 1)
+
+
 def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 8 * e.device.max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    tiles = -(-L // tile)
     lines = e.lines
     spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
-    L = e.L
-    tiles = (L + 1023) // 1024
-    ways = min(tuple([n_ for n_ in r.span(2, 65) if r.power(n_, 3) >= tiles]) + (128,))
-    t = 1024 * r.power(ways, 0)
-    run_length = L if t > L else t
-    t_1 = -(-L // threads)
-    k = e.k
-    t_2 = -(-k // threads)
-    t_3 = t_2 if spare < t_2 else spare
+    t_6 = -(-k // tile)
+    t_7 = t_6 if spare < t_6 else spare
+    sorters = t_7 if tiles > t_7 else tiles
+    ways = min(tuple([n_ for n_ in r.span(4 if k > tile else 31, 65) if n_ % 3 == 1 and r.power(n_, 4) >= tiles]) + (128,))
+    merges = min(tuple([n_ for n_ in r.span(1, 4) if r.power(ways, n_) >= tiles]) + (4,))
     return r.Launch(
-        (t_3 if t_1 > t_3 else t_1, lines, 1),
-        (L, k, run_length, ways),
+        (sorters, lines, 1),
+        (L, k, merges, sorters),
+        (tile,),
+        workgroup_bytes=16 + ((tile & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t = 8 * max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    tiles = -(-L // tile)
+    ways = min(tuple([n_ for n_ in r.span(4 if k > tile else 31, 65) if n_ % 3 == 1 and r.power(n_, 4) >= tiles]) + (128,))
+    merges = min(tuple([n_ for n_ in r.span(1, 4) if r.power(ways, n_) >= tiles]) + (4,))
+    threads = 256 if max_workgroup_threads >= 256 else 128
     lines = e.lines
     spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
-    L = e.L
-    tiles = (L + 1023) // 1024
-    ways = min(tuple([n_ for n_ in r.span(2, 65) if r.power(n_, 3) >= tiles]) + (128,))
-    t = 1024 * r.power(ways, 1)
-    run_length = L if t > L else t
-    t_1 = -(-L // threads)
-    k = e.k
-    t_2 = -(-k // threads)
-    t_3 = t_2 if spare < t_2 else spare
+    t_6 = 0 + merges
+    t_7 = t_6 - 4
+    earlier = 0 if t_7 < 0 else t_7
+    t_8 = tile * r.power(ways, earlier)
+    run_length = L if t_8 > L else t_8
     return r.Launch(
-        (t_3 if t_1 > t_3 else t_1, lines, 1),
+        (min(-(-L // threads), max(spare, -(-k // threads))) if t_6 >= 4 else 0, lines, 1),
         (L, k, run_length, ways),
     )
 
 
 def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t = 8 * max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    tiles = -(-L // tile)
+    ways = min(tuple([n_ for n_ in r.span(4 if k > tile else 31, 65) if n_ % 3 == 1 and r.power(n_, 4) >= tiles]) + (128,))
+    merges = min(tuple([n_ for n_ in r.span(1, 4) if r.power(ways, n_) >= tiles]) + (4,))
+    threads = 256 if max_workgroup_threads >= 256 else 128
     lines = e.lines
     spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
-    L = e.L
-    tiles = (L + 1023) // 1024
-    ways = min(tuple([n_ for n_ in r.span(2, 65) if r.power(n_, 3) >= tiles]) + (128,))
-    t = 1024 * r.power(ways, 2)
-    run_length = L if t > L else t
-    t_1 = -(-L // threads)
-    k = e.k
-    t_2 = -(-k // threads)
-    t_3 = t_2 if spare < t_2 else spare
+    t_6 = 1 + merges
+    t_7 = t_6 - 4
+    earlier = 0 if t_7 < 0 else t_7
+    t_8 = tile * r.power(ways, earlier)
+    run_length = L if t_8 > L else t_8
     return r.Launch(
-        (t_3 if t_1 > t_3 else t_1, lines, 1),
+        (min(-(-L // threads), max(spare, -(-k // threads))) if t_6 >= 4 else 0, lines, 1),
         (L, k, run_length, ways),
     )
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t = 8 * max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    tiles = -(-L // tile)
+    ways = min(tuple([n_ for n_ in r.span(4 if k > tile else 31, 65) if n_ % 3 == 1 and r.power(n_, 4) >= tiles]) + (128,))
+    merges = min(tuple([n_ for n_ in r.span(1, 4) if r.power(ways, n_) >= tiles]) + (4,))
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    lines = e.lines
+    spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
+    t_6 = 2 + merges
+    t_7 = t_6 - 4
+    earlier = 0 if t_7 < 0 else t_7
+    t_8 = tile * r.power(ways, earlier)
+    run_length = L if t_8 > L else t_8
+    return r.Launch(
+        (min(-(-L // threads), max(spare, -(-k // threads))) if t_6 >= 4 else 0, lines, 1),
+        (L, k, run_length, ways),
+    )
+
+
+def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t = 8 * max_workgroup_threads
+    t_1 = t if 4096 > t else 4096
+    t_2 = e.device.max_workgroup_memory // 8 - 4
+    roomiest = t_2 if t_1 > t_2 else t_1
+    k = e.k
+    t_3 = k + k // 4
+    enough = t_3 if 1024 < t_3 else 1024
+    L = e.L
+    t_4 = L if enough > L else enough
+    t_5 = 2 * (t_4 if 1024 < t_4 else 1024) - 1
+    tile = r.power(2, r.log2(t_5 if roomiest > t_5 else roomiest))
+    tiles = -(-L // tile)
+    ways = min(tuple([n_ for n_ in r.span(4 if k > tile else 31, 65) if n_ % 3 == 1 and r.power(n_, 4) >= tiles]) + (128,))
+    merges = min(tuple([n_ for n_ in r.span(1, 4) if r.power(ways, n_) >= tiles]) + (4,))
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    lines = e.lines
+    spare = -(-(8 * e.device.multiprocessors) // (1 if lines < 1 else lines))
+    t_6 = 3 + merges
+    t_7 = t_6 - 4
+    earlier = 0 if t_7 < 0 else t_7
+    t_8 = tile * r.power(ways, earlier)
+    run_length = L if t_8 > L else t_8
+    return r.Launch(
+        (min(-(-L // threads), max(spare, -(-k // threads))) if t_6 >= 4 else 0, lines, 1),
+        (L, k, run_length, ways),
+    )
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+
+
+def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.values)
     t_1 = workgroup[0]
     t_2 = workgroup[1]
@@ -306,7 +438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_lines_f32',
-        key=0x12204B8556576ACD,
+        key=0xB533364F0CCC4A78,
         kernel='lines',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
@@ -318,7 +450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_lines_f32',
-                key=0x12204B8556576ACD,
+                key=0xB533364F0CCC4A78,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
@@ -331,7 +463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_lines_f16',
-        key=0xE255ACEF7E66FC57,
+        key=0x09BAB6C63672670C,
         kernel='lines',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
@@ -344,7 +476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_lines_f16',
-                key=0xE255ACEF7E66FC57,
+                key=0x09BAB6C63672670C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
@@ -357,7 +489,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_lines_i32',
-        key=0x8EB0CA9AF939F1FA,
+        key=0x3B765AB726BB26B8,
         kernel='lines',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
@@ -369,7 +501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_lines_i32',
-                key=0x8EB0CA9AF939F1FA,
+                key=0x3B765AB726BB26B8,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
@@ -382,7 +514,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_f32',
-        key=0x8ADF93BAE50C7F51,
+        key=0x0AC1C36C4E21968E,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -395,16 +527,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_split_f32_initial_counts',
-                key=0x5C588D1CD02663DF,
+                key=0xFE20DBA9EA6255AC,
                 bindings=(
                     r.Binding(1, 'counts', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_3, launch=_split_launch_1,
             ),
             r.Step(
                 name='topk_split_f32_count1',
-                key=0xBA6F3CDBBE8059E2,
+                key=0x6EFACD4D00F950B6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -415,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_count2',
-                key=0x0E07BFE1CCBFF317,
+                key=0x57A169EF03476729,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -426,7 +558,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_count3',
-                key=0x40A7D69804B03C0D,
+                key=0x2DC729467D9627FB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -437,40 +569,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_collect',
-                key=0xDCBB0E4113BE5094,
+                key=0xE6FC6D90AD7FA83D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
                     r.Binding(3, 'even', 'u32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=4272,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=4272,
             ),
             r.Step(
                 name='topk_split_f32_sort',
-                key=0xB26A598206566268,
-                bindings=(
-                    r.Binding(1, 'counts', 'u32'),
-                    r.Binding(2, 'even', 'u32'),
-                    r.Binding(3, 'odd', 'u32', writable=True),
-                ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=8208,
-            ),
-            r.Step(
-                name='topk_split_f32_merge1',
-                key=0x75F149F49C1B77CE,
+                key=0x2608F3D52FA77793,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),
-                    r.Binding(3, 'odd', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True,
+                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16, sized_by_call=True,
             ),
             r.Step(
-                name='topk_split_f32_merge2',
-                key=0x0BF57EF665C96AF1,
+                name='topk_split_f32_merge1',
+                key=0x85AEAE2085ED0353,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32'),
@@ -480,8 +601,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_split_launch_5, flexible=True,
             ),
             r.Step(
+                name='topk_split_f32_merge2',
+                key=0xBA30581DB1348A4A,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32', writable=True),
+                    r.Binding(3, 'odd', 'u32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+            ),
+            r.Step(
                 name='topk_split_f32_merge3',
-                key=0xC4C1C39785A69D4B,
+                key=0x06DD36E566376F05,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_7, flexible=True,
+            ),
+            r.Step(
+                name='topk_split_f32_merge4',
+                key=0x2E859A793E512F7B,
                 bindings=(
                     r.Binding(1, 'indices', 'i32', writable=True),
                     r.Binding(2, 'counts', 'u32'),
@@ -489,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'odd', 'u32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+                workgroup=_workgroup_1, launch=_split_launch_8, flexible=True,
             ),
             r.Step(
                 name='topk_split_f32_pick',
@@ -500,13 +643,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'indices', 'i32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_7, flexible=True, any_size=True,
+                workgroup=_workgroup_5, launch=_split_launch_9, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='topk_split_f16',
-        key=0x0DAEF027CD6D7844,
+        key=0x94407E513AE93598,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -520,16 +663,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_split_f16_initial_counts',
-                key=0xAD4403BF69F44305,
+                key=0x51D1D83D22E66BA6,
                 bindings=(
                     r.Binding(1, 'counts', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_3, launch=_split_launch_1,
             ),
             r.Step(
                 name='topk_split_f16_count1',
-                key=0x035F9DE4194028DF,
+                key=0xA821F89FC85D28AE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -540,7 +683,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_count2',
-                key=0xFBE289D6F13D0932,
+                key=0xB158CDDA89A431E7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -551,7 +694,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_count3',
-                key=0x9814F36D35BC7846,
+                key=0x8AD0D478AB17309A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -562,40 +705,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_collect',
-                key=0x05667F00E77B0E37,
+                key=0x79F173D7E64E0F3C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'counts', 'u32', writable=True),
                     r.Binding(3, 'even', 'u32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=4272,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=4272,
             ),
             r.Step(
                 name='topk_split_f16_sort',
-                key=0x3D71958C0DF39268,
-                bindings=(
-                    r.Binding(1, 'counts', 'u32'),
-                    r.Binding(2, 'even', 'u32'),
-                    r.Binding(3, 'odd', 'u32', writable=True),
-                ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=8208,
-            ),
-            r.Step(
-                name='topk_split_f16_merge1',
-                key=0xD6AF55D63E95E6AA,
+                key=0x77E278776280B899,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),
-                    r.Binding(3, 'odd', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True,
+                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16, sized_by_call=True,
             ),
             r.Step(
-                name='topk_split_f16_merge2',
-                key=0x73CC72F3253DFC9B,
+                name='topk_split_f16_merge1',
+                key=0x6F2723594D979864,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32'),
@@ -605,8 +737,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_split_launch_5, flexible=True,
             ),
             r.Step(
+                name='topk_split_f16_merge2',
+                key=0x3CD5F83BCB41F82A,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32', writable=True),
+                    r.Binding(3, 'odd', 'u32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+            ),
+            r.Step(
                 name='topk_split_f16_merge3',
-                key=0xCF17F27FE6B7E9CA,
+                key=0x534B45652478F1C7,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_7, flexible=True,
+            ),
+            r.Step(
+                name='topk_split_f16_merge4',
+                key=0x4509B514C0764DB3,
                 bindings=(
                     r.Binding(1, 'indices', 'i32', writable=True),
                     r.Binding(2, 'counts', 'u32'),
@@ -614,7 +768,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'odd', 'u32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+                workgroup=_workgroup_1, launch=_split_launch_8, flexible=True,
             ),
             r.Step(
                 name='topk_split_f16_pick',
@@ -625,13 +779,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'indices', 'i32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_7, flexible=True, any_size=True,
+                workgroup=_workgroup_5, launch=_split_launch_9, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='topk_split_i32',
-        key=0x0640880EEF47E22D,
+        key=0x640513EB193CAB66,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -644,16 +798,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='topk_split_i32_initial_counts',
-                key=0x591677F6AB67FA6E,
+                key=0x3C0C3637EFB9B6F3,
                 bindings=(
                     r.Binding(1, 'counts', 'u32', writable=True),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, any_size=True,
+                workgroup=_workgroup_3, launch=_split_launch_1,
             ),
             r.Step(
                 name='topk_split_i32_count1',
-                key=0x162C25D93832CAB9,
+                key=0xE9DB9D5FBC03C425,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -664,7 +818,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_count2',
-                key=0x0DBD36C0094D520E,
+                key=0x9600D30DD2E043D0,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -675,7 +829,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_count3',
-                key=0x1A6710B3E7858491,
+                key=0xD45105733381E5FE,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
@@ -686,40 +840,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_collect',
-                key=0x310B3707F6505A26,
+                key=0xC386BA1DBD9BEE68,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'counts', 'u32', writable=True),
                     r.Binding(3, 'even', 'u32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, workgroup_bytes=4272,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=4272,
             ),
             r.Step(
                 name='topk_split_i32_sort',
-                key=0x6497B600A3C88982,
-                bindings=(
-                    r.Binding(1, 'counts', 'u32'),
-                    r.Binding(2, 'even', 'u32'),
-                    r.Binding(3, 'odd', 'u32', writable=True),
-                ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, workgroup_bytes=8208,
-            ),
-            r.Step(
-                name='topk_split_i32_merge1',
-                key=0x7196B49777DD2C48,
+                key=0x1D46540A73597988,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),
-                    r.Binding(3, 'odd', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True,
+                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16, sized_by_call=True,
             ),
             r.Step(
-                name='topk_split_i32_merge2',
-                key=0x16081764DCD393E5,
+                name='topk_split_i32_merge1',
+                key=0xE8D2D2A5789A046D,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32'),
@@ -729,8 +872,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_split_launch_5, flexible=True,
             ),
             r.Step(
+                name='topk_split_i32_merge2',
+                key=0xFDF4732F9B36CE1B,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32', writable=True),
+                    r.Binding(3, 'odd', 'u32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+            ),
+            r.Step(
                 name='topk_split_i32_merge3',
-                key=0x97786E3DDD12768B,
+                key=0xB3510CBB5515EF12,
+                bindings=(
+                    r.Binding(1, 'counts', 'u32'),
+                    r.Binding(2, 'even', 'u32'),
+                    r.Binding(3, 'odd', 'u32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_7, flexible=True,
+            ),
+            r.Step(
+                name='topk_split_i32_merge4',
+                key=0xE716C365E865CC2A,
                 bindings=(
                     r.Binding(1, 'indices', 'i32', writable=True),
                     r.Binding(2, 'counts', 'u32'),
@@ -738,7 +903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'odd', 'u32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True,
+                workgroup=_workgroup_1, launch=_split_launch_8, flexible=True,
             ),
             r.Step(
                 name='topk_split_i32_pick',
@@ -749,7 +914,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'indices', 'i32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_7, flexible=True, any_size=True,
+                workgroup=_workgroup_5, launch=_split_launch_9, flexible=True, any_size=True,
             ),
         ),
     ),

@@ -107,10 +107,12 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_3 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_3 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -146,10 +148,12 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_5 = workgroup[0]
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_5 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -231,10 +235,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_6 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, parts, 0, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -267,10 +273,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_6 = (-(-t_2 // (threads // mergers)), 1, 1)
+    t_7 = workgroup[0]
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
+        t_6,
         (*program_scalars0, ('l2', 'l1', 'squares').index(e.kind), parts, 0, t_2),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_7 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -358,10 +367,12 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = workgroup[0]
     return r.Launch(
         (groups, parts, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, parts, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_8 & 4294967295) * 16 + 15) // 16 * 16,
     )
 
 
@@ -396,10 +407,13 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step1 = program[1]
     program_step2 = program[2]
     program_step3 = program[3]
+    t_8 = (-(-t_4 // (threads // mergers)), 1, 1)
+    t_9 = workgroup[0]
     return r.Launch(
-        (-(-t_4 // (threads // mergers)), 1, 1),
+        t_8,
         (*program_scalars0, ('l2', 'l1', 'squares').index(e.kind), parts, 0, t_4),
         (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+        workgroup_bytes=((t_9 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -490,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -515,7 +529,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -538,7 +552,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -564,7 +578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
@@ -590,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='vector_norm_split_f32_row_major_f32_finish',
@@ -600,7 +614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -629,7 +643,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='vector_norm_split_f32_channels_last_f32_finish',
@@ -639,7 +653,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -666,7 +680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='vector_norm_split_f16_row_major_f32_finish',
@@ -676,7 +690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -706,7 +720,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
             r.Step(
                 name='vector_norm_split_f16_channels_last_f32_finish',
@@ -716,7 +730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4I4IIIII',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
