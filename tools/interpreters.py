@@ -24,7 +24,7 @@ def without_interpreters(
         return replace(step, key=f"{int(step.key, 16) ^ 1:016x}") if spirv else step
 
     def variant_of(variant: model.VariantInfo) -> model.VariantInfo:
-        if variant.key in fused or not bypass.pays(variant):
+        if variant.key in fused or not variant.runs_program:
             return variant
         return replace(variant, steps=tuple(map(step_of, variant.steps)))
 

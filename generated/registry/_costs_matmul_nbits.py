@@ -505,7 +505,7 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'narrow_latency'),
         ('mma_split.80x128x128', 'resident'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 20.3, 0.51, 1.17, 2.47, 0.005, 2.75, 0.385, 7.85, 0.25, 0.005, 2, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.9, 0.766, 0.345, 0.0437, 0.005, 3.07, 0.346, 6.4, 0.25, 0.005, 3, 0.178, 0.683, 0.164, 0.128, 17.3, 1.45, 0.861, 3.51, 0.005, 4.17, 0.314, 5.55, 0.25, 0.005, 1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 18.4, 0.474, 0.916, 1.99, 0.005, 2.7, 0.512, 7.82, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1),
     estimates={
         'matmul_nbits_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_nbits_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_nbits_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='c48054a82dbf0fb5'),
         'matmul_nbits_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='9957c32f84100377'),
         'matmul_nbits_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='d41f2f787a05f02d'),
-        'matmul_nbits_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='8d972a7abbeb110d'),
-        'matmul_nbits_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='c92f72ca0196592b'),
-        'matmul_nbits_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='77c6a33c048e6a5e'),
-        'matmul_nbits_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='a729570a9597953e', fixed=('resident',)),
+        'matmul_nbits_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='e2c806122bd2e56c'),
+        'matmul_nbits_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='586d50a1b99e89f9'),
+        'matmul_nbits_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='f847c8c72f6428ff'),
+        'matmul_nbits_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='d22fb2e17b519f36', fixed=('resident',)),
     },
 )

@@ -505,7 +505,7 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'narrow_latency'),
         ('mma_split.80x128x128', 'resident'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 20.3, 0.51, 1.17, 2.47, 0.005, 2.75, 0.385, 7.85, 0.25, 0.005, 2, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.9, 0.766, 0.345, 0.0437, 0.005, 3.07, 0.346, 6.4, 0.25, 0.005, 3, 0.178, 0.683, 0.164, 0.128, 17.3, 1.45, 0.861, 3.51, 0.005, 4.17, 0.314, 5.55, 0.25, 0.005, 1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 18.4, 0.474, 0.916, 1.99, 0.005, 2.7, 0.512, 7.82, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1),
     estimates={
         'matmul_q4_k_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_q4_k_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q4_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='727d6bc87bd48fb8'),
         'matmul_q4_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='4f1e18ff2e3db30d'),
         'matmul_q4_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='6733d7d051b66eed'),
-        'matmul_q4_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='fb1df73fc9d640be'),
-        'matmul_q4_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='21c05e182d5236ac'),
-        'matmul_q4_k_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='b4291c4753b6e0a4'),
-        'matmul_q4_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='679ad942c2943991', fixed=('resident',)),
+        'matmul_q4_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='653f0081c00a43de'),
+        'matmul_q4_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='c08429d3592932f7'),
+        'matmul_q4_k_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='bdedde089a095c08'),
+        'matmul_q4_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='eb7af684dfaef9c5', fixed=('resident',)),
     },
 )

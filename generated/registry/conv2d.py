@@ -746,7 +746,7 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t_74:
                         if t_75:
                             if t_76:
-                                reading_26 = 2.16 * t_56 + 7.83 * t_78
+                                reading_26 = 2.13 * t_56 + 7.26 * t_78
                                 t_87 = (columns + 255) // 256
                                 t_88 = t_87 * batches
                                 strips_2 = 1 if t_88 < 1 else t_88
@@ -758,8 +758,8 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_11 = t_87 * -(-rows // tile_rows_1) * batches
                                 load_15 = -(-tiles_11 // multiprocessors)
                                 fill_1 = tile_rows_1 / 128.0
-                                each_round_34 = (1.34 * fill_1 + 0.0 + 0.0 + t_79 * 0.122) * load_15 + 0.272 * ((load_15 + 3) // 4)
-                                each_workgroup_1 = 1.31 + 2.08 * fill_1
+                                each_round_34 = (1.05 * fill_1 + 0.0 + 0.0 + t_79 * 0.113) * load_15 + 0.385 * load_15
+                                each_workgroup_1 = 0.699 + 2.56 * fill_1
                                 reading_27 = 2.3 * t_56 + 8.13 * t_78
                                 each_round_35 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_12 + 0.282 * t_83
                                 each_workgroup_2 = 0.381 + 1.18 * fill
@@ -776,7 +776,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                 each_workgroup_3 = 0.817 + 1.03 * fill_2
                                 each_round_37 = (0.11 + t_85) * load_13 + 0.237 * t_84
                                 each_round_38 = (0.227 + t_86) * load_2 + 0.369 * t_23
-                                scores[42] = -(2.03 + each_workgroup_1 * load_15 + rounds_11 * each_round_34 + reading_26) - 0.0
+                                scores[42] = -(2.44 + each_workgroup_1 * load_15 + rounds_11 * each_round_34 + reading_26) - 0.0
                                 scores[43] = -(2.68 + each_workgroup_2 * load_12 + rounds_10 * each_round_35 + reading_27) - 0.0
                                 scores[44] = -(2.61 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
                                 scores[45] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_37 + reading_24) - 0.0
@@ -5349,7 +5349,7 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 2.16 * t + 7.83 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 2.13 * t + 7.26 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 255) // 256
     batches = e.batches
@@ -5365,9 +5365,9 @@ def _mma_score_1(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (1.34 * fill + 0.0 + 0.0 + int(straddles) * 0.122) * load + 0.272 * ((load + 3) // 4)
-    each_workgroup = 1.31 + 2.08 * fill
-    return float(-(2.03 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (1.05 * fill + 0.0 + 0.0 + int(straddles) * 0.113) * load + 0.385 * load
+    each_workgroup = 0.699 + 2.56 * fill
+    return float(-(2.44 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:

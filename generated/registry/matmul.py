@@ -648,7 +648,8 @@ def _scores_3(e: r.Env) -> list[float]:
             load_16 = -(-tiles_10 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_85 = (load_2 + 2) // 3
+            t_85 = 17.8 * spilled_1
+            t_86 = (load_2 + 2) // 3
             copies_left = K % 32 != 0
             copies_right = N % 32 != 0 if across else copies_left
             if aligned_2:
@@ -656,14 +657,14 @@ def _scores_3(e: r.Env) -> list[float]:
                     suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_86 = fragment_m_3 > 0
-                    t_87 = fragment_m_3 >= 16
+                    t_87 = fragment_m_3 > 0
+                    t_88 = fragment_m_3 >= 16
                     if t_64:
                         suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_86:
-                            if t_87:
+                        if t_87:
+                            if t_88:
                                 reading_19 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
                                 scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_19) * slowdown_2 - 0.0
@@ -684,11 +685,11 @@ def _scores_3(e: r.Env) -> list[float]:
                             scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
                     if t_19:
                         if t_64:
-                            if t_86:
-                                if t_87:
-                                    t_88 = t_20 // tiles
-                                    t_89 = t_21 if t_88 > t_21 else t_88
-                                    aim_5 = 256 if t_89 > 256 else t_89
+                            if t_87:
+                                if t_88:
+                                    t_89 = t_20 // tiles
+                                    t_90 = t_21 if t_89 > t_21 else t_89
+                                    aim_5 = 256 if t_90 > 256 else t_90
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -710,9 +711,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                     scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_18) * slowdown_2 - (t_76 + 0.0)
                             if fragment_m_5 > 0:
                                 tiles_11 = t_2 * t_12 * batches
-                                t_90 = t_71 // tiles_11
-                                t_91 = t_73 if t_90 > t_73 else t_90
-                                aim_6 = 256 if t_91 > 256 else t_91
+                                t_91 = t_71 // tiles_11
+                                t_92 = t_73 if t_91 > t_73 else t_91
+                                aim_6 = 256 if t_92 > 256 else t_92
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -741,37 +742,36 @@ def _scores_3(e: r.Env) -> list[float]:
                             each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
                             scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_37 + reading_18) * slowdown_2 - (t_76 + 0.372)
             if aligned_1:
-                reading_23 = 8.1 * t_1 + 10.2 * spilled_1
+                reading_23 = 13.0 * t_1 + 11.9 * spilled_1
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_92 = 0.815 * fill
-                t_93 = t_81 * 0.228
-                t_94 = int(straddles)
-                t_95 = t_94 * 0.156
-                reading_24 = 10.1 * t_1 + 14.1 * spilled_1
-                t_96 = 0.73 * fill_1
-                t_97 = t_81 * 0.274
-                t_98 = t_94 * 0.187
-                reading_25 = 2.52 * t_1 + 15.1 * spilled_1
+                t_93 = 0.732 * fill
+                t_94 = t_81 * 0.311
+                t_95 = int(straddles)
+                t_96 = t_95 * 0.167
+                reading_24 = 10.2 * t_1 + 13.8 * spilled_1
+                t_97 = 0.731 * fill_1
+                t_98 = t_81 * 0.274
+                t_99 = t_95 * 0.186
+                reading_25 = 1.53 * t_1 + 48.5 * spilled_1
                 tiles_12 = t_8 * tiles_down * batches
                 load_19 = -(-tiles_12 // multiprocessors)
-                t_99 = t_81 * 0.0607
-                t_100 = t_94 * 0.0123
-                t_101 = (load_19 + 2) // 3
-                t_102 = 3.04 * t_1
-                reading_26 = t_102 + 18.0 * spilled_1
+                t_100 = t_81 * 0.0555
+                t_101 = t_95 * 0.0194
+                t_102 = (load_19 + 3) // 4
+                reading_26 = 3.04 * t_1 + t_85
                 t_103 = t_81 * 0.115
-                t_104 = t_94 * 0.033
-                reading_27 = t_102 + 22.9 * spilled_1
+                t_104 = t_95 * 0.032
+                reading_27 = 4.51 * t_1 + 14.1 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                t_105 = t_81 * 0.193
-                t_106 = t_94 * 0.121
+                t_105 = t_81 * 0.218
+                t_106 = t_95 * 0.0259
                 if t:
                     if t_77:
                         if t_60:
                             if t_61:
-                                each_round_38 = (t_92 + 0.0 + t_93 + t_95) * load_15 + 0.443 * load_15
-                                each_workgroup = 0.55 + 3.26 * fill
-                                reading_28 = 4.0 * t_1 + 63.4 * spilled_1
+                                each_round_38 = (t_93 + 0.0 + t_94 + t_96) * load_15 + 0.481 * load_15
+                                each_workgroup = 0.705 + 3.4 * fill
+                                reading_28 = 4.01 * t_1 + 63.4 * spilled_1
                                 t_107 = -(-(strips_1 * tiles_down) // multiprocessors)
                                 waves_2 = 1 if t_107 < 1 else t_107
                                 tiles_down_4 = waves_2 * multiprocessors // strips_1
@@ -780,11 +780,11 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_13 = t_2 * -(-rows // tile_rows_2) * batches
                                 load_20 = -(-tiles_13 // multiprocessors)
                                 fill_2 = tile_rows_2 / 128.0
-                                each_round_39 = (0.264 * fill_2 + 0.0 + t_81 * 0.0562 + t_94 * 0.0525) * load_20 + 0.228 * ((load_20 + 1) // 2)
+                                each_round_39 = (0.264 * fill_2 + 0.0 + t_81 * 0.0561 + t_95 * 0.0525) * load_20 + 0.228 * ((load_20 + 1) // 2)
                                 each_workgroup_1 = 0.297 + 1.22 * fill_2
-                                each_round_40 = (t_96 + 0.0 + t_97 + t_98) * load_16 + 0.307 * load_16
+                                each_round_40 = (t_97 + 0.0 + t_98 + t_99) * load_16 + 0.306 * load_16
                                 each_workgroup_2 = 1.24 + 2.19 * fill_1
-                                reading_29 = 6.82 * t_1 + 12.0 * spilled_1
+                                reading_29 = 6.93 * t_1 + 11.7 * spilled_1
                                 t_109 = (rows + 39) // 40
                                 t_110 = -(-(strips_1 * t_109) // multiprocessors)
                                 waves_3 = 1 if t_110 < 1 else t_110
@@ -794,9 +794,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_14 = t_2 * -(-rows // tile_rows_3) * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
                                 fill_3 = tile_rows_3 / 40.0
-                                each_round_41 = (0.549 * fill_3 + 0.0 + t_81 * 0.531 + t_94 * 0.219) * load_21 + 0.897 * load_21
-                                each_workgroup_3 = 1.68 + 1.27 * fill_3
-                                reading_30 = 6.05 * t_1 + 19.0 * spilled_1
+                                each_round_41 = (0.548 * fill_3 + 0.0 + t_81 * 0.532 + t_95 * 0.219) * load_21 + 0.893 * load_21
+                                each_workgroup_3 = 1.67 + 1.26 * fill_3
+                                reading_30 = 6.07 * t_1 + 18.7 * spilled_1
                                 t_112 = t_6 * batches
                                 strips_2 = 1 if t_112 < 1 else t_112
                                 t_113 = -(-(strips_2 * t_109) // multiprocessors)
@@ -807,19 +807,19 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_15 = t_6 * -(-rows // tile_rows_4) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
                                 fill_4 = tile_rows_4 / 40.0
-                                each_round_42 = (0.348 * fill_4 + 0.0 + t_81 * 0.262 + t_94 * 0.0831) * load_22 + 0.511 * load_22
-                                each_workgroup_4 = 1.34 + 0.929 * fill_4
-                                each_round_43 = (0.109 + t_99 + t_100) * load_19 + 0.166 * t_101
-                                each_round_44 = (0.311 + t_103 + t_104) * load_2 + 0.212 * t_85
-                                each_round_45 = (0.159 + t_105 + t_106) * load_3 + 0.42 * load_3
-                                scores[40] = -(2.74 + each_workgroup * load_15 + rounds_2 * each_round_38 + reading_23) - 0.0
+                                each_round_42 = (0.351 * fill_4 + 0.0 + t_81 * 0.261 + t_95 * 0.0829) * load_22 + 0.509 * load_22
+                                each_workgroup_4 = 1.34 + 0.917 * fill_4
+                                each_round_43 = (0.118 + t_100 + t_101) * load_19 + 0.162 * t_102
+                                each_round_44 = (0.312 + t_103 + t_104) * load_2 + 0.212 * t_86
+                                each_round_45 = (0.161 + t_105 + t_106) * load_3 + 0.446 * load_3
+                                scores[40] = -(2.33 + each_workgroup * load_15 + rounds_2 * each_round_38 + reading_23) - 0.0
                                 scores[41] = -(2.93 + each_workgroup_1 * load_20 + rounds * each_round_39 + reading_28) - 0.0
                                 scores[42] = -(2.36 + each_workgroup_2 * load_16 + rounds_3 * each_round_40 + reading_24) - 0.0
-                                scores[43] = -(2.42 + each_workgroup_3 * load_21 + rounds_18 * each_round_41 + reading_29) - 0.0
+                                scores[43] = -(2.45 + each_workgroup_3 * load_21 + rounds_18 * each_round_41 + reading_29) - 0.0
                                 scores[44] = -(2.4 + each_workgroup_4 * load_22 + rounds_18 * each_round_42 + reading_30) - 0.0
-                                scores[45] = -(3.08 + 0.398 * load_19 + rounds * each_round_43 + reading_25) - 0.0
-                                scores[46] = -(3.31 + 0.5895 * load_2 + rounds_18 * each_round_44 + reading_26) - 0.0
-                                scores[47] = -(3.06 + 0.8577999999999999 * load_3 + rounds_21 * each_round_45 + reading_27) - 0.0
+                                scores[45] = -(2.91 + 0.442 * load_19 + rounds * each_round_43 + reading_25) - 0.0
+                                scores[46] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_44 + reading_26) - 0.0
+                                scores[47] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_45 + reading_27) - 0.0
                     if t_70:
                         if t_77:
                             if t_60:
@@ -834,13 +834,13 @@ def _scores_3(e: r.Env) -> list[float]:
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
                                     other_steps_7 = 0.122 * -(-splits_7 // team_7)
-                                    reading_31 = 12.7 * t_1 + 9.32 * spilled_1
+                                    reading_31 = 12.9 * t_1 + 9.38 * spilled_1
                                     rounds_22 = (chunk_7 + 63) // 64
                                     workgroups_8 = tiles_16 * splits_7
                                     load_23 = -(-workgroups_8 // multiprocessors)
                                     fill_5 = tile_rows_5 / 128.0
-                                    each_round_46 = (0.986 * fill_5 + 0.0 + t_81 * 0.143 + t_94 * 0.157) * load_23 + 0.331 * load_23
-                                    each_workgroup_5 = 3.75 + 6.07 * fill_5
+                                    each_round_46 = (0.991 * fill_5 + 0.0 + t_81 * 0.147 + t_95 * 0.158) * load_23 + 0.322 * load_23
+                                    each_workgroup_5 = 3.68 + 6.05 * fill_5
                                     t_118 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
                                     tile_rows_6 = ((21 if t_118 < 21 else t_118) + 15) // 16 * 16
                                     tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
@@ -850,31 +850,31 @@ def _scores_3(e: r.Env) -> list[float]:
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
-                                    other_steps_8 = 0.178 * -(-splits_8 // team_8)
-                                    reading_32 = 3.84 * t_1 + 18.5 * spilled_1
+                                    other_steps_8 = 0.177 * -(-splits_8 // team_8)
+                                    reading_32 = 3.88 * t_1 + 18.6 * spilled_1
                                     rounds_23 = (chunk_8 + 63) // 64
                                     workgroups_9 = tiles_17 * splits_8
                                     load_24 = -(-workgroups_9 // multiprocessors)
                                     fill_6 = tile_rows_6 / 64.0
-                                    each_round_47 = (0.13 * fill_6 + 0.0 + t_81 * 0.108 + t_94 * 0.0679) * load_24 + 0.625 * ((load_24 + 1) // 2)
-                                    each_workgroup_6 = 0.336 + 1.96 * fill_6
-                                    scores[53] = -(1.42 + each_workgroup_5 * load_23 + rounds_22 * each_round_46 + reading_31) - (0.0 + other_steps_7 + 0.0)
-                                    scores[54] = -(4.44 + each_workgroup_6 * load_24 + rounds_23 * each_round_47 + reading_32) - (0.0 + other_steps_8 + 0.0)
+                                    each_round_47 = (0.132 * fill_6 + 0.0 + t_81 * 0.109 + t_95 * 0.0683) * load_24 + 0.62 * ((load_24 + 1) // 2)
+                                    each_workgroup_6 = 0.333 + 1.94 * fill_6
+                                    scores[53] = -(1.5 + each_workgroup_5 * load_23 + rounds_22 * each_round_46 + reading_31) - (0.0 + other_steps_7 + 0.0)
+                                    scores[54] = -(4.48 + each_workgroup_6 * load_24 + rounds_23 * each_round_47 + reading_32) - (0.0 + other_steps_8 + 0.0)
                 if t_77:
                     if t_60:
                         if t_61:
-                            each_round_48 = (t_92 + 0.00509 + t_93 + t_95) * load_15 + 0.44809 * load_15
-                            each_workgroup_7 = 0.55 + 9.120000000000001 * fill
-                            each_round_49 = (t_96 + 0.00467 + t_97 + t_98) * load_16 + 0.31167 * load_16
-                            each_workgroup_8 = 1.24 + 4.29 * fill_1
-                            each_round_50 = (0.11546 + t_99 + t_100) * load_19 + 0.17139000000000001 * t_101
-                            each_round_51 = (0.31501 + t_103 + t_104) * load_2 + 0.21658 * t_85
-                            each_round_52 = (0.16393 + t_105 + t_106) * load_3 + 0.42493 * load_3
-                            scores[48] = -(2.74 + each_workgroup_7 * load_15 + rounds_2 * each_round_48 + reading_23) - 0.254
+                            each_round_48 = (t_93 + 0.00486 + t_94 + t_96) * load_15 + 0.48585999999999996 * load_15
+                            each_workgroup_7 = 0.705 + 9.63 * fill
+                            each_round_49 = (t_97 + 0.00467 + t_98 + t_99) * load_16 + 0.31067 * load_16
+                            each_workgroup_8 = 1.24 + 4.3 * fill_1
+                            each_round_50 = (0.12589 + t_100 + t_101) * load_19 + 0.16836 * t_102
+                            each_round_51 = (0.31596 + t_103 + t_104) * load_2 + 0.21656 * t_86
+                            each_round_52 = (0.16505 + t_105 + t_106) * load_3 + 0.45005 * load_3
+                            scores[48] = -(2.33 + each_workgroup_7 * load_15 + rounds_2 * each_round_48 + reading_23) - 0.246
                             scores[49] = -(2.36 + each_workgroup_8 * load_16 + rounds_3 * each_round_49 + reading_24) - 0.212
-                            scores[50] = -(3.08 + 0.887 * load_19 + rounds * each_round_50 + reading_25) - 0.254
-                            scores[51] = -(3.31 + 0.6513 * load_2 + rounds_18 * each_round_51 + reading_26) - 0.193
-                            scores[52] = -(3.06 + 0.8907999999999999 * load_3 + rounds_21 * each_round_52 + reading_27) - 0.261
+                            scores[50] = -(2.91 + 1.452 * load_19 + rounds * each_round_50 + reading_25) - 0.27
+                            scores[51] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_51 + reading_26) - 0.193
+                            scores[52] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_52 + reading_27) - 0.193
             if copies_left or copies_right:
                 padded_rows = r.round_up(rows, tile_rows)
                 padded_depth = rounds_2 * 64
@@ -884,10 +884,10 @@ def _scores_3(e: r.Env) -> list[float]:
                 right_copy = (t_122, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
                 t_123 = r.prod(left_copy) + r.prod(right_copy)
                 t_124 = t_123 <= 268435456
-                first_step = 89.8 * (t_123 * megabytes)
-                reading_33 = 8.81 * t_1 + 11.2 * spilled_1
-                t_125 = 0.919 * fill
-                t_126 = t_81 * 0.252
+                first_step = 105.0 * (t_123 * megabytes)
+                reading_33 = 12.0 * t_1 + t_85
+                t_125 = 0.641 * fill
+                t_126 = t_81 * 0.575
                 t_127 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
                 padded_depth_1 = rounds_3 * 128
@@ -896,10 +896,10 @@ def _scores_3(e: r.Env) -> list[float]:
                 right_copy_1 = (t_122, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
                 t_128 = r.prod(left_copy_1) + r.prod(right_copy_1)
                 t_129 = t_128 <= 268435456
-                first_step_1 = 100.0 * (t_128 * megabytes)
-                reading_34 = 12.1 * t_1 + 16.6 * spilled_1
-                t_130 = 0.638 * fill_1
-                t_131 = t_81 * 0.251
+                first_step_1 = 96.1 * (t_128 * megabytes)
+                reading_34 = 11.8 * t_1 + 16.9 * spilled_1
+                t_130 = 0.925 * fill_1
+                t_131 = t_81 * 0.587
                 t_132 = first_step_1 + 0.0
                 if t:
                     if t_63:
@@ -907,16 +907,16 @@ def _scores_3(e: r.Env) -> list[float]:
                             if t_77:
                                 if t_60:
                                     if t_61:
-                                        each_round_53 = (t_125 + 0.0 + t_126 + 0.0) * load_15 + 0.229 * load_15
-                                        each_workgroup_9 = 0.537 + 3.5 * fill
-                                        scores[55] = -(6.49 + each_workgroup_9 * load_15 + rounds_2 * each_round_53 + reading_33) - (t_127 + 0.0)
+                                        each_round_53 = (t_125 + 0.0 + t_126 + 0.0) * load_15 + 0.439 * load_15
+                                        each_workgroup_9 = 0.735 + 2.97 * fill
+                                        scores[55] = -(5.09 + each_workgroup_9 * load_15 + rounds_2 * each_round_53 + reading_33) - (t_127 + 0.0)
                         if t_129:
                             if t_77:
                                 if t_60:
                                     if t_61:
                                         each_round_54 = (t_130 + 0.0 + t_131 + 0.0) * load_16 + 0.174 * load_16
-                                        each_workgroup_10 = 0.866 + 2.42 * fill_1
-                                        scores[56] = -(4.78 + each_workgroup_10 * load_16 + rounds_3 * each_round_54 + reading_34) - (t_132 + 0.0)
+                                        each_workgroup_10 = 0.863 + 1.46 * fill_1
+                                        scores[56] = -(5.52 + each_workgroup_10 * load_16 + rounds_3 * each_round_54 + reading_34) - (t_132 + 0.0)
                 if t_63:
                     padded_rows_2 = t_9 * 32
                     padded_depth_2 = rounds_18 * 256
@@ -928,24 +928,24 @@ def _scores_3(e: r.Env) -> list[float]:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    each_round_55 = (t_125 + 0.00496 + t_126 + 0.0) * load_15 + 0.23396 * load_15
-                                    each_workgroup_11 = 0.537 + 10.18 * fill
-                                    scores[57] = -(6.49 + each_workgroup_11 * load_15 + rounds_2 * each_round_55 + reading_33) - (t_127 + 0.256)
+                                    each_round_55 = (t_125 + 0.00461 + t_126 + 0.0) * load_15 + 0.44361 * load_15
+                                    each_workgroup_11 = 0.735 + 8.27 * fill
+                                    scores[57] = -(5.09 + each_workgroup_11 * load_15 + rounds_2 * each_round_55 + reading_33) - (t_127 + 0.276)
                     if t_129:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    each_round_56 = (t_130 + 0.00441 + t_131 + 0.0) * load_16 + 0.17840999999999999 * load_16
-                                    each_workgroup_12 = 0.866 + 5.22 * fill_1
-                                    scores[58] = -(4.78 + each_workgroup_12 * load_16 + rounds_3 * each_round_56 + reading_34) - (t_132 + 0.213)
+                                    each_round_56 = (t_130 + 0.00453 + t_131 + 0.0) * load_16 + 0.17853 * load_16
+                                    each_workgroup_12 = 0.863 + 4.1899999999999995 * fill_1
+                                    scores[58] = -(5.52 + each_workgroup_12 * load_16 + rounds_3 * each_round_56 + reading_34) - (t_132 + 0.2)
                     if t_133 <= 268435456:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    first_step_2 = 98.6 * (t_133 * megabytes)
-                                    reading_35 = 2.7 * t_1 + 15.8 * spilled_1
-                                    each_round_57 = (0.33601000000000003 + t_81 * 0.0863 + 0.0) * load_2 + 0.14853 * t_85
-                                    scores[59] = -(5.83 + 0.7342 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_2 + 0.0 + 0.194)
+                                    first_step_2 = 92.1 * (t_133 * megabytes)
+                                    reading_35 = 2.66 * t_1 + 15.3 * spilled_1
+                                    each_round_57 = (0.35196 + t_81 * 0.0837 + 0.0) * load_2 + 0.19155 * t_86
+                                    scores[59] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_2 + 0.0 + 0.194)
         if t_60:
             tiles_18 = t_62 * tiles_down * batches
             load_25 = -(-tiles_18 // multiprocessors)
@@ -5476,7 +5476,7 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 8.1 * t + 10.2 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 13.0 * t + 11.9 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -5491,9 +5491,9 @@ def _mma_score_1(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.815 * fill + 0.0 + int(across) * 0.228 + int(straddles) * 0.156) * load + 0.443 * load
-    each_workgroup = 0.55 + 3.26 * fill
-    return float(-(2.74 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.732 * fill + 0.0 + int(across) * 0.311 + int(straddles) * 0.167) * load + 0.481 * load
+    each_workgroup = 0.705 + 3.4 * fill
+    return float(-(2.33 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5576,7 +5576,7 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 4.0 * t + 63.4 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 4.01 * t + 63.4 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -5591,7 +5591,7 @@ def _mma_score_2(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.264 * fill + 0.0 + int(across) * 0.0562 + int(straddles) * 0.0525) * load + 0.228 * ((load + 1) // 2)
+    each_round = (0.264 * fill + 0.0 + int(across) * 0.0561 + int(straddles) * 0.0525) * load + 0.228 * ((load + 1) // 2)
     each_workgroup = 0.297 + 1.22 * fill
     return float(-(2.93 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
@@ -5676,7 +5676,7 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.1 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 10.2 * t + 13.8 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 127) // 128
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -5691,7 +5691,7 @@ def _mma_score_3(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 80.0
     across = e.across
-    each_round = (0.73 * fill + 0.0 + int(across) * 0.274 + int(straddles) * 0.187) * load + 0.307 * load
+    each_round = (0.731 * fill + 0.0 + int(across) * 0.274 + int(straddles) * 0.186) * load + 0.306 * load
     each_workgroup = 1.24 + 2.19 * fill
     return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
@@ -5776,7 +5776,7 @@ def _mma_score_4(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 6.82 * t + 12.0 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 6.93 * t + 11.7 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -5791,9 +5791,9 @@ def _mma_score_4(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 40.0
     across = e.across
-    each_round = (0.549 * fill + 0.0 + int(across) * 0.531 + int(straddles) * 0.219) * load + 0.897 * load
-    each_workgroup = 1.68 + 1.27 * fill
-    return float(-(2.42 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.548 * fill + 0.0 + int(across) * 0.532 + int(straddles) * 0.219) * load + 0.893 * load
+    each_workgroup = 1.67 + 1.26 * fill
+    return float(-(2.45 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5876,7 +5876,7 @@ def _mma_score_5(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 6.05 * t + 19.0 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 6.07 * t + 18.7 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     t_2 = (columns + 63) // 64
     t_3 = t_2 * batches
@@ -5891,8 +5891,8 @@ def _mma_score_5(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 40.0
     across = e.across
-    each_round = (0.348 * fill + 0.0 + int(across) * 0.262 + int(straddles) * 0.0831) * load + 0.511 * load
-    each_workgroup = 1.34 + 0.929 * fill
+    each_round = (0.351 * fill + 0.0 + int(across) * 0.261 + int(straddles) * 0.0829) * load + 0.509 * load
+    each_workgroup = 1.34 + 0.917 * fill
     return float(-(2.4 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
@@ -5976,14 +5976,14 @@ def _mma_score_6(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 2.52 * t + 15.1 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 1.53 * t + 48.5 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.109 + int(across) * 0.0607 + int(straddles) * 0.0123) * load + 0.166 * ((load + 2) // 3)
-    return float(-(3.08 + 0.398 * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.118 + int(across) * 0.0555 + int(straddles) * 0.0194) * load + 0.162 * ((load + 3) // 4)
+    return float(-(2.91 + 0.442 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6056,14 +6056,14 @@ def _mma_score_7(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 3.04 * t + 18.0 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 3.04 * t + 17.8 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.311 + int(across) * 0.115 + int(straddles) * 0.033) * load + 0.212 * ((load + 2) // 3)
-    return float(-(3.31 + 0.5895 * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.312 + int(across) * 0.115 + int(straddles) * 0.032) * load + 0.212 * ((load + 2) // 3)
+    return float(-(3.29 + 0.5936 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6136,14 +6136,14 @@ def _mma_score_8(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 3.04 * t + 22.9 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 4.51 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.159 + int(across) * 0.193 + int(straddles) * 0.121) * load + 0.42 * load
-    return float(-(3.06 + 0.8577999999999999 * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.161 + int(across) * 0.218 + int(straddles) * 0.0259) * load + 0.446 * load
+    return float(-(3.28 + 0.7095 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6216,7 +6216,7 @@ def _mma_score_9(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 8.1 * t + 10.2 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 13.0 * t + 11.9 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -6231,9 +6231,9 @@ def _mma_score_9(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.815 * fill + 0.00509 + int(across) * 0.228 + int(straddles) * 0.156) * load + 0.44809 * load
-    each_workgroup = 0.55 + 9.120000000000001 * fill
-    return float(-(2.74 + each_workgroup * load + rounds * each_round + reading) - 0.254)
+    each_round = (0.732 * fill + 0.00486 + int(across) * 0.311 + int(straddles) * 0.167) * load + 0.48585999999999996 * load
+    each_workgroup = 0.705 + 9.63 * fill
+    return float(-(2.33 + each_workgroup * load + rounds * each_round + reading) - 0.246)
 
 
 def _mma_score_10(e: r.Env) -> float:
@@ -6246,7 +6246,7 @@ def _mma_score_10(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.1 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 10.2 * t + 13.8 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 127) // 128
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -6261,8 +6261,8 @@ def _mma_score_10(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 80.0
     across = e.across
-    each_round = (0.73 * fill + 0.00467 + int(across) * 0.274 + int(straddles) * 0.187) * load + 0.31167 * load
-    each_workgroup = 1.24 + 4.29 * fill
+    each_round = (0.731 * fill + 0.00467 + int(across) * 0.274 + int(straddles) * 0.186) * load + 0.31067 * load
+    each_workgroup = 1.24 + 4.3 * fill
     return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.212)
 
 
@@ -6276,14 +6276,14 @@ def _mma_score_11(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 2.52 * t + 15.1 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 1.53 * t + 48.5 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.11546 + int(across) * 0.0607 + int(straddles) * 0.0123) * load + 0.17139000000000001 * ((load + 2) // 3)
-    return float(-(3.08 + 0.887 * load + rounds * each_round + reading) - 0.254)
+    each_round = (0.12589 + int(across) * 0.0555 + int(straddles) * 0.0194) * load + 0.16836 * ((load + 3) // 4)
+    return float(-(2.91 + 1.452 * load + rounds * each_round + reading) - 0.27)
 
 
 def _mma_score_12(e: r.Env) -> float:
@@ -6296,14 +6296,14 @@ def _mma_score_12(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 3.04 * t + 18.0 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 3.04 * t + 17.8 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.31501 + int(across) * 0.115 + int(straddles) * 0.033) * load + 0.21658 * ((load + 2) // 3)
-    return float(-(3.31 + 0.6513 * load + rounds * each_round + reading) - 0.193)
+    each_round = (0.31596 + int(across) * 0.115 + int(straddles) * 0.032) * load + 0.21656 * ((load + 2) // 3)
+    return float(-(3.29 + 0.6524 * load + rounds * each_round + reading) - 0.193)
 
 
 def _mma_score_13(e: r.Env) -> float:
@@ -6316,14 +6316,14 @@ def _mma_score_13(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 3.04 * t + 22.9 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 4.51 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (0.16393 + int(across) * 0.193 + int(straddles) * 0.121) * load + 0.42493 * load
-    return float(-(3.06 + 0.8907999999999999 * load + rounds * each_round + reading) - 0.261)
+    each_round = (0.16505 + int(across) * 0.218 + int(straddles) * 0.0259) * load + 0.45005 * load
+    return float(-(3.28 + 0.7378 * load + rounds * each_round + reading) - 0.193)
 
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
@@ -6366,16 +6366,16 @@ def _mma_split_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.7 * t_4 + 9.32 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 12.9 * t_4 + 9.38 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.986 * fill + 0.0 + int(across) * 0.143 + int(straddles) * 0.157) * load + 0.331 * load
-    each_workgroup = 3.75 + 6.07 * fill
-    return float(-(1.42 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    each_round = (0.991 * fill + 0.0 + int(across) * 0.147 + int(straddles) * 0.158) * load + 0.322 * load
+    each_workgroup = 3.68 + 6.05 * fill
+    return float(-(1.5 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6509,21 +6509,21 @@ def _mma_split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.178 * -(-splits // team)
+    other_steps = 0.177 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 3.84 * t_4 + 18.5 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 3.88 * t_4 + 18.6 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 64.0
     across = e.across
-    each_round = (0.13 * fill + 0.0 + int(across) * 0.108 + int(straddles) * 0.0679) * load + 0.625 * ((load + 1) // 2)
-    each_workgroup = 0.336 + 1.96 * fill
-    return float(-(4.44 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    each_round = (0.132 * fill + 0.0 + int(across) * 0.109 + int(straddles) * 0.0683) * load + 0.62 * ((load + 1) // 2)
+    each_workgroup = 0.333 + 1.94 * fill
+    return float(-(4.48 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6707,17 +6707,17 @@ def _padded_score_1(e: r.Env) -> float:
     copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
     right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 89.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 105.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 8.81 * t_4 + 11.2 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 12.0 * t_4 + 17.8 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 128.0
-    each_round = (0.919 * fill + 0.0 + int(across) * 0.252 + 0.0) * load + 0.229 * load
-    each_workgroup = 0.537 + 3.5 * fill
-    return float(-(6.49 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.641 * fill + 0.0 + int(across) * 0.575 + 0.0) * load + 0.439 * load
+    each_workgroup = 0.735 + 2.97 * fill
+    return float(-(5.09 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6922,17 +6922,17 @@ def _padded_score_2(e: r.Env) -> float:
     copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
     right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.1 * t_4 + 16.6 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 80.0
-    each_round = (0.638 * fill + 0.0 + int(across) * 0.251 + 0.0) * load + 0.174 * load
-    each_workgroup = 0.866 + 2.42 * fill
-    return float(-(4.78 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.925 * fill + 0.0 + int(across) * 0.587 + 0.0) * load + 0.174 * load
+    each_workgroup = 0.863 + 1.46 * fill
+    return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -7086,17 +7086,17 @@ def _padded_score_3(e: r.Env) -> float:
     copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
     right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 89.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 105.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 8.81 * t_4 + 11.2 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 12.0 * t_4 + 17.8 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 128.0
-    each_round = (0.919 * fill + 0.00496 + int(across) * 0.252 + 0.0) * load + 0.23396 * load
-    each_workgroup = 0.537 + 10.18 * fill
-    return float(-(6.49 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.256))
+    each_round = (0.641 * fill + 0.00461 + int(across) * 0.575 + 0.0) * load + 0.44361 * load
+    each_workgroup = 0.735 + 8.27 * fill
+    return float(-(5.09 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.276))
 
 
 def _padded_score_4(e: r.Env) -> float:
@@ -7123,17 +7123,17 @@ def _padded_score_4(e: r.Env) -> float:
     copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
     right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.1 * t_4 + 16.6 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 80.0
-    each_round = (0.638 * fill + 0.00441 + int(across) * 0.251 + 0.0) * load + 0.17840999999999999 * load
-    each_workgroup = 0.866 + 5.22 * fill
-    return float(-(4.78 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.213))
+    each_round = (0.925 * fill + 0.00453 + int(across) * 0.587 + 0.0) * load + 0.17853 * load
+    each_workgroup = 0.863 + 4.1899999999999995 * fill
+    return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.2))
 
 
 def _padded_when_5(e: r.Env) -> bool:
@@ -7183,16 +7183,16 @@ def _padded_score_5(e: r.Env) -> float:
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 98.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 92.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 2.7 * t_2 + 15.8 * (0.0 if t_3 < 0.0 else t_3)
+    reading = 2.66 * t_2 + 15.3 * (0.0 if t_3 < 0.0 else t_3)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (0.33601000000000003 + int(across) * 0.0863 + 0.0) * load + 0.14853 * ((load + 2) // 3)
-    return float(-(5.83 + 0.7342 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.194))
+    each_round = (0.35196 + int(across) * 0.0837 + 0.0) * load + 0.19155 * ((load + 2) // 3)
+    return float(-(5.75 + 0.7464999999999999 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.194))
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:

@@ -179,7 +179,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 if t_17:
                     if t_18:
                         if t_19:
-                            reading_3 = 7.85 * t_10 + 20.3 * t_21
+                            reading_3 = 7.82 * t_10 + 18.4 * t_21
                             t_24 = (columns + 255) // 256
                             strips = 1 if t_24 < 1 else t_24
                             t_25 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
@@ -190,8 +190,8 @@ def _scores_2(e: r.Env) -> list[float]:
                             tiles_1 = t_24 * -(-rows // tile_rows)
                             load_2 = -(-tiles_1 // multiprocessors)
                             fill = tile_rows / 128.0
-                            each_round_3 = (1.17 * fill + 0.0 + 0.0 + t_22 * 0.064) * load_2 + 0.385 * ((load_2 + 1) // 2)
-                            each_workgroup = 0.51 + 2.47 * fill
+                            each_round_3 = (0.916 * fill + 0.0 + 0.0 + t_22 * 0.064) * load_2 + 0.512 * load_2
+                            each_workgroup = 0.474 + 1.99 * fill
                             reading_4 = 4.21 * t_10 + 13.9 * t_21
                             rounds_6 = (depth + 255) // 256
                             strips_1 = 1 if t_23 < 1 else t_23
@@ -205,17 +205,17 @@ def _scores_2(e: r.Env) -> list[float]:
                             fill_1 = tile_rows_1 / 40.0
                             each_round_4 = (0.836 * fill_1 + 0.0 + 0.0 + t_22 * 0.256) * load_3 + 0.449 * load_3
                             each_workgroup_1 = 0.769 + 1.29 * fill_1
-                            scores[6] = -(2.75 + each_workgroup * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
+                            scores[6] = -(2.7 + each_workgroup * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
                             scores[7] = -(2.67 + each_workgroup_1 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
             if t_17:
                 if t_18:
                     if t_19:
-                        reading_5 = 6.4 * t_10 + 23.9 * t_21
+                        reading_5 = 6.12 * t_10 + 23.7 * t_21
                         rounds_7 = (depth + 511) // 512
                         tiles_3 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = (0.345 + t_22 * 0.512) * load_4 + 0.346 * ((load_4 + 2) // 3)
-                        scores[8] = -(3.07 + 0.8097 * load_4 + rounds_7 * each_round_5 + reading_5) - 0.0
+                        each_round_5 = (0.35 + t_22 * 0.512) * load_4 + 0.341 * ((load_4 + 2) // 3)
+                        scores[8] = -(3.08 + 0.8007 * load_4 + rounds_7 * each_round_5 + reading_5) - 0.0
             if depth > 128:
                 if t_17:
                     if t_18:
@@ -231,15 +231,15 @@ def _scores_2(e: r.Env) -> list[float]:
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.178 * -(-splits // team)
-                            reading_6 = 5.55 * t_10 + 17.3 * t_21
+                            other_steps = 0.177 * -(-splits // team)
+                            reading_6 = 5.58 * t_10 + 17.3 * t_21
                             rounds_8 = (chunk + 127) // 128
                             workgroups_1 = tiles_4 * splits
                             load_5 = -(-workgroups_1 // multiprocessors)
                             fill_2 = tile_rows_2 / 80.0
-                            each_round_6 = (0.861 * fill_2 + 0.0 + 0.0 + t_22 * 0.128) * load_5 + 0.314 * load_5
-                            each_workgroup_2 = 1.45 + 3.51 * fill_2
-                            scores[9] = -(4.17 + each_workgroup_2 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0)
+                            each_round_6 = (0.867 * fill_2 + 0.0 + 0.0 + t_22 * 0.128) * load_5 + 0.312 * load_5
+                            each_workgroup_2 = 1.39 + 3.47 * fill_2
+                            scores[9] = -(4.26 + each_workgroup_2 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -665,7 +665,7 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.85 * t + 20.3 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 7.82 * t + 18.4 * (0.0 if t_1 < 0.0 else t_1)
     depth = e.depth
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 255) // 256
@@ -680,9 +680,9 @@ def _mma_score_1(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (1.17 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.385 * ((load + 1) // 2)
-    each_workgroup = 0.51 + 2.47 * fill
-    return float(-(2.75 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.916 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.512 * load
+    each_workgroup = 0.474 + 1.99 * fill
+    return float(-(2.7 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:
@@ -720,7 +720,7 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -781,7 +781,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -791,14 +791,14 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 6.4 * t + 23.9 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 6.12 * t + 23.7 * (0.0 if t_1 < 0.0 else t_1)
     depth = e.depth
     rounds = (depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (0.345 + int(straddles) * 0.512) * load + 0.346 * ((load + 2) // 3)
-    return float(-(3.07 + 0.8097 * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.35 + int(straddles) * 0.512) * load + 0.341 * ((load + 2) // 3)
+    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -824,7 +824,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -864,20 +864,20 @@ def _mma_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.178 * -(-splits // team)
+    other_steps = 0.177 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 5.55 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 5.58 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
-    each_round = (0.861 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.314 * load
-    each_workgroup = 1.45 + 3.51 * fill
-    return float(-(4.17 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    each_round = (0.867 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.312 * load
+    each_workgroup = 1.39 + 3.47 * fill
+    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -900,7 +900,7 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t_1, t_2, 1 * splits),
         (e.K, 1, chunk, columns, depth, e.groups, e.quads, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
+        (1, e.depth_step, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
     )
 
 
@@ -1354,7 +1354,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_128x256x64_f16',
-        key=0x9C6B4341E0FDD019,
+        key=0x15B66496F3F3AD29,
         kernel='mma',
         axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1371,7 +1371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_128x256x64_f16_product',
-                key=0xC1A351DA396FC487,
+                key=0xD9DA61BB52680170,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1383,14 +1383,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIIII',
-                workgroup=_workgroup_7, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_7, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_40x128x256_f16',
-        key=0xF892BBF5D2183BCE,
+        key=0x6A635816E076312D,
         kernel='mma',
         axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1407,7 +1407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_40x128x256_f16_product',
-                key=0xAF7B0B39B77DF9FB,
+                key=0x586D0BC46A3E7337,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1419,14 +1419,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIIII',
-                workgroup=_workgroup_7, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_7, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_16x32x512_f16',
-        key=0xF3F13A1E0AA555AB,
+        key=0x1F932DAFCDE2884E,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 4, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1442,7 +1442,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_16x32x512_f16_product',
-                key=0xE293E23F08A1FB1C,
+                key=0xAFCACAD955DCAD11,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1454,14 +1454,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIIII',
-                workgroup=_workgroup_5, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_5, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_split_80x128x128_f16',
-        key=0x3E118EEA90C145F7,
+        key=0xD2CA33CCAF06F4B7,
         kernel='mma_split',
         axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1481,7 +1481,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_split_80x128x128_f16_product',
-                key=0x2985605233CEE1CC,
+                key=0xA0EB36485CB467E9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1491,7 +1491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIIII4x',
-                workgroup=_workgroup_7, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_7, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(

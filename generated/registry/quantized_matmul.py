@@ -101,7 +101,7 @@ def _scores_1(e: r.Env) -> list[float]:
                 if t_12:
                     if t_13:
                         if t_14:
-                            reading_2 = 7.85 * t_1 + 20.3 * t_16
+                            reading_2 = 7.82 * t_1 + 18.4 * t_16
                             t_20 = (columns + 255) // 256
                             strips = 1 if t_20 < 1 else t_20
                             t_21 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
@@ -112,8 +112,8 @@ def _scores_1(e: r.Env) -> list[float]:
                             tiles_1 = t_20 * -(-rows // tile_rows)
                             load_2 = -(-tiles_1 // multiprocessors)
                             fill = tile_rows / 128.0
-                            each_round_2 = (1.17 * fill + 0.0 + 0.0 + t_17 * 0.064) * load_2 + 0.385 * ((load_2 + 1) // 2)
-                            each_workgroup = 0.51 + 2.47 * fill
+                            each_round_2 = (0.916 * fill + 0.0 + 0.0 + t_17 * 0.064) * load_2 + 0.512 * load_2
+                            each_workgroup = 0.474 + 1.99 * fill
                             reading_3 = 5.23 * t_1 + 15.8 * t_16
                             rounds_5 = (depth + 127) // 128
                             strips_1 = 1 if t_18 < 1 else t_18
@@ -139,24 +139,24 @@ def _scores_1(e: r.Env) -> list[float]:
                             fill_2 = tile_rows_2 / 40.0
                             each_round_4 = (0.836 * fill_2 + 0.0 + 0.0 + t_17 * 0.256) * load_4 + 0.449 * load_4
                             each_workgroup_2 = 0.769 + 1.29 * fill_2
-                            scores[0] = -(2.75 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - 0.0
+                            scores[0] = -(2.7 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - 0.0
                             scores[1] = -(2.76 + each_workgroup_1 * load_3 + rounds_5 * each_round_3 + reading_3) - 0.0
                             scores[2] = -(2.67 + each_workgroup_2 * load_4 + rounds_6 * each_round_4 + reading_4) - 0.0
             if t_12:
                 if t_13:
                     if t_14:
-                        reading_5 = 6.4 * t_1 + 23.9 * t_16
+                        reading_5 = 6.12 * t_1 + 23.7 * t_16
                         rounds_7 = (depth + 511) // 512
                         t_27 = (columns + 31) // 32
                         tiles_4 = t_27 * ((rows + 15) // 16)
                         load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = (0.345 + t_17 * 0.512) * load_5 + 0.346 * ((load_5 + 2) // 3)
+                        each_round_5 = (0.35 + t_17 * 0.512) * load_5 + 0.341 * ((load_5 + 2) // 3)
                         reading_6 = 6.11 * t_1 + 16.5 * t_16
                         rounds_8 = (depth + 1023) // 1024
                         tiles_5 = t_27 * ((rows + 7) // 8)
                         load_6 = -(-tiles_5 // multiprocessors)
                         each_round_6 = (0.404 + t_17 * 1.02) * load_6 + 1.3 * ((load_6 + 3) // 4)
-                        scores[3] = -(3.07 + 0.8097 * load_5 + rounds_7 * each_round_5 + reading_5) - 0.0
+                        scores[3] = -(3.08 + 0.8007 * load_5 + rounds_7 * each_round_5 + reading_5) - 0.0
                         scores[4] = -(3.1 + 0.7505999999999999 * load_6 + rounds_8 * each_round_6 + reading_6) - 0.0
             if t_10:
                 matrix_shapes = e.device.matrix_shapes
@@ -184,15 +184,15 @@ def _scores_1(e: r.Env) -> list[float]:
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.178 * -(-splits // team)
-                            reading_8 = 5.55 * t_1 + 17.3 * t_16
+                            other_steps = 0.177 * -(-splits // team)
+                            reading_8 = 5.58 * t_1 + 17.3 * t_16
                             rounds_9 = (chunk + 127) // 128
                             workgroups_1 = tiles_6 * splits
                             load_7 = -(-workgroups_1 // multiprocessors)
                             fill_3 = tile_rows_3 / 80.0
-                            each_round_8 = (0.861 * fill_3 + 0.0 + 0.0 + t_19) * load_7 + 0.314 * load_7
-                            each_workgroup_3 = 1.45 + 3.51 * fill_3
-                            scores[12] = -(4.17 + each_workgroup_3 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0)
+                            each_round_8 = (0.867 * fill_3 + 0.0 + 0.0 + t_19) * load_7 + 0.312 * load_7
+                            each_workgroup_3 = 1.39 + 3.47 * fill_3
+                            scores[12] = -(4.26 + each_workgroup_3 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0)
     if 'dot_product' in features:
         if t:
             if K > 0:
@@ -281,7 +281,7 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 7.85 * t + 20.3 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 7.82 * t + 18.4 * (0.0 if t_1 < 0.0 else t_1)
     depth = e.depth
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 255) // 256
@@ -296,9 +296,9 @@ def _mma_score_1(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (1.17 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.385 * ((load + 1) // 2)
-    each_workgroup = 0.51 + 2.47 * fill
-    return float(-(2.75 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.916 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.512 * load
+    each_workgroup = 0.474 + 1.99 * fill
+    return float(-(2.7 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -336,7 +336,7 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -397,7 +397,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -458,7 +458,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, -(-rows // tile_rows), 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -468,14 +468,14 @@ def _mma_score_4(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 6.4 * t + 23.9 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 6.12 * t + 23.7 * (0.0 if t_1 < 0.0 else t_1)
     depth = e.depth
     rounds = (depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (0.345 + int(straddles) * 0.512) * load + 0.346 * ((load + 2) // 3)
-    return float(-(3.07 + 0.8097 * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.35 + int(straddles) * 0.512) * load + 0.341 * ((load + 2) // 3)
+    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -505,7 +505,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 16, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -548,7 +548,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 7) // 8, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 8, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 8, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1039,20 +1039,20 @@ def _mma_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.178 * -(-splits // team)
+    other_steps = 0.177 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 5.55 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 5.58 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
-    each_round = (0.861 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.314 * load
-    each_workgroup = 1.45 + 3.51 * fill
-    return float(-(4.17 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    each_round = (0.867 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.312 * load
+    each_workgroup = 1.39 + 3.47 * fill
+    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1075,7 +1075,7 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t_1, t_2, 1 * splits),
         (e.K, 1, chunk, columns, depth, e.groups, e.quads, rows, e.words, 0),
-        (e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
+        (1, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
     )
 
 
@@ -1215,7 +1215,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_mma_128x256x64_f16',
-        key=0x53B319A72E889F05,
+        key=0x55FD3922F83AA2EE,
         kernel='mma',
         axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1232,7 +1232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_128x256x64_f16_product',
-                key=0x3DD5C0B29148C0C1,
+                key=0x2FB1697FB1660971,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1243,14 +1243,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_80x128x128_f16',
-        key=0x4940F89291EDF695,
+        key=0x516F856440347C05,
         kernel='mma',
         axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1267,7 +1267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_80x128x128_f16_product',
-                key=0x763B944F16C24285,
+                key=0x96A6912B1B02496B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1278,14 +1278,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_40x128x256_f16',
-        key=0x4484C5A81228A595,
+        key=0x5BB751DEAAE24C8A,
         kernel='mma',
         axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1302,7 +1302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_40x128x256_f16_product',
-                key=0x22D3FFF5F42D5ED5,
+                key=0xDB4E9D92A510E767,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1313,14 +1313,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0x9504B87E263F00E3,
+        key=0x36E8411E2047E37A,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 4, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1336,7 +1336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0x073A7A8B0449E4B6,
+                key=0x18B100F2217C2365,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1347,14 +1347,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0xE998C483CEF38351,
+        key=0xD52049563ADBAFA1,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'slices': 8, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1370,7 +1370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0x433F3C3414D9EEA7,
+                key=0xC536B2D2A59F063B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1381,7 +1381,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -1794,7 +1794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_split_80x128x128_f16',
-        key=0x60262771FED9480A,
+        key=0x28C1FB9D84895957,
         kernel='mma_split',
         axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1814,7 +1814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_80x128x128_f16_product',
-                key=0x6AD21B5179D0F7AF,
+                key=0x698FA954FD18AEEE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1823,7 +1823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(

@@ -6,26 +6,10 @@ which is left with no caller.
 """
 
 from array import array
-from typing import Protocol
 
 _NAME = b"run_program("
 _HEADER_WORDS = 5
 _OP_NAME, _OP_FUNCTION_CALL, _OP_COPY_OBJECT = 5, 57, 83
-
-
-class _Variant(Protocol):
-    """The registry's, or the generator's."""
-
-    @property
-    def runs_program(self) -> bool: ...
-    @property
-    def requires(self) -> tuple[str, ...]: ...
-
-
-def pays(variant: _Variant, *, on_cpu: bool = False) -> bool:
-    """NVIDIA's tensor-core kernels run many times slower beside a function that nothing calls."""
-    matrices = any("cooperative" in name for name in variant.requires)
-    return variant.runs_program and (on_cpu or not matrices)
 
 
 def bypassed_wgsl(code: bytes) -> bytes:

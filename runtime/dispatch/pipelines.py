@@ -140,7 +140,7 @@ def pipeline_source(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> P
         code = path.read_bytes()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
-    if not choice.call.op.plain and bypass.pays(choice.variant, on_cpu=device.kind == "cpu"):
+    if choice.variant.runs_program and not choice.call.op.plain:
         code = bypass.bypassed_spirv(code) if vulkan else bypass.bypassed_wgsl(code)
     return PipelineSource(
         label=step.name,

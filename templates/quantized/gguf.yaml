@@ -2,15 +2,15 @@
 parts:
   q4_0:
     vars: {decoder: shaderloom/quantized/gguf/q4_0.wgsl.j2, fields: [d, qs]}
-    values: {block_size: 32, field_bytes: "[2, 16]", scale_span: 32, has_offsets: false, whole_codes: true, rows_at_once: 8}
+    values: {block_size: 32, field_bytes: "[2, 16]", scale_span: 32, has_offsets: false, half_scales: true, whole_codes: true, rows_at_once: 8}
     check: {prepare: {weight: valid_q4_0}}
   q5_0:
     vars: {decoder: shaderloom/quantized/gguf/q5_0.wgsl.j2, fields: [d, qh, qs]}
-    values: {block_size: 32, field_bytes: "[2, 4, 16]", scale_span: 32, has_offsets: false, whole_codes: true, rows_at_once: 8}
+    values: {block_size: 32, field_bytes: "[2, 4, 16]", scale_span: 32, has_offsets: false, half_scales: true, whole_codes: true, rows_at_once: 8}
     check: {prepare: {weight: valid_q5_0}}
   q8_0:
     vars: {decoder: shaderloom/quantized/gguf/q8_0.wgsl.j2, fields: [d, qs]}
-    values: {block_size: 32, field_bytes: "[2, 32]", scale_span: 32, has_offsets: false, whole_codes: true, rows_at_once: 8}
+    values: {block_size: 32, field_bytes: "[2, 32]", scale_span: 32, has_offsets: false, half_scales: true, whole_codes: true, rows_at_once: 8}
     check: {prepare: {weight: valid_q8_0}}
   q4_k:
     vars: {decoder: shaderloom/quantized/gguf/q4_k.wgsl.j2, fields: [head, qs]}

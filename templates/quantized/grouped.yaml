@@ -5,6 +5,7 @@ parts:
     values:
       scale_span: 32 if group_size % 32 == 0 else 16 if group_size % 16 == 0 else 8
       has_offsets: has_zeros
+      half_scales: true  # they have the dtype of `a`, and only its f16 kernels ask
       whole_codes: true
       rows_at_once: 8
       aligned: bits >= 4 and words % 4 == 0

@@ -8,6 +8,7 @@ parts:
     values:
       scale_span: 8  # so many consecutive weights share a scale and an offset: 8, 16 or 32
       has_offsets: true  # if not, every offset is 0
+      half_scales: false  # f16 holds every scale exactly
       whole_codes: false  # every code is just as `byte_codes` or `packed_codes` gives it
       rows_at_once: 4  # whose runs a thread has the registers for: 2, 4 or 8
       format_constant: 0  # any number that the decoder wants fixed when a pipeline is built
@@ -134,6 +135,7 @@ parts:
   in_halves:
     include: on_tensor_cores
     params: {as_bytes: whole_codes}
+    specialize: half_scales
 
   # One row, with the device's integer dot product. It keeps more of `a` than f16 does, and too little for f32.
   integer_dots:

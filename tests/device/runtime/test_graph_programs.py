@@ -9,7 +9,7 @@ from random_chains import assert_same, data, on
 import shaderloom as sl
 from shaderloom import ops
 from shaderloom.generated import LIBRARY
-from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl, pays
+from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl
 
 SPECS = {
     "ops.yaml": """
@@ -253,9 +253,3 @@ def test_a_call_with_no_program_does_not_compile_the_interpreter(bypass, suffix)
     for op, hosts in (("matmul", True), ("sum", True), ("relu", False)):
         code = LIBRARY.shader(op, LIBRARY.variants(op)[0].steps[0], suffix).read_bytes()
         assert (bypass(code) != code) == hosts
-
-
-def test_a_gpus_tensor_core_kernels_are_left_as_they_are():
-    kernels = {v.kernel: v for v in LIBRARY.variants("matmul")}
-    assert pays(kernels["tiled"]) and pays(kernels["fragments"], on_cpu=True)
-    assert not pays(kernels["mma"]) and not pays(kernels["fragments"])
