@@ -146,11 +146,21 @@ def product(a: Term, left: Value, right: Value, transposed: bool = False) -> Val
     return ops.matmul(left, right, transpose_b=transposed)
 
 
+def _weight(b: Term, transposed: bool = False) -> tuple[Value, bool]:
+    """The right operand, and whether it is [N, K]. NVIDIA's tensor cores read that form faster."""
+    value, features = b.value, b.context.graph.device.info.features
+    constant = b.constant is not None and b.constant.ndim == 2
+    if constant and not transposed and value.dtype == "f16" and "cooperative_matrix2" in features:
+        return ops.permute(value, axes=(1, 0)), True
+    return value, transposed
+
+
 @maps("MatMul")
 def matmul(a: Term, b: Term) -> Value:
     row, column = a.value.rank == 1, b.value.rank == 1
     left = ops.unsqueeze(a.value, [0]) if row else a.value
-    result = product(a, left, ops.unsqueeze(b.value, [1]) if column else b.value)
+    right, transposed = (ops.unsqueeze(b.value, [1]), False) if column else _weight(b)
+    result = product(a, left, right, transposed)
     added = [axis for axis, vector in ((-2, row), (-1, column)) if vector]
     return ops.squeeze(result, axes=added) if added else result
 
@@ -170,7 +180,7 @@ def _gemm(
         left = ops.unsqueeze(a.value, [0]) if a.known_rank == 1 else a.value
         if transA and a.rank > 1:
             left = a.context.permute(left, last_two_swapped(a.rank))
-        result = product(a, left, b.value, bool(transB))
+        result = product(a, left, *_weight(b, bool(transB)))
         if a.known_rank == 1:
             result = ops.squeeze(result, axes=[0])
         if alpha != 1:

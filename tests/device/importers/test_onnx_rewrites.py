@@ -1,5 +1,7 @@
 """Nodes that need no dispatch of their own, and give what ONNX Runtime gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx_fixtures import compare, model_of
@@ -269,3 +271,17 @@ def test_an_error_in_the_shapes_of_a_run_names_its_node(device, monkeypatch, nod
         with pytest.raises(sl.Error) as raised:
             graph.resize({"x": (1, 3)})
     assert str(raised.value).count("(at ") == 1 and f"(at {place})" in str(raised.value)
+
+
+@on("wgpu")
+@pytest.mark.parametrize("node", ["MatMul(x, w)", "Gemm(x, w)"])
+def test_an_f16_weight_is_transposed_once_for_nvidias_tensor_cores(device, monkeypatch, rng, node):
+    info = replace(device.info, features=device.info.features | {"cooperative_matrix2"})
+    monkeypatch.setattr(sl.Device, "info", property(lambda _: info), raising=False)
+    x, w = (np.float32(rng.integers(-2, 3, shape)) for shape in ((5, 24), (24, 16)))
+    model = model_of(f"(float[5, 24] x) => (float[5, 16] y) {{ y = {node} }}", w=w)
+    with sl.load_onnx(model, device, precision="f16") as graph:
+        np.testing.assert_array_equal(graph.run({"x": x})["y"], x @ w)
+        assert "permute" not in calls(graph.plan())
+        (task,) = (t for t, _ in graph._runner.load({"x": x})[0].dispatches() if "b" in t.bound)
+        assert task.group.choice.call.env.transpose_b
