@@ -114,20 +114,20 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         if 'subgroups' in features:
             if t:
                 subgroup_size = e.device.subgroup_size
+                t_9 = 'cooperative_matrix2' in features
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
-                t_9 = r.prod(padded_x_1)
-                first_step_1 = 2.0 + 100.0 * (t_9 * megabytes)
+                t_10 = r.prod(padded_x_1)
+                first_step_1 = 2.0 + 100.0 * (t_10 * megabytes)
                 depth_1 = taps * channels_1
-                elements_1 = t_9 + depth_1 * _O
-                t_10 = elements_1 * megabytes
-                t_11 = first_step_1 + 0.0
-                t_12 = e.device.vendor == 'nvidia'
-                t_13 = 'cooperative_matrix2' in features
+                elements_1 = t_10 + depth_1 * _O
+                t_11 = elements_1 * megabytes
+                t_12 = first_step_1 + 0.0
+                t_13 = e.device.vendor == 'nvidia'
                 t_14 = subgroup_size == 32
-                t_15 = t_10 - 0.2
+                t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
-                reading_3 = _costs[54] * t_10 + _costs[47] * t_16
+                reading_3 = _costs[54] * t_11 + _costs[47] * t_16
                 rounds_2 = (depth_1 + 63) // 64
                 t_17 = (columns + 127) // 128
                 t_18 = t_17 * batches
@@ -144,7 +144,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_21 = int(straddles)
                 each_round_3 = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + t_21 * _costs[46]) * load_3 + (_costs[53] + 0.0 * _costs[56]) * -(-load_3 // _costs[57])
                 t_22 = rounds_2 * each_round_3
-                t_23 = t_11 + 0.0 * _costs[55]
+                t_23 = t_12 + 0.0 * _costs[55]
                 if e.device.min_subgroup_size == subgroup_size:
                     matrix_shapes = e.device.matrix_shapes
                     matrix_sizes = e.device.matrix_sizes
@@ -153,30 +153,30 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                     fragment_m = fragment[0]
                     if fragment_m > 0:
-                        slowdown = 1000 if e.on_cpu else 1
-                        reading_4 = _costs[39] * t_10
+                        slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                        reading_4 = _costs[39] * t_11
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = (_costs[34] + 0.0 * _costs[36]) * load + (_costs[38] + 0.0 * _costs[42]) * -(-load // _costs[43])
                         each_workgroup_2 = _costs[35] * 2.0
-                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * slowdown - (t_11 + 0.0 * _costs[40])
+                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * slowdown - (t_12 + 0.0 * _costs[40])
                 if t_1:
-                    if t_12:
-                        if t_13:
+                    if t_13:
+                        if t_9:
                             if t_14:
                                 scores[5] = -(_costs[52] + _costs[50] * load_3 + t_22 + reading_3) - t_23
-                if t_12:
-                    if t_13:
+                if t_13:
+                    if t_9:
                         if t_14:
                             each_workgroup_3 = _costs[50] * 2.0
-                            reading_5 = _costs[68] * t_10 + _costs[61] * t_16
+                            reading_5 = _costs[68] * t_11 + _costs[61] * t_16
                             rounds_4 = (depth_1 + 255) // 256
                             each_round_5 = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + t_21 * _costs[60]) * load_1 + (_costs[67] + 0.0 * _costs[70]) * -(-load_1 // _costs[71])
                             each_workgroup_4 = _costs[64] * 2.0
                             scores[6] = -(_costs[52] + each_workgroup_3 * load_3 + t_22 + reading_3) - t_23
-                            scores[7] = -(_costs[66] + each_workgroup_4 * load_1 + rounds_4 * each_round_5 + reading_5) - (t_11 + 0.0 * _costs[69])
+                            scores[7] = -(_costs[66] + each_workgroup_4 * load_1 + rounds_4 * each_round_5 + reading_5) - (t_12 + 0.0 * _costs[69])
                 if depth_1 > 64:
-                    if t_12:
-                        if t_13:
+                    if t_13:
+                        if t_9:
                             if t_14:
                                 t_24 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                 tile_rows_1 = ((21 if t_24 < 21 else t_24) + 15) // 16 * 16
@@ -189,7 +189,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                 splits_1 = -(-depth_1 // chunk_1)
                                 team_1 = 8 if splits_1 > 12 else 1
                                 other_steps_1 = _costs[72] * -(-splits_1 // team_1)
-                                reading_6 = _costs[83] * t_10 + _costs[76] * t_16
+                                reading_6 = _costs[83] * t_11 + _costs[76] * t_16
                                 rounds_5 = (chunk_1 + 63) // 64
                                 workgroups_1 = tiles_3 * splits_1
                                 load_4 = -(-workgroups_1 // multiprocessors)
@@ -329,7 +329,7 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -566,10 +566,10 @@ MODEL = r.CostModel(
         'conv1d_tiled_f16_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.32x32x32', key='730ab7b35ec45939'),
         'conv1d_split_f32_novector_32x32x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.32x32x32', key='94c7be251771da85', fixed=('resident',)),
         'conv1d_split_f16_novector_32x32x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.32x32x32', key='9b45d6d1f8f7b3c2', fixed=('resident',)),
-        'conv1d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='cc2dbade2af8d983'),
-        'conv1d_mma_f16_vector_96x128x64': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.96x128x64', key='4e04e2dea417663e'),
-        'conv1d_mma_f16_novector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='88838890ba66e5af'),
+        'conv1d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='ab5f8ccdbc753e7e'),
+        'conv1d_mma_f16_vector_96x128x64': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.96x128x64', key='107597daa797ec09'),
+        'conv1d_mma_f16_novector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='10187fbe392a8fb7'),
         'conv1d_mma_f16_novector_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='de5f6ab117bd4e67'),
-        'conv1d_mma_split_f16_novector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x64', key='3026789579a32537', fixed=('resident',)),
+        'conv1d_mma_split_f16_novector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x64', key='25e3a424d8d74771', fixed=('resident',)),
     },
 )

@@ -618,51 +618,51 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             fragment_m = fragment[0]
             t_48 = fragment_m > 0
             t_49 = fragment_m >= 16
-            slowdown = 1000 if e.on_cpu else 1
+            t_50 = 'cooperative_matrix2' in features
+            slowdown = 1000.0 if e.on_cpu else 1.12 if t_50 else 1.0
             depth_3 = t_1 * depth_1
             elements_4 = t_11 + depth_3 * _O
-            t_50 = elements_4 * megabytes
+            t_51 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
             suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_51 = fragment_m_1 > 0
-            t_52 = fragment_m_1 >= 16
-            reading_17 = _costs[243] * t_50
+            t_52 = fragment_m_1 > 0
+            t_53 = fragment_m_1 >= 16
+            reading_17 = _costs[243] * t_51
             rounds_11 = (depth_3 + 63) // 64
-            t_53 = -(-load_1 // _costs[238])
+            t_54 = -(-load_1 // _costs[238])
             suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_54 = fragment_m_2 > 0
-            reading_18 = _costs[253] * t_50
-            t_55 = -(-load_1 // _costs[257])
+            t_55 = fragment_m_2 > 0
+            reading_18 = _costs[253] * t_51
+            t_56 = -(-load_1 // _costs[257])
             suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_56 = fragment_m_3 > 0
+            t_57 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_57 = depth_3 > 32
-            t_58 = depth_3 // 64
-            t_59 = depth_3 > 64
-            t_60 = multiprocessors * _costs[279] // tiles_2
-            t_61 = depth_3 // 128
-            t_62 = t_61 if t_60 > t_61 else t_60
-            aim_3 = 256 if t_62 > 256 else t_62
+            t_58 = depth_3 > 32
+            t_59 = depth_3 // 64
+            t_60 = depth_3 > 64
+            t_61 = multiprocessors * _costs[279] // tiles_2
+            t_62 = depth_3 // 128
+            t_63 = t_62 if t_61 > t_62 else t_61
+            aim_3 = 256 if t_63 > 256 else t_63
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
             other_steps_5 = _costs[288] * -(-splits_3 // team_3)
-            reading_19 = _costs[284] * t_50
+            reading_19 = _costs[284] * t_51
             rounds_13 = (chunk_3 + 63) // 64
             workgroups_4 = tiles_2 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_63 = -(-load_10 // _costs[279])
-            t_64 = 0.0 + other_steps_5
-            t_65 = vendor == 'nvidia'
-            t_66 = 'cooperative_matrix2' in features
+            t_64 = -(-load_10 // _costs[279])
+            t_65 = 0.0 + other_steps_5
+            t_66 = vendor == 'nvidia'
             t_67 = subgroup_size == 32
-            t_68 = t_50 - 0.2
+            t_68 = t_51 - 0.2
             t_69 = 0.0 if t_68 < 0.0 else t_68
             straddles = depth_3 % 32 != 0
             t_70 = int(straddles)
@@ -685,89 +685,89 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     fragment_m_4 = fragment_4[0]
                     if t_48:
                         if t_49:
-                            reading_20 = _costs[223] * t_50
+                            reading_20 = _costs[223] * t_51
                             each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
                             each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
                             scores[32] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = _costs[233] * t_50
+                            reading_21 = _costs[233] * t_51
                             tiles_10 = t_4 * t_14 * batches
                             load_13 = -(-tiles_10 // multiprocessors)
                             each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_13 + (_costs[232] + 0.0 * _costs[236]) * -(-load_13 // _costs[228])
                             each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
                             scores[33] = -(_costs[229] + each_workgroup_25 * load_13 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
-                    if t_51:
-                        if t_52:
-                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_53
+                    if t_52:
+                        if t_53:
+                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_54
                             each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
                             scores[34] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
-                    if t_54:
-                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_55
+                    if t_55:
+                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_56
                         each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
                         scores[35] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
-                    if t_56:
-                        reading_22 = _costs[263] * t_50
+                    if t_57:
+                        reading_22 = _costs[263] * t_51
                         each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
                         each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
                         scores[36] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
-                if t_57:
+                if t_58:
                     if t_46:
                         if t_48:
                             if t_49:
                                 t_74 = multiprocessors * _costs[268] // tiles_1
-                                t_75 = t_58 if t_74 > t_58 else t_74
+                                t_75 = t_59 if t_74 > t_59 else t_74
                                 aim_4 = 256 if t_75 > 256 else t_75
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
                                 other_steps_6 = _costs[277] * -(-splits_4 // team_4)
-                                reading_23 = _costs[273] * t_50
+                                reading_23 = _costs[273] * t_51
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
                                 load_14 = -(-workgroups_5 // multiprocessors)
                                 each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_14 + (_costs[272] + 0.0 * _costs[276]) * -(-load_14 // _costs[268])
                                 each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
                                 scores[39] = -(_costs[269] + each_workgroup_29 * load_14 + rounds_14 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[274])
-                if t_59:
+                if t_60:
                     if t_46:
-                        if t_51:
-                            if t_52:
-                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_63
+                        if t_52:
+                            if t_53:
+                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_64
                                 each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
-                                scores[40] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_64 + 0.0 * _costs[285])
+                                scores[40] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_65 + 0.0 * _costs[285])
             if t_46:
-                if t_51:
-                    if t_52:
-                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_53
+                if t_52:
+                    if t_53:
+                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_54
                         each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
                         scores[37] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
-                if t_54:
-                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_55
+                if t_55:
+                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_56
                     each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
                     scores[38] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
-            if t_59:
+            if t_60:
                 if t_46:
-                    if t_51:
-                        if t_52:
-                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_63
+                    if t_52:
+                        if t_53:
+                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_64
                             each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
-                            scores[41] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_64 + 1.0 * _costs[285])
+                            scores[41] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_65 + 1.0 * _costs[285])
             if t_45:
-                reading_24 = _costs[341] * t_50 + _costs[335] * t_69
+                reading_24 = _costs[341] * t_51 + _costs[335] * t_69
                 t_76 = 0.0 * _costs[334]
                 t_77 = t_70 * _costs[344]
                 t_78 = -(-load_12 // _costs[332])
-                reading_25 = _costs[355] * t_50 + _costs[349] * t_69
+                reading_25 = _costs[355] * t_51 + _costs[349] * t_69
                 rounds_15 = (depth_3 + 255) // 256
                 t_79 = 0.0 * _costs[348]
                 t_80 = t_70 * _costs[358]
                 t_81 = -(-load_2 // _costs[346])
                 if t_3:
-                    if t_65:
-                        if t_66:
+                    if t_66:
+                        if t_50:
                             if t_67:
-                                reading_26 = _costs[301] * t_50 + _costs[294] * t_69
+                                reading_26 = _costs[301] * t_51 + _costs[294] * t_69
                                 t_82 = (columns + 255) // 256
                                 t_83 = t_82 * batches
                                 strips_2 = 1 if t_83 < 1 else t_83
@@ -781,10 +781,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 fill_1 = tile_rows_1 / 128.0
                                 each_round_34 = (_costs[296] * fill_1 + 0.0 * _costs[298] + 0.0 * _costs[292] + t_70 * _costs[293]) * load_15 + (_costs[300] + 0.0 * _costs[303]) * -(-load_15 // _costs[290])
                                 each_workgroup_34 = _costs[295] + (_costs[297] + 0.0 * _costs[291]) * fill_1
-                                reading_27 = _costs[313] * t_50 + _costs[307] * t_69
+                                reading_27 = _costs[313] * t_51 + _costs[307] * t_69
                                 each_round_35 = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + t_70 * _costs[316]) * load_11 + (_costs[312] + 0.0 * _costs[315]) * -(-load_11 // _costs[304])
                                 each_workgroup_35 = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
-                                reading_28 = _costs[327] * t_50 + _costs[321] * t_69
+                                reading_28 = _costs[327] * t_51 + _costs[321] * t_69
                                 t_86 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
                                 waves_2 = 1 if t_86 < 1 else t_86
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
@@ -804,21 +804,21 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[44] = -(_costs[325] + each_workgroup_36 * load_16 + rounds_11 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[328])
                                 scores[45] = -(_costs[339] + each_workgroup_37 * load_12 + rounds_10 * each_round_37 + reading_24) - (0.0 + 0.0 * _costs[342])
                                 scores[46] = -(_costs[353] + each_workgroup_38 * load_2 + rounds_15 * each_round_38 + reading_25) - (0.0 + 0.0 * _costs[356])
-                    if t_59:
-                        if t_65:
-                            if t_66:
+                    if t_60:
+                        if t_66:
+                            if t_50:
                                 if t_67:
                                     t_88 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_3 = ((21 if t_88 < 21 else t_88) + 15) // 16 * 16
                                     tiles_13 = t_13 * -(-rows // tile_rows_3) * batches
                                     t_89 = multiprocessors * _costs[360] // tiles_13
-                                    t_90 = t_61 if t_89 > t_61 else t_89
+                                    t_90 = t_62 if t_89 > t_62 else t_89
                                     aim_5 = 256 if t_90 > 256 else t_90
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = _costs[361] * -(-splits_5 // team_5)
-                                    reading_29 = _costs[370] * t_50 + _costs[364] * t_69
+                                    reading_29 = _costs[370] * t_51 + _costs[364] * t_69
                                     rounds_16 = (chunk_5 + 63) // 64
                                     workgroups_6 = tiles_13 * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
@@ -826,8 +826,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_round_39 = (_costs[365] * fill_3 + 0.0 * _costs[367] + 0.0 * _costs[363] + t_70 * _costs[373]) * load_17 + (_costs[369] + 0.0 * _costs[372]) * -(-load_17 // _costs[360])
                                     each_workgroup_39 = _costs[374] + (_costs[366] + 0.0 * _costs[362]) * fill_3
                                     scores[49] = -(_costs[368] + each_workgroup_39 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0 * _costs[371])
-                if t_65:
-                    if t_66:
+                if t_66:
+                    if t_50:
                         if t_67:
                             each_round_40 = (_costs[336] + 1.0 * _costs[338] + t_76 + t_77) * load_12 + (_costs[340] + 1.0 * _costs[343]) * t_78
                             each_workgroup_40 = _costs[345] + (_costs[337] + 1.0 * _costs[333])
@@ -839,25 +839,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 padded_x = (t_10, groups * depth_1)
                 t_91 = r.prod(padded_x) * megabytes
                 first_step = _costs[376] * t_91
-                reading_30 = _costs[385] * t_50 + _costs[379] * t_69
+                reading_30 = _costs[385] * t_51 + _costs[379] * t_69
                 t_92 = _costs[380] * fill
                 t_93 = 0.0 * _costs[378]
                 t_94 = t_70 * _costs[388]
                 t_95 = -(-load_11 // _costs[375])
                 t_96 = first_step + 0.0
                 first_step_1 = _costs[391] * t_91
-                reading_31 = _costs[400] * t_50 + _costs[394] * t_69
+                reading_31 = _costs[400] * t_51 + _costs[394] * t_69
                 t_97 = 0.0 * _costs[393]
                 t_98 = t_70 * _costs[403]
                 t_99 = -(-load_12 // _costs[390])
                 t_100 = first_step_1 + 0.0
                 first_step_2 = _costs[414] * t_91
-                reading_32 = _costs[410] * t_50
+                reading_32 = _costs[410] * t_51
                 t_101 = -(-load_1 // _costs[405])
                 t_102 = first_step_2 + 0.0
                 if t_3:
-                    if t_65:
-                        if t_66:
+                    if t_66:
+                        if t_50:
                             if t_67:
                                 each_round_42 = (t_92 + 0.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 0.0 * _costs[387]) * t_95
                                 each_workgroup_42 = _costs[389] + (_costs[381] + 0.0 * _costs[377]) * fill
@@ -866,13 +866,13 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[50] = -(_costs[383] + each_workgroup_42 * load_11 + rounds_10 * each_round_42 + reading_30) - (t_96 + 0.0 * _costs[386])
                                 scores[51] = -(_costs[398] + each_workgroup_43 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_100 + 0.0 * _costs[401])
                     if t_46:
-                        if t_51:
-                            if t_52:
+                        if t_52:
+                            if t_53:
                                 each_round_44 = (_costs[408] + 0.0 * _costs[412]) * load_1 + (_costs[409] + 0.0 * _costs[413]) * t_101
                                 each_workgroup_44 = _costs[407] + 0.0 * _costs[415]
                                 scores[54] = -(_costs[406] + each_workgroup_44 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0 * _costs[411])
-                if t_65:
-                    if t_66:
+                if t_66:
+                    if t_50:
                         if t_67:
                             each_round_45 = (t_92 + 1.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 1.0 * _costs[387]) * t_95
                             each_workgroup_45 = _costs[389] + (_costs[381] + 1.0 * _costs[377]) * fill
@@ -884,53 +884,53 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t_48:
                         if t_49:
                             first_step_3 = _costs[425] * t_91
-                            reading_33 = _costs[421] * t_50
+                            reading_33 = _costs[421] * t_51
                             each_round_47 = (_costs[419] + 1.0 * _costs[423]) * load + (_costs[420] + 1.0 * _costs[424]) * -(-load // _costs[416])
                             each_workgroup_47 = _costs[418] + 1.0 * _costs[426]
                             scores[55] = -(_costs[417] + each_workgroup_47 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[422])
-                    if t_51:
-                        if t_52:
+                    if t_52:
+                        if t_53:
                             each_round_48 = (_costs[408] + 1.0 * _costs[412]) * load_1 + (_costs[409] + 1.0 * _costs[413]) * t_101
                             each_workgroup_48 = _costs[407] + 1.0 * _costs[415]
                             scores[56] = -(_costs[406] + each_workgroup_48 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 1.0 * _costs[411])
-                    if t_56:
+                    if t_57:
                         first_step_4 = _costs[436] * t_91
-                        reading_34 = _costs[432] * t_50
+                        reading_34 = _costs[432] * t_51
                         each_round_49 = (_costs[430] + 1.0 * _costs[434]) * load_2 + (_costs[431] + 1.0 * _costs[435]) * -(-load_2 // _costs[427])
                         each_workgroup_49 = _costs[429] + 1.0 * _costs[437]
                         scores[57] = -(_costs[428] + each_workgroup_49 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[433])
-                if t_57:
+                if t_58:
                     if t_46:
                         if t_48:
                             if t_49:
                                 first_step_5 = _costs[448] * t_91
                                 t_103 = multiprocessors * _costs[438] // tiles_1
-                                t_104 = t_58 if t_103 > t_58 else t_103
+                                t_104 = t_59 if t_103 > t_59 else t_103
                                 aim_6 = 256 if t_104 > 256 else t_104
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_8 = _costs[447] * -(-splits_6 // team_6)
-                                reading_35 = _costs[443] * t_50
+                                reading_35 = _costs[443] * t_51
                                 rounds_17 = (chunk_6 + 31) // 32
                                 workgroups_7 = tiles_1 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_50 = (_costs[441] + 1.0 * _costs[445]) * load_18 + (_costs[442] + 1.0 * _costs[446]) * -(-load_18 // _costs[438])
                                 each_workgroup_50 = _costs[440] + 1.0 * _costs[449]
                                 scores[58] = -(_costs[439] + each_workgroup_50 * load_18 + rounds_17 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[444])
-                if t_59:
+                if t_60:
                     if t_46:
-                        if t_51:
-                            if t_52:
+                        if t_52:
+                            if t_53:
                                 first_step_6 = _costs[460] * t_91
                                 t_105 = multiprocessors * _costs[450] // tiles_2
-                                t_106 = t_61 if t_105 > t_61 else t_105
+                                t_106 = t_62 if t_105 > t_62 else t_105
                                 aim_7 = 256 if t_106 > 256 else t_106
                                 chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                 splits_7 = -(-depth_3 // chunk_7)
                                 team_7 = 8 if splits_7 > 12 else 1
                                 other_steps_9 = _costs[459] * -(-splits_7 // team_7)
-                                reading_36 = _costs[455] * t_50
+                                reading_36 = _costs[455] * t_51
                                 rounds_18 = (chunk_7 + 63) // 64
                                 workgroups_8 = tiles_2 * splits_7
                                 load_19 = -(-workgroups_8 // multiprocessors)
@@ -2124,7 +2124,7 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2140,7 +2140,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2156,7 +2156,7 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2172,7 +2172,7 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2188,7 +2188,7 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2204,7 +2204,7 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2220,7 +2220,7 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2236,7 +2236,7 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -2261,7 +2261,7 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2286,7 +2286,7 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2608,7 +2608,7 @@ def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2627,7 +2627,7 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2646,7 +2646,7 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2665,7 +2665,7 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2684,7 +2684,7 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2712,7 +2712,7 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -3294,34 +3294,34 @@ MODEL = r.CostModel(
         'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='d6610e259c323a54'),
         'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='c0d2cc38f1133d81'),
         'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='a33e86131f366d20'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='cd51c0359c92497c'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='dcdac16ae77639f3'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='19d4674ff1fc0d33'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='33362e893ca13de9'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='1dcbc51896f665d0'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='9f50b1b3d9fa9ca4'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='94714cf7c8c1f772'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4bfd64eaddc22182', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='2720f6a2ebf932f0', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='0ef9daba51c0d625', fixed=('resident',)),
-        'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='5dfbd3245c40364f'),
-        'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='bec29dba7a5d6103'),
-        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='3eddcfbd312a4237'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='6e975584458e889c'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='2ff9ec33ac2d96d4'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='7a13040345d6a71e'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='b3f76be0c4eb160e'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='b0eb1a0f64a4eb32'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='8f571addabc29680'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='5b39c065f605ca7a'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4513feb40fa604a3', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b89580cbdf66c331', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='6cf9eeca285d1ae6', fixed=('resident',)),
+        'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='4e0c8d084fb22e43'),
+        'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='5ccb49c68ea7e992'),
+        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='902589d36ea57903'),
         'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x32x32', key='588b2c1ea2896c14'),
         'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.32x32x256', key='4f6afab5d56a3eff'),
         'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='682bff60df0eb4c5'),
         'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='5f719a29fa630f7c'),
-        'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='d8e7d1bfa527d3e1', fixed=('resident',)),
-        'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='70104fbbc737d1e8'),
+        'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='3774e2e34c7f42a8', fixed=('resident',)),
+        'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='97efa687704ce4d3'),
         'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='7e53df33fd31ae8d'),
-        'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='e08f44807f7fcfda'),
+        'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='918d4cd48c980a14'),
         'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='0a99b621a89c2d50'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='bfeb32af3f9f14a6'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='e4fec9d96715f3c6'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='29c6515beedf8812'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='b8d95417d795deb8'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='08846c4850859648', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='aa28f728e0c7c384', fixed=('resident',)),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='91e9367b27c66ff1'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='082b9a24866bb97c'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='a507d48a301e1f29'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='f35b278d2d991d39'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='86bb7fdde25a8e67', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='308a0603743f5edc', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

@@ -128,7 +128,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 t_10 = fragment_m > 0
-                slowdown = 1000 if e.on_cpu else 1
+                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
                 reading_3 = _costs[38] * t_1
                 t_11 = -(-load // _costs[42])
                 if t_8:
@@ -144,8 +144,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         scores[6] = -(_costs[36] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
             if t_7:
                 if t:
-                    t_12 = vendor == 'nvidia'
-                    t_13 = 'cooperative_matrix2' in features
+                    t_12 = 'cooperative_matrix2' in features
+                    t_13 = vendor == 'nvidia'
                     t_14 = subgroup_size == 32
                     t_15 = t_1 - 0.2
                     t_16 = 0.0 if t_15 < 0.0 else t_15
@@ -158,8 +158,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     t_19 = t_17 * _costs[73]
                     t_20 = -(-load_3 // _costs[84])
                     if t_8:
-                        if t_12:
-                            if t_13:
+                        if t_13:
+                            if t_12:
                                 if t_14:
                                     reading_5 = _costs[53] * t_1 + _costs[46] * t_16
                                     t_21 = t_3 * batches
@@ -196,8 +196,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                     scores[8] = -(_costs[65] + each_workgroup_7 * load_5 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[68])
                                     scores[9] = -(_costs[79] + each_workgroup_8 * load_3 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[82])
                                     scores[10] = -(_costs[93] + each_workgroup_9 * load_1 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[96])
-                    if t_12:
-                        if t_13:
+                    if t_13:
+                        if t_12:
                             if t_14:
                                 each_round_10 = (_costs[76] + 1.0 * _costs[78] + t_18 + t_19) * load_3 + (_costs[80] + 1.0 * _costs[83]) * t_20
                                 each_workgroup_10 = _costs[75] + (_costs[77] + 1.0 * _costs[71])
@@ -369,7 +369,7 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -389,7 +389,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -656,10 +656,10 @@ MODEL = r.CostModel(
         'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='7bc3bbef72c790df'),
         'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='67f228efcd53af28'),
         'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3f895131ff20abb4'),
-        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='abb022de0db1f233'),
-        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='22f6d8a65cbcd14a'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='e69762a7e769da10'),
-        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='d1673ff27ba09847'),
+        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='4b7041a25cdffabf'),
+        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='ef6aacbaa0a92645'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='3d2103899eacc32e'),
+        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='dcd7499f6d0e4f32'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
         'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
         'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),

@@ -611,9 +611,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         scores[25] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_47 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
+        t_60 = 'cooperative_matrix2' in features
         tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_60 = 'cooperative_matrix2' in features
         t_61 = subgroup_size == 32
         t_62 = (columns + 255) // 256
         t_63 = depth > 0
@@ -625,7 +625,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_2 = 1000 if e.on_cpu else 1
+            slowdown_2 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
             suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
@@ -2399,7 +2399,7 @@ def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2417,7 +2417,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2435,7 +2435,7 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2453,7 +2453,7 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2471,7 +2471,7 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2489,7 +2489,7 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2507,7 +2507,7 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2525,7 +2525,7 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2543,7 +2543,7 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2570,7 +2570,7 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2597,7 +2597,7 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2624,7 +2624,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3779,7 +3779,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'narrow_latency'),
         ('copied_matrix.128x256x32', 'resident'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.265, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1, 6.23, 0.311, 0.167, 11.9, 0.705, 0.732, 3.4, 0.00486, 2.33, 0.481, 13.0, 0.246, 0.00486, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 0.122, 6.23, 0.147, 0.158, 9.38, 3.68, 0.991, 6.05, 0.00486, 1.5, 0.322, 12.9, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 1, 105.0, 5.3, 0.575, 0.167, 17.8, 0.735, 0.641, 2.97, 0.00461, 5.09, 0.439, 12.0, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1, 6.23, 0.311, 0.167, 11.9, 0.705, 0.732, 3.4, 0.00486, 2.33, 0.481, 13.0, 0.246, 0.00486, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 0.122, 6.23, 0.147, 0.158, 9.38, 3.68, 0.991, 6.05, 0.00486, 1.5, 0.322, 12.9, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 1, 105.0, 5.3, 0.575, 0.167, 17.8, 0.735, 0.641, 2.97, 0.00461, 5.09, 0.439, 12.0, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -3844,37 +3844,37 @@ MODEL = r.CostModel(
         'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='5cb7048d778c59a9'),
         'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='bb130ca3b34a275d'),
         'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='69df3e6a06a2644f'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='552ce8e675138925'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='f20112298a3e2e83'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='a01becd48129a98f'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='9d82d04abe2e1415'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='c1db3278223b1f38'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='dba9c13d6dfdc286'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='0452e042a5528555'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='83c9ce5e818ef9d5'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='3badd0a6118a28ef', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b2d2e47bbab751de', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='3491a44272c32b77', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='bc7b5652add26637', fixed=('resident',)),
-        'matmul_mma_f16_row_major_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='c96c23e0a1757aee'),
-        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='42287b7a26730e00'),
-        'matmul_mma_f16_row_major_vector_80x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.80x128x128', key='aa3dc0a551a1d828'),
-        'matmul_mma_f16_row_major_vector_40x128x256': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.40x128x256', key='ae7f43b04ba66430'),
-        'matmul_mma_f16_row_major_vector_40x64x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.40x64x256', key='91c8f4f4aec56e5a'),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='3c3e744303d3737b'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='57379533917e7f70'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='03a4449aa6112275'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='b7a4a7b2884dc67f'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='d5a9c050486cfc05'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='fe11e3acb3c381a0'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='0d38bcd477c0d6f3'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='d96fe068a7b51ec3'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='ee08fbd1a93bd58e', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='a9502943ef16f1a6', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='0dd99c0fb5a91897', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='82b6dc7983e15179', fixed=('resident',)),
+        'matmul_mma_f16_row_major_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='21f2d851f3580cbd'),
+        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='1c2a7f111de147e0'),
+        'matmul_mma_f16_row_major_vector_80x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.80x128x128', key='c82eb4c023d48959'),
+        'matmul_mma_f16_row_major_vector_40x128x256': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.40x128x256', key='c0f775b4d6a428e6'),
+        'matmul_mma_f16_row_major_vector_40x64x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.40x64x256', key='9f48549c2de1a942'),
         'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='9bdfff23eba2c057'),
         'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='bb6f58c96d4b1288'),
         'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='8143f8461a0b9768'),
-        'matmul_mma_f16_row_major_novector_128x256x64': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x256x64', key='845692deb3d58e4a'),
-        'matmul_mma_f16_row_major_novector_80x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.80x128x128', key='768e9be37aec44f6'),
+        'matmul_mma_f16_row_major_novector_128x256x64': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x256x64', key='0efbc6e0efc63ea5'),
+        'matmul_mma_f16_row_major_novector_80x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.80x128x128', key='e437b339a563f73c'),
         'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='6eb9e70e57a1317f'),
         'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='5bf3dc73aa4bae3f'),
         'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='a2b7b66a590a79c8'),
-        'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='730b6ab61e2c837e', fixed=('resident',)),
-        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='539983a28443eba4', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x256x64', key='02e5bb65429bdb0e'),
-        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.80x128x128', key='cfdc8dc2c060d3e6'),
-        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x256x64', key='4fa423555339212e'),
-        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='6c032e7e6a571d29'),
+        'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='b1100f7c2af16385', fixed=('resident',)),
+        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='1d0b886be23d6cb4', fixed=('resident',)),
+        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x256x64', key='54dd46a3d0da99d6'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.80x128x128', key='e2d1d466624b08b2'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x256x64', key='fc583cba2da77577'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='ce0c71ca2467cc06'),
         'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.32x32x256', key='4201be4c6db18d9a'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),

@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_nbits_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='c48054a82dbf0fb5'),
         'matmul_nbits_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='9957c32f84100377'),
         'matmul_nbits_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='d41f2f787a05f02d'),
-        'matmul_nbits_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='9676973fa29c8b11'),
-        'matmul_nbits_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='aa3a9a5e11a3a89b'),
+        'matmul_nbits_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='194dbd84f324681a'),
+        'matmul_nbits_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='419c7724987d2939'),
         'matmul_nbits_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='00e6cbd713ae0c5e'),
-        'matmul_nbits_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='52ccefef724dea92', fixed=('resident',)),
+        'matmul_nbits_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='11a97fd962b3f14d', fixed=('resident',)),
     },
 )

@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q4_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='6803117ab9232c37'),
         'matmul_q4_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='6a364bad87418dc3'),
         'matmul_q4_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='2f49928b58f19305'),
-        'matmul_q4_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='cdb41bdaeb0695d0'),
-        'matmul_q4_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='4252cb6c1ec4220b'),
+        'matmul_q4_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='4da455fbed1ca51b'),
+        'matmul_q4_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='562fdcdf9398369f'),
         'matmul_q4_0_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='0e0bd25a17191d8f'),
-        'matmul_q4_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='2fa25a06b5e1b586', fixed=('resident',)),
+        'matmul_q4_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='96cf95116cbff721', fixed=('resident',)),
     },
 )

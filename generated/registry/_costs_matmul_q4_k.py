@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q4_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='727d6bc87bd48fb8'),
         'matmul_q4_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='4f1e18ff2e3db30d'),
         'matmul_q4_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='6733d7d051b66eed'),
-        'matmul_q4_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='4fdc5f0718f6265b'),
-        'matmul_q4_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='4bbaed68cfc28ec9'),
+        'matmul_q4_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='3fbed6cfcbcf5cac'),
+        'matmul_q4_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='86261afb71536b46'),
         'matmul_q4_k_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='c9fb4cd114a5302c'),
-        'matmul_q4_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='30ec2828f35b9526', fixed=('resident',)),
+        'matmul_q4_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='512ff927eeb4d08e', fixed=('resident',)),
     },
 )

@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q5_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='ef845e420b648f69'),
         'matmul_q5_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='074f5fbbedc623f0'),
         'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='37a3d1dddd3aaef1'),
-        'matmul_q5_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='b8a50f72473caff3'),
-        'matmul_q5_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='283a9514596e12bf'),
+        'matmul_q5_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='99808c005378c3d3'),
+        'matmul_q5_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='855237e11d29afbd'),
         'matmul_q5_0_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='2f9d0a1ee95390cd'),
-        'matmul_q5_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='dd0f90db1082b0a3', fixed=('resident',)),
+        'matmul_q5_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='2a754a63eb2b5c50', fixed=('resident',)),
     },
 )

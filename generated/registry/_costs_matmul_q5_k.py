@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q5_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='9d45701b24d799c8'),
         'matmul_q5_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='8a3fb2608f624008'),
         'matmul_q5_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='bb0618b86f7b8838'),
-        'matmul_q5_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='5bd8d8eda4a0254a'),
-        'matmul_q5_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='96b32eab14d41a35'),
+        'matmul_q5_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='d1b6883bd7d8c074'),
+        'matmul_q5_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='3174a3fca97d7a85'),
         'matmul_q5_k_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='f708d092e42bab34'),
-        'matmul_q5_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='b1b767bd91829654', fixed=('resident',)),
+        'matmul_q5_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='1787ea68e93d7679', fixed=('resident',)),
     },
 )

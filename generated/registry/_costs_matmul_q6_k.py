@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q6_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='8a46d18419c94d05'),
         'matmul_q6_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='8f51baa9f85e3a7e'),
         'matmul_q6_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='a68db296da72c321'),
-        'matmul_q6_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='47c37c8e29f86ae9'),
-        'matmul_q6_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='853c3b405cb318fb'),
+        'matmul_q6_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='478bb3fb08b34302'),
+        'matmul_q6_k_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='b01a5f895264e283'),
         'matmul_q6_k_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='a086ff19dc43fbf0'),
-        'matmul_q6_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='f87741577dea6acc', fixed=('resident',)),
+        'matmul_q6_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='89835d68ccd67cff', fixed=('resident',)),
     },
 )

@@ -517,9 +517,9 @@ MODEL = r.CostModel(
         'matmul_q8_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='20eaa999eca00eae'),
         'matmul_q8_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='cb95e08c273b8287'),
         'matmul_q8_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='455499afdf8d5b81'),
-        'matmul_q8_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='45d8b5c01350e06a'),
-        'matmul_q8_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='d7f442f973325e2f'),
+        'matmul_q8_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='455cf792fdbb996d'),
+        'matmul_q8_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='09e224d465455696'),
         'matmul_q8_0_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='82f2b6c8eaae27a5'),
-        'matmul_q8_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='6f458e6dcdfc20c6', fixed=('resident',)),
+        'matmul_q8_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='eb220cae43b399d6', fixed=('resident',)),
     },
 )

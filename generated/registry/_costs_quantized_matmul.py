@@ -605,9 +605,9 @@ MODEL = r.CostModel(
     ),
     usual=(1, 2.18, 0.164, 0.064, 18.4, 0.474, 0.916, 1.99, 0.005, 2.7, 0.512, 7.82, 0.25, 0.005, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 3, 3.08, 0.0437, 0.35, 0.341, 6.12, 0.164, 23.7, 0.0341, 0.512, 0.757, 0.005, 0.25, 0.005, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 1, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005),
     estimates={
-        'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='02c6ed733ec8c233'),
-        'quantized_matmul_mma_80x128x128_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.80x128x128', key='a1953e83b66b8f06'),
-        'quantized_matmul_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.40x128x256', key='d53ec75bddfe3078'),
+        'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='bc6fe8dbd8d17ad2'),
+        'quantized_matmul_mma_80x128x128_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.80x128x128', key='4bbd6d9985420268'),
+        'quantized_matmul_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.40x128x256', key='cb9ef32e737b6f26'),
         'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.16x32x512', key='c37650627bb9c27b'),
         'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_5, scores=_scores_1, entry='mma.8x32x1024', key='c4afdf45b84e8e8e'),
         'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_2),
@@ -622,6 +622,6 @@ MODEL = r.CostModel(
         'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='544a21d097dad705'),
         'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='d8b49e38dca3e39d'),
         'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='b99ba3d9033c3800'),
-        'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.80x128x128', key='8933261176244a25', fixed=('resident',)),
+        'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.80x128x128', key='30cf56d3b5a87fe5', fixed=('resident',)),
     },
 )

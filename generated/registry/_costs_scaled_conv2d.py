@@ -150,7 +150,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 suitable = tuple([3 * i_ for i_ in t_9 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                slowdown = 1000 if e.on_cpu else 1
+                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
                 suitable_1 = tuple([3 * i_ for i_ in t_9 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
                 fragment_m_1 = fragment_1[0]
@@ -176,32 +176,33 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     each_workgroup_8 = _costs[92] + 0.0 * _costs[98]
                     scores[8] = -(_costs[94] + each_workgroup_8 * load_2 + rounds_3 * each_round_8 + reading_8) * slowdown - (0.0 + 0.0 * _costs[97])
             if vendor == 'nvidia':
-                if 'cooperative_matrix2' in features:
+                t_10 = 'cooperative_matrix2' in features
+                if t_10:
                     if subgroup_size == 32:
-                        t_10 = t - 0.2
-                        t_11 = 0.0 if t_10 < 0.0 else t_10
-                        reading_9 = _costs[111] * t + _costs[104] * t_11
+                        t_11 = t - 0.2
+                        t_12 = 0.0 if t_11 < 0.0 else t_11
+                        reading_9 = _costs[111] * t + _costs[104] * t_12
                         strips = 1 if t_1 < 1 else t_1
-                        t_12 = -(-(strips * t_2) // multiprocessors)
-                        waves = 1 if t_12 < 1 else t_12
+                        t_13 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_13 < 1 else t_13
                         tiles_down = waves * multiprocessors // strips
-                        t_13 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                        tile_rows = ((42 if t_13 < 42 else t_13) + 15) // 16 * 16
+                        t_14 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_14 < 42 else t_14) + 15) // 16 * 16
                         tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
                         straddles = depth % 32 != 0
                         fill = tile_rows / 128.0
-                        t_14 = int(straddles)
-                        each_round_9 = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + t_14 * _costs[103]) * load_6 + (_costs[110] + 0.0 * _costs[113]) * -(-load_6 // _costs[114])
+                        t_15 = int(straddles)
+                        each_round_9 = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + t_15 * _costs[103]) * load_6 + (_costs[110] + 0.0 * _costs[113]) * -(-load_6 // _costs[114])
                         each_workgroup_9 = _costs[105] + (_costs[107] + 0.0 * _costs[101]) * fill
-                        reading_10 = _costs[125] * t + _costs[118] * t_11
+                        reading_10 = _costs[125] * t + _costs[118] * t_12
                         tiles_6 = t_5 * t_2
                         load_7 = -(-tiles_6 // multiprocessors)
-                        each_round_10 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_14 * _costs[117]) * load_7 + (_costs[124] + 0.0 * _costs[127]) * -(-load_7 // _costs[128])
+                        each_round_10 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_15 * _costs[117]) * load_7 + (_costs[124] + 0.0 * _costs[127]) * -(-load_7 // _costs[128])
                         each_workgroup_10 = _costs[119] + (_costs[121] + 0.0 * _costs[115])
-                        reading_11 = _costs[139] * t + _costs[132] * t_11
+                        reading_11 = _costs[139] * t + _costs[132] * t_12
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_14 * _costs[131]) * load_2 + (_costs[138] + 0.0 * _costs[141]) * -(-load_2 // _costs[142])
+                        each_round_11 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_15 * _costs[131]) * load_2 + (_costs[138] + 0.0 * _costs[141]) * -(-load_2 // _costs[142])
                         each_workgroup_11 = _costs[133] + (_costs[135] + 0.0 * _costs[129])
                         scores[9] = -(_costs[109] + each_workgroup_9 * load_6 + rounds_1 * each_round_9 + reading_9) - (0.0 + 0.0 * _costs[112])
                         scores[10] = -(_costs[123] + each_workgroup_10 * load_7 + rounds_1 * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[126])
@@ -448,7 +449,7 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -465,7 +466,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -482,7 +483,7 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -724,10 +725,10 @@ MODEL = r.CostModel(
         'scaled_conv2d_sliced_f16_channels_last_16x32x128': r.Estimate(_sliced_score_5, scores=_scores_2, entry='sliced.16x32x128', key='c1bc1ebedd9f64fe'),
         'scaled_conv2d_split_f32_channels_last_64x64x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x32', key='0914bffa611c0619', fixed=('resident',)),
         'scaled_conv2d_split_f16_channels_last_64x64x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.64x64x32', key='d5478729892bd9af', fixed=('resident',)),
-        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='791ebbd4584fa162'),
-        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='8006d8949d35b416'),
-        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='da33e82f73860d78'),
-        'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='f7353f34d50c2538'),
+        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='507f5b2758074b0b'),
+        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='e2294d7a58f0050c'),
+        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='b5ae9fe9060af6db'),
+        'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='03f6277fcd1d3429'),
         'scaled_conv2d_mma_f16_channels_last_128x32x32': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x32x32', key='974ec37a9b841c10'),
         'scaled_conv2d_mma_f16_channels_last_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='7bf0056757061b17'),
     },

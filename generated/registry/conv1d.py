@@ -148,20 +148,20 @@ def _scores_2(e: r.Env) -> list[float]:
         if 'subgroups' in features:
             if t:
                 subgroup_size = e.device.subgroup_size
+                t_9 = 'cooperative_matrix2' in features
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
-                t_9 = r.prod(padded_x_1)
-                first_step_1 = 2.0 + 100.0 * (t_9 * megabytes)
+                t_10 = r.prod(padded_x_1)
+                first_step_1 = 2.0 + 100.0 * (t_10 * megabytes)
                 depth_1 = taps * channels_1
-                elements_1 = t_9 + depth_1 * _O
-                t_10 = elements_1 * megabytes
-                t_11 = first_step_1 + 0.0 + 0.0
-                t_12 = e.device.vendor == 'nvidia'
-                t_13 = 'cooperative_matrix2' in features
+                elements_1 = t_10 + depth_1 * _O
+                t_11 = elements_1 * megabytes
+                t_12 = first_step_1 + 0.0 + 0.0
+                t_13 = e.device.vendor == 'nvidia'
                 t_14 = subgroup_size == 32
-                t_15 = t_10 - 0.2
+                t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
-                reading_3 = 1.82 * t_10 + 5.92 * t_16
+                reading_3 = 1.82 * t_11 + 5.92 * t_16
                 rounds_2 = (depth_1 + 63) // 64
                 t_17 = (columns + 127) // 128
                 t_18 = t_17 * batches
@@ -186,27 +186,27 @@ def _scores_2(e: r.Env) -> list[float]:
                     fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                     fragment_m = fragment[0]
                     if fragment_m > 0:
-                        slowdown = 1000 if e.on_cpu else 1
-                        reading_4 = 12.1 * t_10
+                        slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                        reading_4 = 12.1 * t_11
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = 0.17 * load + 0.238 * ((load + 3) // 4)
-                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_11
+                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_12
                 if t_1:
-                    if t_12:
-                        if t_13:
-                            if t_14:
-                                scores[5] = -(2.61 + 1.03 * load_3 + t_22 + reading_3) - t_11
-                if t_12:
                     if t_13:
+                        if t_9:
+                            if t_14:
+                                scores[5] = -(2.61 + 1.03 * load_3 + t_22 + reading_3) - t_12
+                if t_13:
+                    if t_9:
                         if t_14:
-                            reading_5 = 2.01 * t_10 + 4.58 * t_16
+                            reading_5 = 2.01 * t_11 + 4.58 * t_16
                             rounds_4 = (depth_1 + 255) // 256
                             each_round_5 = (0.227 + t_21 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
-                            scores[6] = -(2.61 + 2.06 * load_3 + t_22 + reading_3) - t_11
-                            scores[7] = -(3.27 + 0.1714 * load_1 + rounds_4 * each_round_5 + reading_5) - t_11
+                            scores[6] = -(2.61 + 2.06 * load_3 + t_22 + reading_3) - t_12
+                            scores[7] = -(3.27 + 0.1714 * load_1 + rounds_4 * each_round_5 + reading_5) - t_12
                 if depth_1 > 64:
-                    if t_12:
-                        if t_13:
+                    if t_13:
+                        if t_9:
                             if t_14:
                                 t_23 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                 tile_rows_1 = ((21 if t_23 < 21 else t_23) + 15) // 16 * 16
@@ -219,7 +219,7 @@ def _scores_2(e: r.Env) -> list[float]:
                                 splits_1 = -(-depth_1 // chunk_1)
                                 team_1 = 8 if splits_1 > 12 else 1
                                 other_steps_1 = 0.232 * -(-splits_1 // team_1)
-                                reading_6 = 2.66 * t_10 + 6.56 * t_16
+                                reading_6 = 2.66 * t_11 + 6.56 * t_16
                                 rounds_5 = (chunk_1 + 63) // 64
                                 workgroups_1 = tiles_3 * splits_1
                                 load_4 = -(-workgroups_1 // multiprocessors)
@@ -708,7 +708,7 @@ def _fragments_padded_x_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -1602,7 +1602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_vector_96x128x64',
-        key=0x6EBE887589AA581D,
+        key=0x896B88F4C44D8393,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1636,7 +1636,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_vector_96x128x64_product',
-                key=0xCBB6505530BDF097,
+                key=0x578EFA78B27DA51B,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1654,7 +1654,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_96x128x64',
-        key=0x33E09C23D0828A25,
+        key=0x65E507BCA00D7651,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1687,7 +1687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_96x128x64_product',
-                key=0x0EA63F51DFD6D07A,
+                key=0xA67C2FA7860062FF,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1756,7 +1756,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_split_f16_novector_64x128x64',
-        key=0x408D1EB7FC30CA07,
+        key=0xA5A4516805C6878D,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1791,7 +1791,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_split_f16_novector_64x128x64_product',
-                key=0x4CF91D9B902FFB0B,
+                key=0x4A84266A9174B8D8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),

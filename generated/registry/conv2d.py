@@ -608,61 +608,61 @@ def _scores_3(e: r.Env) -> list[float]:
             fragment_m = fragment[0]
             t_54 = fragment_m > 0
             t_55 = fragment_m >= 16
-            slowdown = 1000 if e.on_cpu else 1
+            t_56 = 'cooperative_matrix2' in features
+            slowdown = 1000.0 if e.on_cpu else 1.12 if t_56 else 1.0
             depth_3 = t_1 * depth_1
             elements_4 = t_13 + depth_3 * _O
-            t_56 = elements_4 * megabytes
+            t_57 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
             suitable_1 = tuple([3 * i_ for i_ in t_53 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_57 = fragment_m_1 > 0
-            t_58 = fragment_m_1 >= 16
-            reading_17 = 13.0 * t_56
+            t_58 = fragment_m_1 > 0
+            t_59 = fragment_m_1 >= 16
+            reading_17 = 13.0 * t_57
             rounds_11 = (depth_3 + 63) // 64
             suitable_2 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_59 = fragment_m_2 > 0
-            reading_18 = 12.1 * t_56
+            t_60 = fragment_m_2 > 0
+            reading_18 = 12.1 * t_57
             suitable_3 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_60 = fragment_m_3 > 0
+            t_61 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_61 = depth_3 > 32
-            t_62 = t_31 // tiles_1
-            t_63 = depth_3 // 64
-            t_64 = t_63 if t_62 > t_63 else t_62
-            aim_3 = 256 if t_64 > 256 else t_64
+            t_62 = depth_3 > 32
+            t_63 = t_31 // tiles_1
+            t_64 = depth_3 // 64
+            t_65 = t_64 if t_63 > t_64 else t_63
+            aim_3 = 256 if t_65 > 256 else t_65
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
-            t_65 = -(-splits_3 // team_3)
+            t_66 = -(-splits_3 // team_3)
             rounds_13 = (chunk_3 + 31) // 32
             workgroups_4 = tiles_1 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_66 = (load_10 + 1) // 2
-            t_67 = depth_3 > 64
-            t_68 = multiprocessors * 3 // tiles_2
-            t_69 = depth_3 // 128
-            t_70 = t_69 if t_68 > t_69 else t_68
-            aim_4 = 256 if t_70 > 256 else t_70
+            t_67 = (load_10 + 1) // 2
+            t_68 = depth_3 > 64
+            t_69 = multiprocessors * 3 // tiles_2
+            t_70 = depth_3 // 128
+            t_71 = t_70 if t_69 > t_70 else t_69
+            aim_4 = 256 if t_71 > 256 else t_71
             chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth_3 // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
-            t_71 = -(-splits_4 // team_4)
-            other_steps_5 = 0.242 * t_71
-            reading_19 = 23.1 * t_56
+            t_72 = -(-splits_4 // team_4)
+            other_steps_5 = 0.242 * t_72
+            reading_19 = 23.1 * t_57
             rounds_14 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_2 * splits_4
             load_11 = -(-workgroups_5 // multiprocessors)
-            t_72 = (load_11 + 2) // 3
-            t_73 = 0.0 + other_steps_5
-            t_74 = vendor == 'nvidia'
-            t_75 = 'cooperative_matrix2' in features
+            t_73 = (load_11 + 2) // 3
+            t_74 = 0.0 + other_steps_5
+            t_75 = vendor == 'nvidia'
             t_76 = subgroup_size == 32
-            t_77 = t_56 - 0.2
+            t_77 = t_57 - 0.2
             t_78 = 0.0 if t_77 < 0.0 else t_77
             straddles = depth_3 % 32 != 0
             t_79 = int(straddles)
@@ -687,66 +687,66 @@ def _scores_3(e: r.Env) -> list[float]:
                     fragment_m_4 = fragment_4[0]
                     if t_54:
                         if t_55:
-                            reading_20 = 7.37 * t_56
+                            reading_20 = 7.37 * t_57
                             each_round_24 = 0.256 * load + 0.435 * t_17
                             scores[32] = -(5.59 + 2.34 * load + rounds_10 * each_round_24 + reading_20) * slowdown - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = 10.0 * t_56
+                            reading_21 = 10.0 * t_57
                             tiles_10 = t_4 * t_16 * batches
                             load_14 = -(-tiles_10 // multiprocessors)
                             each_round_25 = 0.213 * load_14 + 0.296 * ((load_14 + 2) // 3)
                             scores[33] = -(4.17 + 0.874 * load_14 + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
-                    if t_57:
-                        if t_58:
+                    if t_58:
+                        if t_59:
                             each_round_26 = 0.188 * load_1 + 0.378 * t_20
                             scores[34] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - 0.0
-                    if t_59:
+                    if t_60:
                         each_round_27 = 0.17 * load_1 + 0.238 * t_19
                         scores[35] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - 0.0
-                    if t_60:
-                        reading_22 = 17.7 * t_56
+                    if t_61:
+                        reading_22 = 17.7 * t_57
                         each_round_28 = 0.2 * load_2 + 0.37 * t_23
                         scores[36] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - 0.0
-                if t_61:
+                if t_62:
                     if t_52:
                         if t_54:
                             if t_55:
-                                other_steps_6 = 0.112 * t_65
-                                reading_23 = 5.03 * t_56
-                                each_round_29 = 0.107 * load_10 + 0.785 * t_66
+                                other_steps_6 = 0.112 * t_66
+                                reading_23 = 5.03 * t_57
+                                each_round_29 = 0.107 * load_10 + 0.785 * t_67
                                 scores[39] = -(6.37 + 3.66 * load_10 + rounds_13 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0)
-                if t_67:
+                if t_68:
                     if t_52:
-                        if t_57:
-                            if t_58:
-                                each_round_30 = 0.398 * load_11 + 0.0163 * t_72
-                                scores[40] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_73 + 0.0)
+                        if t_58:
+                            if t_59:
+                                each_round_30 = 0.398 * load_11 + 0.0163 * t_73
+                                scores[40] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_74 + 0.0)
             if t_52:
-                if t_57:
-                    if t_58:
+                if t_58:
+                    if t_59:
                         each_round_31 = 0.275 * load_1 + 0.943 * t_20
                         scores[37] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - 0.737
-                if t_59:
+                if t_60:
                     each_round_32 = 0.1892 * load_1 + 0.5800000000000001 * t_19
                     scores[38] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - 0.906
-            if t_67:
+            if t_68:
                 if t_52:
-                    if t_57:
-                        if t_58:
-                            each_round_33 = 0.7270000000000001 * load_11 + 0.1253 * t_72
-                            scores[41] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_73 + 0.581)
+                    if t_58:
+                        if t_59:
+                            each_round_33 = 0.7270000000000001 * load_11 + 0.1253 * t_73
+                            scores[41] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_74 + 0.581)
             if t_51:
-                reading_24 = 2.12 * t_56 + 10.4 * t_78
+                reading_24 = 2.12 * t_57 + 10.4 * t_78
                 t_85 = t_79 * 0.0152
-                reading_25 = 2.01 * t_56 + 4.58 * t_78
+                reading_25 = 2.01 * t_57 + 4.58 * t_78
                 rounds_15 = (depth_3 + 255) // 256
                 t_86 = t_79 * 0.043
                 if t_3:
-                    if t_74:
-                        if t_75:
+                    if t_75:
+                        if t_56:
                             if t_76:
-                                reading_26 = 2.13 * t_56 + 7.26 * t_78
+                                reading_26 = 2.13 * t_57 + 7.26 * t_78
                                 t_87 = (columns + 255) // 256
                                 t_88 = t_87 * batches
                                 strips_2 = 1 if t_88 < 1 else t_88
@@ -760,10 +760,10 @@ def _scores_3(e: r.Env) -> list[float]:
                                 fill_1 = tile_rows_1 / 128.0
                                 each_round_34 = (1.05 * fill_1 + 0.0 + 0.0 + t_79 * 0.113) * load_15 + 0.385 * load_15
                                 each_workgroup_1 = 0.699 + 2.56 * fill_1
-                                reading_27 = 2.3 * t_56 + 8.13 * t_78
+                                reading_27 = 2.3 * t_57 + 8.13 * t_78
                                 each_round_35 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_12 + 0.282 * t_83
                                 each_workgroup_2 = 0.381 + 1.18 * fill
-                                reading_28 = 1.82 * t_56 + 5.92 * t_78
+                                reading_28 = 1.82 * t_57 + 5.92 * t_78
                                 t_91 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
                                 waves_2 = 1 if t_91 < 1 else t_91
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
@@ -781,21 +781,21 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[44] = -(2.61 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
                                 scores[45] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_37 + reading_24) - 0.0
                                 scores[46] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_38 + reading_25) - 0.0
-                    if t_67:
-                        if t_74:
-                            if t_75:
+                    if t_68:
+                        if t_75:
+                            if t_56:
                                 if t_76:
                                     t_93 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_3 = ((21 if t_93 < 21 else t_93) + 15) // 16 * 16
                                     tiles_13 = t_15 * -(-rows // tile_rows_3) * batches
                                     t_94 = t_31 // tiles_13
-                                    t_95 = t_69 if t_94 > t_69 else t_94
+                                    t_95 = t_70 if t_94 > t_70 else t_94
                                     aim_5 = 256 if t_95 > 256 else t_95
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = 0.232 * -(-splits_5 // team_5)
-                                    reading_29 = 2.66 * t_56 + 6.56 * t_78
+                                    reading_29 = 2.66 * t_57 + 6.56 * t_78
                                     rounds_16 = (chunk_5 + 63) // 64
                                     workgroups_6 = tiles_13 * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
@@ -803,8 +803,8 @@ def _scores_3(e: r.Env) -> list[float]:
                                     each_round_39 = (0.0947 * fill_3 + 0.0 + 0.0 + t_79 * 0.0359) * load_17 + 0.794 * ((load_17 + 1) // 2)
                                     each_workgroup_4 = 0.795 + 1.2 * fill_3
                                     scores[49] = -(4.46 + each_workgroup_4 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0)
-                if t_74:
-                    if t_75:
+                if t_75:
+                    if t_56:
                         if t_76:
                             each_round_40 = (0.115 + t_85) * load_13 + 0.242 * t_84
                             each_round_41 = (0.232 + t_86) * load_2 + 0.374 * t_23
@@ -814,20 +814,20 @@ def _scores_3(e: r.Env) -> list[float]:
                 padded_x = (t_12, groups * depth_1)
                 t_96 = r.prod(padded_x) * megabytes
                 first_step = 75.3 * t_96
-                reading_30 = 2.33 * t_56 + 12.4 * t_78
+                reading_30 = 2.33 * t_57 + 12.4 * t_78
                 t_97 = 0.257 * fill
                 t_98 = t_79 * 0.0159
                 t_99 = first_step + 0.0
                 first_step_1 = 64.7 * t_96
-                reading_31 = 2.08 * t_56 + 43.7 * t_78
+                reading_31 = 2.08 * t_57 + 43.7 * t_78
                 t_100 = t_79 * 0.00742
                 t_101 = first_step_1 + 0.0
                 first_step_2 = 39.9 * t_96
-                reading_32 = 50.9 * t_56
+                reading_32 = 50.9 * t_57
                 t_102 = first_step_2 + 0.0
                 if t_3:
-                    if t_74:
-                        if t_75:
+                    if t_75:
+                        if t_56:
                             if t_76:
                                 each_round_42 = (t_97 + 0.0 + 0.0 + t_98) * load_12 + 0.332 * t_83
                                 each_workgroup_5 = 0.35 + 1.14 * fill
@@ -835,12 +835,12 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[50] = -(4.98 + each_workgroup_5 * load_12 + rounds_10 * each_round_42 + reading_30) - (t_99 + 0.0)
                                 scores[51] = -(5.08 + 0.445 * load_13 + rounds_10 * each_round_43 + reading_31) - (t_101 + 0.0)
                     if t_52:
-                        if t_57:
-                            if t_58:
+                        if t_58:
+                            if t_59:
                                 each_round_44 = 0.189 * load_1 + 0.356 * t_20
                                 scores[54] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0)
-                if t_74:
-                    if t_75:
+                if t_75:
+                    if t_56:
                         if t_76:
                             each_round_45 = (t_97 + 0.005 + 0.0 + t_98) * load_12 + 0.337 * t_83
                             each_workgroup_6 = 0.35 + 2.23 * fill
@@ -851,35 +851,35 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t_54:
                         if t_55:
                             first_step_3 = 39.2 * t_96
-                            reading_33 = 62.9 * t_56
+                            reading_33 = 62.9 * t_57
                             each_round_47 = 0.32034 * load + 0.405 * t_17
                             scores[55] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 0.602)
-                    if t_57:
-                        if t_58:
+                    if t_58:
+                        if t_59:
                             each_round_48 = 0.2314 * load_1 + 0.35808999999999996 * t_20
                             scores[56] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 0.72)
-                    if t_60:
+                    if t_61:
                         first_step_4 = 43.6 * t_96
-                        reading_34 = 47.7 * t_56
+                        reading_34 = 47.7 * t_57
                         each_round_49 = 0.19653 * load_2 + 0.3415 * t_23
                         scores[57] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 0.604)
-                if t_61:
+                if t_62:
                     if t_52:
                         if t_54:
                             if t_55:
                                 first_step_5 = 54.1 * t_96
-                                other_steps_8 = 0.136 * t_65
-                                reading_35 = 25.8 * t_56
-                                each_round_50 = 0.1225 * load_10 + 0.9339999999999999 * t_66
+                                other_steps_8 = 0.136 * t_66
+                                reading_35 = 25.8 * t_57
+                                each_round_50 = 0.1225 * load_10 + 0.9339999999999999 * t_67
                                 scores[58] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 0.614)
-                if t_67:
+                if t_68:
                     if t_52:
-                        if t_57:
-                            if t_58:
+                        if t_58:
+                            if t_59:
                                 first_step_6 = 47.8 * t_96
-                                other_steps_9 = 0.154 * t_71
-                                reading_36 = 44.9 * t_56
-                                each_round_51 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_72
+                                other_steps_9 = 0.154 * t_72
+                                reading_36 = 44.9 * t_57
+                                each_round_51 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_73
                                 scores[59] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
@@ -4550,7 +4550,7 @@ def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4649,7 +4649,7 @@ def _fragments_when_6(e: r.Env) -> bool:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4743,7 +4743,7 @@ def _fragments_when_8(e: r.Env) -> bool:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4828,7 +4828,7 @@ def _fragments_when_9(e: r.Env) -> bool:
 
 
 def _fragments_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4918,7 +4918,7 @@ def _fragments_when_10(e: r.Env) -> bool:
 
 
 def _fragments_score_5(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4994,7 +4994,7 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_6(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5009,7 +5009,7 @@ def _fragments_score_6(e: r.Env) -> float:
 
 
 def _fragments_score_7(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5046,7 +5046,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -5185,7 +5185,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -5302,7 +5302,7 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -6199,7 +6199,7 @@ def _padded_mma_score_4(e: r.Env) -> float:
 
 
 def _padded_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6274,7 +6274,7 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6349,7 +6349,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6367,7 +6367,7 @@ def _padded_score_3(e: r.Env) -> float:
 
 
 def _padded_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6442,7 +6442,7 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6558,7 +6558,7 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _padded_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -10528,7 +10528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x256x64',
-        key=0xFE29BC7B2C796988,
+        key=0xBD4970F00DD4D5D5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -10554,7 +10554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x256x64_product',
-                key=0x43A975554595CA1F,
+                key=0xF905912EE12C6A97,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10572,7 +10572,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x7582F13845FD1BFF,
+        key=0x70C2ADB663FA2442,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -10598,7 +10598,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x29B240A1756D4739,
+                key=0xB01A0831AD5A62AD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10616,7 +10616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_96x128x64',
-        key=0x1575665EDEEC7A0D,
+        key=0x6F93CAF1613D3574,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -10642,7 +10642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0xD15F5C440424944F,
+                key=0xF0EFA9618660E4F9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10834,7 +10834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_mma_split_f16_channels_last_vector_64x128x64',
-        key=0xB685C898988F110A,
+        key=0x9E5E2F9937203C29,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -10864,7 +10864,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
-                key=0x189C3EB6D689F392,
+                key=0x36DEFB8CB1904F49,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10892,7 +10892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
-        key=0x26A25C64372B1143,
+        key=0xB93474CD1C58D5E9,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -10931,7 +10931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xF56F3EC997660E2E,
+                key=0x3E2379F954A315A2,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -11006,7 +11006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0x4161FCED2ED23025,
+        key=0xEFB39329F7DC449C,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11044,7 +11044,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_product',
-                key=0xA5A3094359C9C96C,
+                key=0x1C568B97DA44E4DD,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),

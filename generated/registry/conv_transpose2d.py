@@ -152,7 +152,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 t_10 = fragment_m > 0
-                slowdown = 1000 if e.on_cpu else 1
+                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
                 reading_3 = 12.1 * t_1
                 t_11 = (load + 3) // 4
                 if t_8:
@@ -166,8 +166,8 @@ def _scores_2(e: r.Env) -> list[float]:
                         scores[6] = -(2.72 + 0.41229000000000005 * load + rounds_2 * each_round_5 + reading_3) * slowdown - 0.906
             if t_7:
                 if t:
-                    t_12 = vendor == 'nvidia'
-                    t_13 = 'cooperative_matrix2' in features
+                    t_12 = 'cooperative_matrix2' in features
+                    t_13 = vendor == 'nvidia'
                     t_14 = subgroup_size == 32
                     t_15 = t_1 - 0.2
                     t_16 = 0.0 if t_15 < 0.0 else t_15
@@ -179,8 +179,8 @@ def _scores_2(e: r.Env) -> list[float]:
                     t_18 = t_17 * 0.0152
                     t_19 = (load_3 + 3) // 4
                     if t_8:
-                        if t_12:
-                            if t_13:
+                        if t_13:
+                            if t_12:
                                 if t_14:
                                     reading_5 = 2.3 * t_1 + 8.13 * t_16
                                     t_20 = t_3 * batches
@@ -215,8 +215,8 @@ def _scores_2(e: r.Env) -> list[float]:
                                     scores[8] = -(2.61 + each_workgroup_1 * load_5 + rounds_3 * each_round_7 + reading_6) - 0.0
                                     scores[9] = -(2.81 + 0.453 * load_3 + rounds_2 * each_round_8 + reading_4) - 0.0
                                     scores[10] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_9 + reading_7) - 0.0
-                    if t_12:
-                        if t_13:
+                    if t_13:
+                        if t_12:
                             if t_14:
                                 each_round_10 = (0.115 + t_18) * load_3 + 0.242 * t_19
                                 scores[11] = -(2.81 + 0.726 * load_3 + rounds_2 * each_round_10 + reading_4) - 0.25
@@ -681,7 +681,7 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -750,7 +750,7 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1600,7 +1600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0xBC4D98C03EDEAAAC,
+        key=0x7ACD8843DE536653,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1622,7 +1622,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xD1A9D42F608466EF,
+                key=0xE9D4E11D8A205EA7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1637,7 +1637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64',
-        key=0xEBC7C9C4919E6769,
+        key=0xF255197E77D1FA01,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1659,7 +1659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0x31DFCF1F76897B74,
+                key=0x16EA315BA90FB065,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

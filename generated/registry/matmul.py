@@ -578,9 +578,9 @@ def _scores_3(e: r.Env) -> list[float]:
         scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_48 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
+        t_60 = 'cooperative_matrix2' in features
         tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_60 = 'cooperative_matrix2' in features
         t_61 = subgroup_size == 32
         t_62 = (columns + 255) // 256
         t_63 = depth > 0
@@ -592,7 +592,7 @@ def _scores_3(e: r.Env) -> list[float]:
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_2 = 1000 if e.on_cpu else 1
+            slowdown_2 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
             suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
@@ -679,7 +679,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
                         if t_68:
                             each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
                         if t_69:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_11
                             scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
@@ -731,7 +731,7 @@ def _scores_3(e: r.Env) -> list[float]:
                         scores[33] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_34 + reading_15) * slowdown_2 - 0.414
                 if t_68:
                     each_round_35 = 0.241 * load_1 + 0.569 * t_7
-                    scores[34] = -(2.85 + 0.27062 * load_1 + rounds * each_round_35 + reading_16) * slowdown_2 - 0.301
+                    scores[34] = -(2.85 + 0.5856199999999999 * load_1 + rounds * each_round_35 + reading_16) * slowdown_2 - 0.301
                 if t_69:
                     each_round_36 = 0.374 * load_2 + 1.059 * t_11
                     scores[35] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_36 + reading_17) * slowdown_2 - 0.289
@@ -4467,7 +4467,7 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4574,7 +4574,7 @@ def _fragments_when_6(e: r.Env) -> bool:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4676,7 +4676,7 @@ def _fragments_when_8(e: r.Env) -> bool:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4769,7 +4769,7 @@ def _fragments_when_9(e: r.Env) -> bool:
 
 
 def _fragments_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4782,7 +4782,7 @@ def _fragments_score_4(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.111 * load + 0.211 * ((load + 1) // 2)
-    return float(-(2.85 + 0.265 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.85 + 0.58 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_8(e: r.Env) -> r.Extent:
@@ -4867,7 +4867,7 @@ def _fragments_when_10(e: r.Env) -> bool:
 
 
 def _fragments_score_5(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4951,7 +4951,7 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_6(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4968,7 +4968,7 @@ def _fragments_score_6(e: r.Env) -> float:
 
 
 def _fragments_score_7(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4981,11 +4981,11 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.241 * load + 0.569 * ((load + 1) // 2)
-    return float(-(2.85 + 0.27062 * load + rounds * each_round + reading) * slowdown - 0.301)
+    return float(-(2.85 + 0.5856199999999999 * load + rounds * each_round + reading) * slowdown - 0.301)
 
 
 def _fragments_score_8(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5017,7 +5017,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5159,7 +5159,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5306,7 +5306,7 @@ def _fragments_split_partial_3(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5429,7 +5429,7 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -10779,7 +10779,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x256x64',
-        key=0xD8F7F6F666024F5E,
+        key=0x92E6E9EE91E611E2,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10803,7 +10803,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x256x64_product',
-                key=0x091103AD4F57F4DB,
+                key=0xF726543DA4B76D49,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10822,7 +10822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0x2D3477F8BC1915D1,
+        key=0x7F3053E1F50E229B,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10846,7 +10846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0xA6162B6DB884622B,
+                key=0x9C5C930A11637D20,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10865,7 +10865,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_80x128x128',
-        key=0xC31B1296E9690527,
+        key=0x968C6B029331D073,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10889,7 +10889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_80x128x128_product',
-                key=0xDD1A094D6ABCD047,
+                key=0xC4A854D0CAD545A7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10908,7 +10908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_40x128x256',
-        key=0x98C600B520B47DED,
+        key=0x7B02F75F7D078A60,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10932,7 +10932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x128x256_product',
-                key=0x2AEAD6C855671EC6,
+                key=0x3FB1E70D88D0BF3E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10951,7 +10951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_40x64x256',
-        key=0x1207671947975F0E,
+        key=0x47A5F7EBC5013813,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '40x64x256', 'm': 40, 'n': 64, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10975,7 +10975,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x64x256_product',
-                key=0x05C70162F92C176E,
+                key=0x74076273ED642B77,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11123,7 +11123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x256x64',
-        key=0x0CF04F700E320E7F,
+        key=0xF20EFBE0CEC1E05E,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11146,7 +11146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x256x64_product',
-                key=0x6C65165CE0D9A5FC,
+                key=0xAA6A5240448B6174,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11165,7 +11165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_80x128x128',
-        key=0x731AD5F1B676A911,
+        key=0x82D81254B8244DEC,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11188,7 +11188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_80x128x128_product',
-                key=0xC1F525C89F07BFA1,
+                key=0x0665BC699DB9F5D2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11333,7 +11333,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_128x256x64',
-        key=0xC334FB14953818D3,
+        key=0x4063F392B8B85827,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11361,7 +11361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_128x256x64_product',
-                key=0x955C947585C928E4,
+                key=0x3D61382FDDE3A02B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11390,7 +11390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0xFAAFC5F205B7A504,
+        key=0x21F498C214373AAE,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11418,7 +11418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
-                key=0x77484749B1C2A508,
+                key=0x5C5D3AEFFF90BA80,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11447,7 +11447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_128x256x64',
-        key=0x74BB7300916D5688,
+        key=0x353048B5541CE977,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11489,7 +11489,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x256x64_product',
-                key=0xC6EAF606F9175E87,
+                key=0x26C8380240D29F13,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11511,7 +11511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_80x128x128',
-        key=0xFE125FEF0618CE37,
+        key=0x8B98D22AE20AA743,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11553,7 +11553,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_80x128x128_product',
-                key=0x0956FC17DE46C863,
+                key=0x6AA9ACB5E1C4596F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11575,7 +11575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x256x64',
-        key=0xADF28416F1E4F445,
+        key=0xD076721CE6F57856,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11616,7 +11616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x256x64_product',
-                key=0x26523ECDC76196EA,
+                key=0x465A1FA38E3387E8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11638,7 +11638,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_80x128x128',
-        key=0xC052AE37507A6A56,
+        key=0x553E6FEF30A2F4EC,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11679,7 +11679,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_80x128x128_product',
-                key=0x242799DA39FD2943,
+                key=0x866F60E96CECEFD6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),

@@ -163,7 +163,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 suitable = tuple([3 * i_ for i_ in t_11 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                slowdown = 1000 if e.on_cpu else 1
+                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
                 suitable_1 = tuple([3 * i_ for i_ in t_11 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
                 fragment_m_1 = fragment_1[0]
@@ -186,31 +186,32 @@ def _scores_2(e: r.Env) -> list[float]:
                     each_round_8 = 0.2 * load_2 + 0.37 * t_7
                     scores[8] = -(2.58 + 0.482 * load_2 + rounds_3 * each_round_8 + reading_8) * slowdown - 0.0
             if vendor == 'nvidia':
-                if 'cooperative_matrix2' in features:
+                t_12 = 'cooperative_matrix2' in features
+                if t_12:
                     if subgroup_size == 32:
-                        t_12 = t - 0.2
-                        t_13 = 0.0 if t_12 < 0.0 else t_12
-                        reading_9 = 2.3 * t + 8.13 * t_13
+                        t_13 = t - 0.2
+                        t_14 = 0.0 if t_13 < 0.0 else t_13
+                        reading_9 = 2.3 * t + 8.13 * t_14
                         strips = 1 if t_1 < 1 else t_1
-                        t_14 = -(-(strips * t_2) // multiprocessors)
-                        waves = 1 if t_14 < 1 else t_14
+                        t_15 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_15 < 1 else t_15
                         tiles_down = waves * multiprocessors // strips
-                        t_15 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                        tile_rows = ((42 if t_15 < 42 else t_15) + 15) // 16 * 16
+                        t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
                         tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
                         straddles = depth % 32 != 0
                         fill = tile_rows / 128.0
-                        t_16 = int(straddles)
-                        each_round_9 = (0.292 * fill + 0.0 + 0.0 + t_16 * 0.0212) * load_6 + 0.282 * ((load_6 + 1) // 2)
+                        t_17 = int(straddles)
+                        each_round_9 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_6 + 0.282 * ((load_6 + 1) // 2)
                         each_workgroup = 0.381 + 1.18 * fill
-                        reading_10 = 2.12 * t + 10.4 * t_13
+                        reading_10 = 2.12 * t + 10.4 * t_14
                         tiles_6 = t_6 * t_2
                         load_7 = -(-tiles_6 // multiprocessors)
-                        each_round_10 = (0.11 + t_16 * 0.0152) * load_7 + 0.237 * ((load_7 + 3) // 4)
-                        reading_11 = 2.01 * t + 4.58 * t_13
+                        each_round_10 = (0.11 + t_17 * 0.0152) * load_7 + 0.237 * ((load_7 + 3) // 4)
+                        reading_11 = 2.01 * t + 4.58 * t_14
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = (0.227 + t_16 * 0.043) * load_2 + 0.369 * t_7
+                        each_round_11 = (0.227 + t_17 * 0.043) * load_2 + 0.369 * t_7
                         scores[9] = -(2.68 + each_workgroup * load_6 + rounds_1 * each_round_9 + reading_9) - 0.0
                         scores[10] = -(2.81 + 0.453 * load_7 + rounds_1 * each_round_10 + reading_10) - 0.0
                         scores[11] = -(3.27 + 0.5997 * load_2 + rounds_5 * each_round_11 + reading_11) - 0.0
@@ -1010,7 +1011,7 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1092,7 +1093,7 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1174,7 +1175,7 @@ def _fragments_when_5(e: r.Env) -> bool:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2128,7 +2129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_mma_f16_channels_last_128x128x32',
-        key=0x0C631FCF9FC7AF9F,
+        key=0x76EA68843CE801B9,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2149,7 +2150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_mma_f16_channels_last_128x128x32_product',
-                key=0xB6EBEE8730431A28,
+                key=0x7952845128B16773,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

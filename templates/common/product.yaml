@@ -225,7 +225,8 @@ parts:
       fragment_m: fragment[0]
       fragment_n: fragment[1]
       fragment_k: fragment[2]
-      slowdown: 1000 if on_cpu else 1  # a software driver only imitates tensor cores
+      # A software driver only imitates tensor cores. Where `mma` runs, it wins a near tie.
+      slowdown: 1000 if on_cpu else 1.12 if 'cooperative_matrix2' in device.features else 1
     specialize: [fragment_m, fragment_n, fragment_k, lanes]
     steps:
       product: {template: product/fragments.glsl.j2}
