@@ -28,13 +28,23 @@ def digest(tensor: torch.Tensor) -> bytes:
     if not torch._C._is_cow_tensor(tensor):
         known.clear()
     if key not in known:
+        alone = _held_alone(tensor, storage)
         data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
         known[key] = xxhash.xxh3_128_digest(np.from_dlpack(data).data)
-        # Storage that cannot be resized is shared with NumPy or a file, which write unseen.
-        if storage.resizable():
+        if alone:
             with suppress(RuntimeError):  # not every allocator's memory can be marked
                 torch._lazy_clone(tensor.detach())
     return known[key]
+
+
+def _held_alone(tensor: torch.Tensor, storage: torch.UntypedStorage) -> bool:
+    """Whether nothing has the tensor's memory that could write it and leave the mark.
+
+    Storage that cannot be resized is shared with NumPy or a file. A DLPack capsule shows only as
+    one more holder of the tensor, or of its storage. The two arguments themselves count as (1, 2).
+    """
+    holders = tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)
+    return storage.resizable() and holders == (1, 2)
 
 
 def snapshot(tensor: torch.Tensor) -> Array:

@@ -1,7 +1,9 @@
 """`torch.compile(..., backend="shaderloom")` against eager PyTorch."""
 
+import ctypes
 import gc
 
+import numpy as np
 import pytest
 
 import shaderloom as sl
@@ -155,6 +157,36 @@ def test_a_weight_that_changes_is_never_stale(torch, compiled, same, calls):
         model[0].bias.data.add_(1)
         same(fast, model, x)
     assert calls["load_with_weights"] == len(changes) + 2  # and from then on it is fed
+
+
+@pytest.mark.parametrize("early", [True, False], ids=["before_the_first_call", "after_it"])
+def test_a_write_through_dlpack_is_seen(torch, compiled, same, early):
+    model, x = small(torch), torch.randn(2, 12)
+    fast = compiled(model)
+    if not early:
+        same(fast, model, x)
+    array = np.from_dlpack(model[0].weight.detach())
+    capsule = torch.utils.dlpack.to_dlpack(model[2].weight)
+    address = model[2].weight.data_ptr()
+    same(fast, model, x)
+    ctypes.memset(array.ctypes.data, 0, array.nbytes // 2)
+    same(fast, model, x)
+    ctypes.memset(address, 0, model[2].weight.nbytes // 2)
+    same(fast, model, x)
+    del capsule
+
+
+def test_weights_that_nothing_else_holds_are_hashed_once(torch, compiled, monkeypatch):
+    from shaderloom.importers.torch.weights import xxhash
+
+    model, x = small(torch), torch.randn(2, 12)
+    hashed, digest = [], xxhash.xxh3_128_digest
+    monkeypatch.setattr(xxhash, "xxh3_128_digest", lambda data: hashed.append(1) or digest(data))
+    fast = compiled(model)
+    with torch.no_grad():
+        for _ in range(3):
+            fast(x)
+    assert len(hashed) == len(list(model.parameters()))
 
 
 def test_each_module_keeps_its_weights_until_it_is_freed(torch, device, compiled, same, calls):
