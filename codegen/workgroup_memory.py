@@ -1,7 +1,7 @@
 """The workgroup memory that a shader needs, where its specialization constants may size arrays."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 from . import expressions as x
@@ -10,6 +10,8 @@ from .expressions import Expr
 
 #: A number, or an expression in the language of specs where it depends on a `constant`.
 Size = int | str
+#: An array whose length is zero or less counts as this many bytes, by which a dispatcher knows it.
+EMPTY_ARRAY = 1 << 40
 
 
 def constant(number: int, default: int) -> str:
@@ -35,11 +37,18 @@ class WorkgroupMemory:
 
     fixed: int = 0
     sized: tuple[str, ...] = ()  # the bytes of each variable that a constant sizes
+    lengths: tuple[str, ...] = ()  # of the arrays that a constant sizes, in any memory
 
     @classmethod
-    def of(cls, variables: list[Size]) -> Self:
+    def of(cls, variables: list[Size], lengths: Iterable[Size]) -> Self:
         fixed = sum(size + -size % 16 for size in variables if isinstance(size, int))
-        return cls(fixed, tuple(size for size in variables if isinstance(size, str)))
+        sized = tuple(size for size in variables if isinstance(size, str))
+        return cls(fixed, sized, tuple(dict.fromkeys(n for n in lengths if isinstance(n, str))))
+
+    def guarded(self) -> Self:
+        """The same, but more than any device has where one of the lengths is under 1."""
+        guards = (f"{EMPTY_ARRAY} * int({n} - 1 & 0xffffffff >= 0x7fffffff)" for n in self.lengths)
+        return replace(self, sized=(*self.sized, *guards), lengths=())
 
     def given(self, constants: Mapping[int, Expr], place: Place) -> tuple[int, Expr | None]:
         """The bytes that are known at once, and the whole if there is more to know at a call.

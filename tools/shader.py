@@ -301,6 +301,6 @@ def _extent(grid: int | Sequence[int]) -> Extent:
 def _workgroup_bytes(program: RawProgram, constants: tuple[tuple[int, int], ...]) -> int:
     given = {number: x.constant(value) for number, value in constants}
     try:
-        return program.interface.memory.given(given, program.text.locate(0))[0]
+        return program.interface.memory.guarded().given(given, program.text.locate(0))[0]
     except BuildError as error:
         raise Error(str(error)) from None

@@ -212,7 +212,7 @@ def _compile(job: Job, texts: _Texts) -> Binary | Failure:
     except CompileError as error:
         return _refused(source, glsl, error)
     if code is None or source.is_wgsl:
-        return Binary(wgsl, glsl, code, texts.memory)
+        return Binary(wgsl, glsl, code, _memory(source, texts.memory))
     module = Module(code)
     try:
         if source.by_naga:
@@ -226,7 +226,12 @@ def _compile(job: Job, texts: _Texts) -> Binary | Failure:
         return _missing(missing)
     except CompileError as error:
         return Failure("", 0, error.message, "without `wgsl: true`, it runs on Vulkan alone")
-    return Binary(wgsl, glsl, code, sizes.workgroup_memory(module))
+    return Binary(wgsl, glsl, code, _memory(source, sizes.workgroup_memory(module)))
+
+
+def _memory(source: Source, memory: WorkgroupMemory) -> WorkgroupMemory:
+    """A built-in kernel's own conditions keep its arrays' lengths above 0."""
+    return memory if source.trusted else memory.guarded()
 
 
 def _refused(source: Source, glsl: str, error: CompileError) -> Failure:

@@ -41,9 +41,11 @@ _MOST_BRACKETS, _LONGEST = 16, MAX_LENGTH - 100
 
 def workgroup_memory(module: Module) -> WorkgroupMemory:
     kinds = [kind for _, _, kind in module.variables(StorageClass.WORKGROUP)]
-    lengths = _constants(module) if kinds else {}
+    arrays = [args[1] for op, args in module.types.values() if op == Opcode.ARRAY]
+    lengths = _constants(module) if arrays else {}
     sizes = ((kind, _size(module, kind, lengths)) for kind in kinds)
-    return WorkgroupMemory.of([s if _fits(s) else _size(module, kind, {}) for kind, s in sizes])
+    variables = [size if _fits(size) else _size(module, kind, {}) for kind, size in sizes]
+    return WorkgroupMemory.of(variables, (lengths.get(each, 1) for each in arrays))
 
 
 def _size(module: Module, kind: int, lengths: Mapping[int, Size]) -> Size:

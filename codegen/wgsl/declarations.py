@@ -67,14 +67,16 @@ class Declarations:
 
     def memory(self, variables: Iterable[Type]) -> WorkgroupMemory:
         """What workgroup variables of these types take."""
-
-        def size(type_: Type) -> Size:
-            if not type_.overridden:
-                return type_.size
-            length = workgroup_memory.constant(self.overrides[type_.override][0], type_.count)
-            return workgroup_memory.array(length, type_.size // type_.count)
-
-        return WorkgroupMemory.of(list(map(size, variables)))
+        sizes: list[Size] = []
+        lengths = []
+        for type_ in variables:
+            if type_.overridden:
+                number = self.overrides[type_.override][0]
+                lengths.append(workgroup_memory.constant(number, type_.count))
+                sizes.append(workgroup_memory.array(lengths[-1], type_.size // type_.count))
+            else:
+                sizes.append(type_.size)
+        return WorkgroupMemory.of(sizes, lengths)
 
     def _translate(self, node: s.Declaration, scope: Expressions) -> tuple[Symbol, str]:
         if isinstance(node, s.Alias):

@@ -24,6 +24,8 @@ from .calls import RULE_ERRORS, Call
 
 MAX_GRID = 65_535
 _F32_MAX = 3.4028235e38
+#: The generator counts an array whose length is zero or less as this many bytes.
+_EMPTY_ARRAY = 1 << 40
 
 #: For each step, a workgroup to use in place of its own, or None.
 Workgroups = tuple[Extent | None, ...]
@@ -155,6 +157,8 @@ def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
 
 
 def too_much_memory(nbytes: int, device: DeviceInfo) -> str:
+    if nbytes >= _EMPTY_ARRAY:
+        return "its constants give an array a length of zero or less"
     return f"it needs {nbytes} bytes, past max_workgroup_memory = {device.max_workgroup_memory}"
 
 

@@ -88,7 +88,7 @@ kernels:
 ---
 op: reverse
 inputs: {{x: N}}
-outputs: {{y: N}}
+outputs: {{y: "max(N, 1)"}}
 kernels:
   held: {{template: held.wgsl.j2, specialize: N, workgroup: 1, grid: 1}}
 ---

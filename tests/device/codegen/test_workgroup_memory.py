@@ -80,6 +80,30 @@ def test_a_variant_runs_up_to_the_limit_and_then_another_does(device, hold):
     assert [hold(x).numpy().item() for x in (most, past)] == [5, -5]
 
 
+def test_a_variant_is_passed_over_where_an_array_would_be_empty(device, hold):
+    for kernel in ("wgsl", "raw_wgsl"):
+        with pytest.raises(sl.Error, match="an array a length of zero or less"):
+            hold(device.zeros((0,)), variant=f"hold_{kernel}")
+
+
+@pytest.mark.parametrize("place", ["shared float t[n - 1];", "float t[2 * (n - 1)];"])
+def test_a_shader_refuses_constants_that_leave_an_array_empty(open_device, place):
+    shader = sl.Shader(f"""#version 450
+        layout(local_size_x = 1) in;
+        layout(constant_id = 0) const int n = 4;
+        layout(binding = 0) buffer X {{ float x[]; }};
+        {place}
+        void main() {{ t[n - 2] = x[0]; x[0] = t[n - 2] + 1; }}
+    """)
+    with open_device("vulkan") as device:
+        x = device.zeros((1,))
+        for n in (1, 0, -7):
+            with pytest.raises(sl.Error, match="an array a length of zero or less"):
+                shader(x, grid=1, constants={"n": n})
+        shader(x, grid=1, constants={"n": 2})
+        assert x.numpy().tolist() == [1]
+
+
 def test_another_workgroup_must_fit_too(open_device, hold):
     with open_device("vulkan") as device:
         n = device.info.max_workgroup_memory // 16

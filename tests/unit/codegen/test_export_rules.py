@@ -151,6 +151,11 @@ def test_workgroup_memory_that_a_call_sizes_must_fit_the_device(compare):
     assert "it needs 16400 bytes, past max_workgroup_memory = 16384" in past["refusal"]
 
 
+def test_an_array_that_a_call_sizes_must_not_be_empty(compare):
+    (empty,) = compare([Request("reverse", {"x": Form((0,), "f32", "row_major")}, {}, 0)])
+    assert "an array a length of zero or less" in empty["refusal"]
+
+
 def test_typed_cpp_calls(exported, tmp_path):
     (main := tmp_path / "typed.cpp").write_text("""
         #include <cstdio>

@@ -94,7 +94,11 @@ inline Refusal unfolded(Launch& launch, const Device& device) {
   return rule_fault();
 }
 
+// The generator counts an array whose length is zero or less as this many bytes.
+inline constexpr std::int64_t kEmptyArray = std::int64_t{1} << 40;
+
 inline Refusal too_much_memory(std::int64_t bytes, const Device& device) {
+  if (bytes >= kEmptyArray) return "its constants give an array a length of zero or less";
   return "it needs " + std::to_string(bytes) +
          " bytes, past max_workgroup_memory = " + std::to_string(device.max_workgroup_memory);
 }

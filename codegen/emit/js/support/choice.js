@@ -53,8 +53,13 @@ function unfolded(grid, device) {
   return [r.least(grid) ? grid : [0n, 0n, 0n]];
 }
 
+/** The generator counts an array whose length is zero or less as this many bytes. */
+const EMPTY_ARRAY = 2 ** 40;
+
 const tooMuchMemory = (bytes, device) =>
-  `it needs ${bytes} bytes, past max_workgroup_memory = ${device.max_workgroup_memory}`;
+  bytes >= EMPTY_ARRAY
+    ? "its constants give an array a length of zero or less"
+    : `it needs ${bytes} bytes, past max_workgroup_memory = ${device.max_workgroup_memory}`;
 
 /** One dispatch, as its rule fills it in. */
 class Launch {
