@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shaderloom.generated import ops
+from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.nodes import Value
 
 from .heads import Operand
@@ -18,6 +19,9 @@ from .precision import assign
 from .terms import Context, Term, expand, last_two_swapped
 
 _LONGEST_CHAIN = 8  # the steps from the product to the softmax; a long residual sum is no chain
+#: A model with a factor for each head and wider heads attends across channels, over few rows.
+_WIDEST_SCALED = 128
+_WIDEST_RATIO = 128  # between such factors, so that f16 keeps the digits of the scaled queries
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class _Scores:
     scale: float = 1.0
     masks: tuple[_Mask, ...] = ()  # in the order in which they apply
     softcap: float = 0.0
+    by_head: Array | None = None  # a further factor for each head, of at most 1
     view: Term | None = None  # a reshape of the scores that is yet to be undone
     unviewed: int = 0  # how many of the masks come before it
 
@@ -43,14 +48,10 @@ class _Scores:
 def fuse_attention(term: Term) -> Value | None:
     weights, v = term.inputs
     weights, guarded = _without_nan_guard(_uncast(weights))
-    if weights.op != "Softmax" or weights.returned or (rank := weights.known_rank) not in (2, 3, 4):
+    if (rank := weights.known_rank) not in (2, 3, 4) or v.known_rank != rank:
         return None
-    assert weights.node
-    axis = weights.node.attrs.get("axis", -1 if weights.node.version >= 13 else 1)
-    scores = _scores(weights.inputs[0]) if axis in (-1, rank - 1) else None
+    scores = _under_softmax(weights)
     if scores is None or scores.view:
-        return None
-    if v.known_rank != rank:
         return None
     # The unfused product gives the sizes that everything broadcasts to.
     whole = ops.matmul(weights.stored_as(v.unrounded.dtype), v.unrounded).shape
@@ -76,6 +77,9 @@ def fuse_attention(term: Term) -> Value | None:
         operands = heads_of(*sources)
     if len({operand.dtype for operand in operands}) > 1:
         operands = [context.cast(operand, "f32") for operand in operands]
+    if (factors := scores.by_head) is not None:
+        weight = context.graph.tensor(factors, operands[0].dtype, factors.shape)
+        operands[0] = ops.mul(operands[0], weight)
     settings = _masking(context, masks, operands[0])
     settings |= {"scale": scale, "softcap": scores.softcap}
     settings |= {"nan_rows": "zero" if guarded else "nan"}
@@ -83,6 +87,17 @@ def fuse_attention(term: Term) -> Value | None:
     y = attend(context, operands[0], operands[1], operands[2], sizes, **settings)
     y = context.cast(y, context.stored(term.dtype))
     return y if rank == 4 else ops.flatten(y, end=4 - rank)
+
+
+def _under_softmax(weights: Term) -> _Scores | None:
+    """The softmax may have been taken in a view of the scores, which a reshape then undoes."""
+    softmax = _uncast(weights.inputs[0]) if weights.op == "Reshape" else weights
+    if softmax.op != "Softmax" or weights.returned or softmax.returned or not softmax.known_rank:
+        return None
+    assert softmax.node
+    axis = softmax.node.attrs.get("axis", -1 if softmax.node.version >= 13 else 1)
+    found = _scores(softmax.inputs[0]) if axis in (-1, softmax.rank - 1) else None
+    return _reshaped(found, weights) if found and softmax is not weights else found
 
 
 def _before_merging(sources: Sequence[Operand]) -> list[Term] | None:
@@ -151,6 +166,9 @@ def _scores(term: Term, depth: int = _LONGEST_CHAIN) -> _Scores | None:
         if not found or found.masks or found.softcap:
             return None
         return replace(found, scale=found.scale * factor, softcap=factor if capped else 0.0)
+    for inner, factors in either(term, "Mul"):
+        if (found := _scores(inner, depth - 1)) and (found := _scaled_by_head(found, factors)):
+            return found
     candidates = [(inner, _Mask(mask)) for inner, mask in either(term, "Add")]
     if term.op == "Where":
         condition, chosen, other = term.inputs
@@ -162,6 +180,27 @@ def _scores(term: Term, depth: int = _LONGEST_CHAIN) -> _Scores | None:
         if found := _scores(inner, depth - 1):
             return replace(found, masks=(*found.masks, mask))
     return None
+
+
+def _scaled_by_head(found: _Scores, term: Term) -> _Scores | None:
+    """Scores times a constant for each head, as in cosine attention, which learns its logarithm.
+
+    The largest factor joins the scale, so that what is left for the queries cannot overflow them.
+    """
+    factors, q = term.constant, found.product.inputs[0]
+    if term.op == "Exp" and (logarithms := term.inputs[0].constant) is not None:
+        with np.errstate(over="ignore"):
+            factors = np.exp(logarithms)
+    if factors is None or found.masks or found.softcap or found.view or found.by_head is not None:
+        return None
+    if q.known_rank != 4 or type(q.shape[3]) is not int or q.shape[3] > _WIDEST_SCALED:
+        return None
+    if factors.shape not in ((q.shape[1], 1, 1), (1, q.shape[1], 1, 1)):
+        return None
+    sizes = np.abs(factors.astype(np.float64))
+    if not 0 < (largest := float(sizes.max(initial=0))) < _WIDEST_RATIO * sizes.min(initial=inf):
+        return None
+    return replace(found, scale=found.scale * largest, by_head=factors.astype(np.float32) / largest)
 
 
 def _reshaped(found: _Scores, term: Term) -> _Scores | None:
@@ -176,6 +215,8 @@ def _reshaped(found: _Scores, term: Term) -> _Scores | None:
     if not found.view:
         return replace(found, view=term, unviewed=len(found.masks))
     before, middle = found.view.inputs[0].shape, found.view.shape
+    if term.shape == found.product.shape:  # so no mask has made the scores any larger
+        before = term.shape
     if len(before) < 3 or term.shape[1:] != before[1:] or middle[-2:] != before[-2:]:
         return None
     kept = 3 if len(before) > 3 and middle[-3:] == before[-3:] else 2

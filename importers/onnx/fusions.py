@@ -20,7 +20,7 @@ from .fused_rotary import fuse_partial_rotary, fuse_rotary, fuse_rotary_halves
 from .matching import either, joined, number, peeled, piece, reduced, scaling, swapped
 from .ops_norms import absorb, normalize
 from .precision import assign
-from .table import MAPPINGS
+from .table import MAPPINGS, call
 from .terms import Norm, Term, last_two_swapped
 from .uses import MOVES
 
@@ -296,6 +296,21 @@ def _times_one(term: Term) -> Value | None:
     return x.value
 
 
+def _unexpanded(term: Term) -> Value | None:
+    """Arithmetic with `y.expand_as(x)`, as `normalize` has. The op itself broadcasts as far."""
+    for index, (x, copies) in enumerate((term.inputs, term.inputs[::-1])):
+        if copies.op != "Expand" or copies.inputs[1].host is None or x.known_rank is None:
+            continue
+        y, sizes = copies.inputs
+        if not y.fault and isinstance(sizes.items, list) and sizes.items == list(x.shape):
+            operands = [y, x] if index else [x, y]
+            assign(term, term.op, operands)
+            assert term.node
+            result: Value = call(MAPPINGS[term.op], term.node, term.context, operands)
+            return result
+    return None
+
+
 def _atan2(term: Term) -> Value | None:
     """atan(y / x), turned by pi where x is negative. At the origin it is PyTorch's 0, and not NaN.
 
@@ -332,16 +347,16 @@ def _is_spectrum(term: Term) -> bool:
 
 
 _PATTERNS = {
-    "Add": (_affine, fuse_rotary, fuse_faint_sum),
+    "Add": (_affine, fuse_rotary, fuse_faint_sum, _unexpanded),
     "Cast": (_narrowed_norm, fuse_between_casts),
     "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary, _roll),
-    "Div": (_times_one, _gelu, _norm),
+    "Div": (_times_one, _gelu, _norm, _unexpanded),
     "Gather": (_look_up,),
     "Gemm": (_packed_product,),
     "MatMul": (_packed_product, fuse_attention),
-    "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine, fuse_faint_scale),
+    "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine, fuse_faint_scale, _unexpanded),
     "Pad": (_unpadded,),
     "Reshape": (_swapped, _group_norm),
-    "Sub": (_log_softmax,),
+    "Sub": (_log_softmax, _unexpanded),
     "Where": (_atan2,),
 }

@@ -46,6 +46,13 @@ PATTERNS = {
         ["sum", "log"],  # `exp` is in the first, and `sub` in the second
         "e = Exp(x) s = ReduceSum(e, last) l = Log(s) y = Sub(x, l)",
     ),
+    **{
+        f"{op} with an expanded operand": (
+            ["max", op.lower()],
+            f"m = ReduceMax<axes = [2]>(x) s = Shape(x) e = Expand(m, s) y = {op}({operands})",
+        )
+        for op, operands in (("Add", "e, x"), ("Sub", "e, x"), ("Mul", "x, e"), ("Div", "x, e"))
+    },
     "transposes": (
         ["permute"],
         """f = Reshape(x, flat) t = Transpose<perm = [0, 2, 1]>(f) u = Reshape(t, turned)

@@ -213,6 +213,8 @@ SCORES = {
     "filled by window": """g = Reshape(s, by_window)  keep = Greater(shifts, zero)
         h = Where(keep, g, hidden)  b = Reshape(h, by_batch)  m = Add(b, bias)""",
     "soft cap": "d = Div(s, two)  h = Tanh(d)  c = Mul(h, two)  m = Add(c, bias)",
+    "a scale for each head": "c = Mul(scales, s)  m = Add(c, bias)",
+    "a learnt scale": "e = Exp(scales)  c = Mul(s, e)  m = Mul(c, half)",
 }
 
 
@@ -220,6 +222,7 @@ SCORES = {
 def test_attention_with_reshaped_or_capped_scores(device, rng, monkeypatch, name):
     weights = normal(rng, bias=(1, 2, 5, 5), shifts=(1, 3, 1, 5, 5))
     weights["shifts"][0, 1, 0, 2] = -np.inf
+    weights["scales"] = np.float32([0.25, -1.5]).reshape(2, 1, 1)
     model = model_of(
         f"""(float[B, 2, 5, 8] q, float[B, 2, 5, 8] k, float[B, 2, 5, 8] v)
         => (float[B, 2, 5, 8] y) {{
@@ -236,10 +239,28 @@ def test_attention_with_reshaped_or_capped_scores(device, rng, monkeypatch, name
     assert "attention" in found and "matmul" not in found
 
 
+@pytest.mark.parametrize(
+    ("scales", "heads"),
+    [([[[0]], [[1]]], 2), ([[[1e-4]], [[1]]], 2), ([[1], [2]], 2), ([[[1]], [[2]]], "H")],
+    ids=["zero", "far apart", "by row", "dynamic heads"],
+)
+def test_other_factors_of_the_scores_stay_steps(device, rng, monkeypatch, scales, heads):
+    model = model_of(
+        f"""(float[3, {heads}, 2, 8] x) => (float[3, {heads}, 2, 8] y) {{
+            t = Transpose<perm = [0, 1, 3, 2]>(x)  s = MatMul(x, t)  m = Mul(s, scales)
+            p = Softmax(m)  y = MatMul(p, x)
+        }}""",
+        scales=np.float32(scales),
+    )
+    assert "softmax" in fused_ops(device, monkeypatch, model, normal(rng, x=(3, 2, 2, 8)))
+
+
 MERGED_MASKS = {
     "by batch": """g = Reshape(s, by_head)  h = Add(g, padding)  m = Reshape(h, merged_scores)
         p = Softmax(m)  shown = Reshape(p, by_head)  w = Reshape(shown, merged_scores)""",
     "by head": "m = Add(s, bias)  w = Softmax(m)",
+    "in a view": """m = Add(s, bias)  g = Reshape(m, by_head)  h = Add(g, padding)
+        p = Softmax(h)  w = Reshape(p, merged_scores)""",
 }
 
 
@@ -269,7 +290,21 @@ def test_attention_whose_batches_and_heads_are_merged(device, rng, monkeypatch, 
     shapes = dict.fromkeys("xkv", (4, 3, 16)) | dict.fromkeys(("past_k", "past_v"), (4, 2, 2, 8))
     feeds = normal(rng, **shapes, padding=(4, 1, 3, 5), bias=(8, 1, 5))
     found = fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, "x", "k", "past_v"))
-    assert found == ["extend_kv", "attention"]
+    assert [op for op in found if op != "add"] == ["extend_kv", "attention"]
+    assert ("add" in found) == (name == "in a view")  # of its two masks
+
+
+@pytest.mark.parametrize(("view", "axis"), [([2, 2, 16], -1), ([2, 2, 4, 4], 2), ([2, 8, 4], -1)])
+def test_a_softmax_in_another_view_of_the_scores(device, rng, monkeypatch, view, axis):
+    model = model_of(
+        f"""(float[4, 4, 8] x) => (float[4, 4, 8] y) {{
+            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  g = Reshape(s, view)
+            p = Softmax<axis = {axis}>(g)  w = Reshape(p, back)  y = MatMul(w, x)
+        }}""",
+        view=view,
+        back=[4, 4, 4],
+    )
+    assert "softmax" in fused_ops(device, monkeypatch, model, normal(rng, x=(4, 4, 8)))
 
 
 def test_attention_whose_weights_are_an_output_is_computed_once(device, rng):
