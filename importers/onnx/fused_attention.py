@@ -217,7 +217,12 @@ def _reshaped(found: _Scores, term: Term) -> _Scores | None:
     before, middle = found.view.inputs[0].shape, found.view.shape
     if term.shape == found.product.shape:  # so no mask has made the scores any larger
         before = term.shape
-    if len(before) < 3 or term.shape[1:] != before[1:] or middle[-2:] != before[-2:]:
+    regrouped = _same_rows(before, middle) and _same_rows(term.inputs[0].shape, term.shape)
+    if regrouped and term.shape[:-1] == before[:-1] and term.inputs[0].shape[:-1] == middle[:-1]:
+        last = -1  # rows may have been reshaped to a length of -1, which is a new symbol
+    elif len(before) > 2 and term.shape[1:] == before[1:] and middle[-2:] == before[-2:]:
+        last = len(middle)
+    else:
         return None
     kept = 3 if len(before) > 3 and middle[-3:] == before[-3:] else 2
     masks = list(found.masks[: found.unviewed])
@@ -225,13 +230,18 @@ def _reshaped(found: _Scores, term: Term) -> _Scores | None:
         if mask.term.known_rank is None or mask.term.rank > len(middle):
             return None
         shape = (1,) * (len(middle) - mask.term.rank) + mask.term.shape
-        grows = any(own not in (1, size) for own, size in zip(shape, middle, strict=True))
+        grows = any(own not in (1, size) for own, size in zip(shape, middle[:last], strict=False))
         if grows and term.shape != before:
             return None
         sizes = [*middle[:-kept], *[1] * kept], [*before[:-kept], *shape[-kept:]]
         value = term.context.once(_regrouped, mask.term.unrounded, *sizes)
         masks.append(replace(mask, term=_like(mask.term, value), viewed=(middle[:-2], mask.term)))
     return replace(found, masks=tuple(masks), view=None)
+
+
+def _same_rows(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    """Whether a reshape from one shape to the other only regroups the batches."""
+    return min(len(a), len(b)) > 2 and (prod(a[:-2]), a[-2]) == (prod(b[:-2]), b[-2])
 
 
 def _like(term: Term, value: Value) -> Term:

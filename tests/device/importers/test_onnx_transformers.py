@@ -261,6 +261,10 @@ MERGED_MASKS = {
     "by head": "m = Add(s, bias)  w = Softmax(m)",
     "in a view": """m = Add(s, bias)  g = Reshape(m, by_head)  h = Add(g, padding)
         p = Softmax(h)  w = Reshape(p, merged_scores)""",
+    "in a view of any length": """rows = Concat<axis = 0>(all, i1, i_1)  alibi = Reshape(bias, rows)
+        m = Add(s, alibi)  there = Concat<axis = 0>(batch, i2, i3, i_1)
+        g = Reshape(m, there)  h = Add(g, padding)  p = Softmax(h)
+        back = Concat<axis = 0>(all, i3, i_1)  w = Reshape(p, back)""",
 }
 
 
@@ -291,7 +295,7 @@ def test_attention_whose_batches_and_heads_are_merged(device, rng, monkeypatch, 
     feeds = normal(rng, **shapes, padding=(4, 1, 3, 5), bias=(8, 1, 5))
     found = fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, "x", "k", "past_v"))
     assert [op for op in found if op != "add"] == ["extend_kv", "attention"]
-    assert ("add" in found) == (name == "in a view")  # of its two masks
+    assert ("add" in found) == ("view" in name)  # of its two masks
 
 
 @pytest.mark.parametrize(("view", "axis"), [([2, 2, 16], -1), ([2, 2, 4, 4], 2), ([2, 8, 4], -1)])
