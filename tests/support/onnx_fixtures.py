@@ -20,6 +20,8 @@ def oracle(model):
     """A function from feeds to outputs by name, on the CPU."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    # Without this, its products of u8 and i8 saturate on x86 processors that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]

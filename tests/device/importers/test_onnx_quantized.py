@@ -228,16 +228,22 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+CASES["interpolation"] = (*CASES["resize"][:2], {"mode": "linear"})
+#: ONNX Runtime truncates interpolated bytes. Without VNNI it saturates these products, even in
+#: its precise mode.
+BY_REFERENCE = ("bytes", "linear product", "interpolation")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in BY_REFERENCE])
 def test_an_op_matches_onnx_runtime(device, name):
     op, inputs, attrs = CASES[name]
     compare(device, *node_model(op, inputs, **attrs))
 
 
-def test_interpolated_bytes_are_rounded_as_in_onnxs_reference(device):
-    """ONNX Runtime truncates them."""
-    inputs = [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))]
-    model, feeds = node_model("Resize", inputs, mode="linear")
+@pytest.mark.parametrize("name", BY_REFERENCE)
+def test_an_op_matches_onnxs_reference(device, name):
+    op, inputs, attrs = CASES[name]
+    model, feeds = node_model(op, inputs, **attrs)
     with sl.load_onnx(model, device) as graph:
         (found,) = graph.run(feeds).values()
     (expected,) = reference.ReferenceEvaluator(model).run(None, feeds)
