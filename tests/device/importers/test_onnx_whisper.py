@@ -50,6 +50,7 @@ def test_whisper_transcribes_speech(device, speech):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(download(WHISPER, "tokenizer.json"))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     with sl.load_onnx(download(WHISPER, "onnx/encoder_model.onnx"), device) as encoder:
         audio = encoder.run({"input_features": log_mel(speech)}, on_device=True)[
             "last_hidden_state"
