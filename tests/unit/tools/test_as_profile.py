@@ -36,16 +36,16 @@ SPEC = """
 FILES = {
     "twice.yaml": SPEC,
     "twice.wgsl.j2": "fn element(i: u32) -> f32 { return 2.0 * load_x(i); }",
-    # Its array has no elements at 64 lanes.
+    # The stride of its rows is fixed at the default's, so at 64 lanes they overlap.
     "staged.comp": """
         #version 450
         layout(constant_id = 3) const uint lanes = 32u;
-        layout(binding = 0) readonly buffer X { float x[]; };
+        struct Row { float at[lanes]; };
+        layout(binding = 0) readonly buffer X { Row x[]; };
         layout(binding = 1) writeonly buffer Y { float y[]; };
-        shared float held[32u / lanes];
         void main() {
-          held[0] = x[gl_WorkGroupID.x];
-          y[gl_WorkGroupID.x] = 2.0 * held[0];
+          uint i = gl_WorkGroupID.x;
+          y[i] = 2.0 * x[i / lanes].at[i % lanes];
         }
     """,
     "reference.py": "def twice(x):\n    return 2 * x\n",
@@ -77,8 +77,17 @@ def test_check_tells_what_is_picked(specs):
 
 def test_check_fails_a_shader_that_is_invalid_there(specs, command):
     status, text = command("check", specs, "--as", "amd_rdna3", "--effort", "quick")
-    assert status == 1 and re.search(r"FAILED twice_staged on amd_rdna3\n.*OpTypeArray", text)
+    assert status == 1 and re.search(r"FAILED twice_staged on amd_rdna3\n.*stride", text)
     assert "libamdgpu_noop_drm_shim.so is not under" in text
+
+
+def test_a_variant_whose_array_is_empty_there_is_passed_over(write_specs, command):
+    shader = FILES["staged.comp"].replace("uint i =", "float held[32u / lanes];  uint i =")
+    shader = shader.replace("y[i] = 2.0", "held[i % 1u] = 2.0;  y[i] = held[i % 1u]")
+    specs = write_specs(FILES | {"staged.comp": shader})
+    status, text = command("explain", "twice", "8", "-l", specs, "--as", "amd_rdna3")
+    assert status == 0 and re.search(r"won +twice_wide", text)
+    assert re.search(r"twice_staged.*an array a length of zero or less", text)
 
 
 def test_check_fails_a_call_that_only_other_devices_serve(specs, command):
