@@ -18,16 +18,18 @@ import numpy as np
 
 import shaderloom as sl
 from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.formats import kind_of
 
 from ..measure import Failed, verify
 from ..peers import Absent
-from . import products, searches, streams
+from . import drawn, products, searches, streams
 from .case import Case, Sizes
 from .data import Pools
 from .runner import Runner, numpy_results
 
 #: Under this many seconds, a time is mostly that of the launch.
 SHORT = 10e-6
+_TOLERANCES = {"float32": 2e-4, "float16": 3e-3, "bfloat16": 1.6e-2}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Row:
 
 
 def every(seed: int, small: bool, patterns: Sequence[str] = ("*",)) -> list[Case]:
-    families = (*products.FAMILIES, *streams.FAMILIES, *searches.FAMILIES)
+    families = (*products.FAMILIES, *streams.FAMILIES, *searches.FAMILIES, *drawn.FAMILIES)
     cases = (case for family in families for case in family(Sizes(seed, small)))
     return [case for case in cases if any(fnmatchcase(case.op, pattern) for pattern in patterns)]
 
@@ -105,14 +107,14 @@ class Suite:
 
 
 def _check(choice: Choice, got: np.ndarray, wanted: np.ndarray) -> None:
-    if got.dtype.kind != "f":
+    if kind_of(got) != "float":
         # A reference computes in 64 bits, of which an integer keeps the lowest.
         if wrong := np.count_nonzero(got != wanted.astype(got.dtype)):
             raise Failed(f"{choice.variant.name} is wrong in {wrong} of {got.size} elements")
     elif not np.array_equal(got, wanted.astype(got.dtype)):
         # Rounding the answer allows for results too small for f16, as a long softmax has.
         rounded = wanted.astype(got.dtype).astype(np.float64)
-        verify(choice.variant.name, got, rounded, 3e-3 if got.dtype == np.float16 else 2e-4)
+        verify(choice.variant.name, got, rounded, _TOLERANCES[got.dtype.name])
 
 
 def table(rows: Sequence[Row]) -> str:

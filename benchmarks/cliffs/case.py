@@ -61,13 +61,13 @@ class Sizes:
     """Sizes near those that a case names, drawn from a seed. With no GPU, they are far smaller."""
 
     def __init__(self, seed: int, small: bool) -> None:
-        self._random, self._small = random.Random(seed), small
+        self.random, self._small = random.Random(seed), small
 
     def exact(self, size: int) -> int:
         return min(size, 8 * round(size**0.2)) if self._small else size
 
     def aligned(self, size: int, step: int = 8) -> int:
-        near = self.exact(size) * 2 ** self._random.uniform(-0.3, 0.3)
+        near = self.exact(size) * 2 ** self.random.uniform(-0.3, 0.3)
         return max(round(near / step), 1) * step
 
     def odd(self, size: int) -> int:

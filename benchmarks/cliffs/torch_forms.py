@@ -20,6 +20,7 @@ DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "i32": torch.int32,
+    "u32": torch.uint32,
     "i8": torch.int8,
     "u8": torch.uint8,
     "bool": torch.bool,

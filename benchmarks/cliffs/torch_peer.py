@@ -17,7 +17,7 @@ from ..peers import Absent
 from .case import Case, Input
 from .data import Pool, Pools, each_input, stored_shape
 from .runner import ROUNDS, sampled
-from .torch_forms import FORMS, PREPARATIONS
+from .torch_forms import DTYPES, FORMS, PREPARATIONS
 from .torch_searches import ANSWERS
 
 
@@ -79,7 +79,8 @@ class Torch:
 
     def _view(self, pool: Pool, given: Input) -> torch.Tensor:
         if pool not in self._uploaded:
-            period = torch.from_numpy(self._pools.period(pool)).cuda()
+            raw = torch.from_numpy(self._pools.period(pool).view(np.uint8))
+            period = raw.view(DTYPES[pool.dtype]).cuda()
             self._uploaded[pool] = period.repeat(ceil(self._pools.lengths[pool] / len(period)))
         shape, axes = stored_shape(given)
         return self._uploaded[pool][: prod(shape)].view(shape).permute(axes)
