@@ -29,6 +29,10 @@ _ORDINARY = _LOCAL | _VISIBLE | _COHERENT | _CACHED
 HOST_ALLOCATION = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 
 BLOCK_BYTES = 64 << 20
+#: From this size, a buffer on NVIDIA's driver has dedicated memory. Scattered loads from any other
+#: memory take twice as long once they span more than 8 MB, as they would with smaller pages.
+DEDICATED_BYTES = 2 << 20
+MOST_DEDICATED = 2048  # half of the allocations that every driver allows
 # No device's nonCoherentAtomSize is larger, and it keeps slivers out of the free lists.
 _GRAIN = 256
 _SMALL_WINDOW_BYTES = 256 << 20  # all that the host can map of a card, without resizable BAR
@@ -112,14 +116,26 @@ class Allocator:
         self._device = device
         # Images and buffers never share a block, so bufferImageGranularity cannot matter.
         self._pools: dict[tuple[int, Purpose, bool], list[MemoryBlock]] = {}
-        self._adopted: list[MemoryBlock] = []
+        self._unshared: list[MemoryBlock] = []  # adopted or dedicated
 
-    def allocate(self, needs: CData, purpose: Purpose, *, image: bool) -> Allocation:
-        """Memory that meets a VkMemoryRequirements, of the best type that has room."""
+    def allocate(self, needs: CData, purpose: Purpose, buffer: CData | None) -> Allocation:
+        """Memory of the best type that has room, for a VkBuffer or, given None, for an image."""
+        dedicated = (
+            buffer is not None
+            and purpose is DEVICE
+            and needs.size >= DEDICATED_BYTES
+            and len(self._unshared) < MOST_DEDICATED
+            and self._device.adapter.info.vendor == "nvidia"
+        )
         error = out_of_memory(f"allocate {needs.size:,} bytes", "no heap is that large")
         for index in self._types(needs, purpose):
             try:
-                return self._allocate(index, needs, purpose, image)
+                if not dedicated:
+                    return self._allocate(index, needs, purpose, image=buffer is None)
+                owner = new("VkMemoryDedicatedAllocateInfo", buffer=buffer)
+                block = self._new_block(index, needs.size, mapped=False, image=False, more=owner)
+                self._unshared.append(block)
+                return Allocation(self._unshared, block, 0, needs.size)
             except OutOfMemory as refusal:
                 error = refusal
         raise error
@@ -140,13 +156,13 @@ class Allocator:
             handle = ffi.new("VkDeviceMemory *")
             if lib.vkAllocateMemory(device.handle, info, NULL, handle) == vk.VK_SUCCESS:
                 block = MemoryBlock(handle[0], Ranges(0), NULL, True)
-                self._adopted.append(block)
-                return Allocation(self._adopted, block, 0, size)
+                self._unshared.append(block)
+                return Allocation(self._unshared, block, 0, size)
         return None
 
     def free(self, allocation: Allocation) -> None:
         pool, block, offset, size = allocation
-        if pool is self._adopted:
+        if pool is self._unshared:
             self._release(pool, block)
             return
         block.ranges.give(offset, size)
@@ -175,7 +191,7 @@ class Allocator:
                 self._release(pool, block)
 
     def close(self) -> None:
-        for pool in (*self._pools.values(), self._adopted):
+        for pool in (*self._pools.values(), self._unshared):
             while pool:
                 self._release(pool, pool[-1])
 
@@ -210,12 +226,14 @@ class Allocator:
         pool.append(block)
         return Allocation(pool, block, 0, size)
 
-    def _new_block(self, index: int, size: int, mapped: bool, image: bool) -> MemoryBlock:
+    def _new_block(
+        self, index: int, size: int, mapped: bool, image: bool, more: CData = NULL
+    ) -> MemoryBlock:
         device = self._device
-        flags = NULL
         if "bufferDeviceAddress" in device.adapter.enabled and not mapped and not image:
-            flags = new("VkMemoryAllocateFlagsInfo", flags=MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        info = new("VkMemoryAllocateInfo", pNext=flags, allocationSize=size, memoryTypeIndex=index)
+            flags = MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+            more = new("VkMemoryAllocateFlagsInfo", pNext=more, flags=flags)
+        info = new("VkMemoryAllocateInfo", pNext=more, allocationSize=size, memoryTypeIndex=index)
         handle, host = ffi.new("VkDeviceMemory *"), ffi.new("void **")
         try:
             result = lib.vkAllocateMemory(device.handle, info, NULL, handle)

@@ -220,7 +220,9 @@ class Resources:
         device = self._device
         needs = ffi.new("VkMemoryRequirements *")
         getattr(lib, f"vkGet{kind}MemoryRequirements")(device.handle, resource.handle, needs)
-        place = self._allocator.allocate(needs, purpose, image=kind == "Image")
+        place = self._allocator.allocate(
+            needs, purpose, None if resource.extent else resource.handle
+        )
         resource.allocation = place
         bind = getattr(lib, f"vkBind{kind}Memory")
         result = bind(device.handle, resource.handle, place.block.handle, place.offset)

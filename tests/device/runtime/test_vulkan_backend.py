@@ -194,6 +194,23 @@ def test_small_buffers_share_blocks_and_empty_blocks_go(device, driver, monkeypa
     assert shared > driver.blocks - driver.calls["vkMapMemory"] == 1
 
 
+def test_large_buffers_have_dedicated_memory_on_nvidia_up_to_a_number(device, driver, monkeypatch):
+    adapter = device._device.adapter
+    monkeypatch.setattr(adapter, "info", replace(adapter.info, vendor="nvidia"))
+    monkeypatch.setattr(memory, "MOST_DEDICATED", 3)
+    small, data = filled(device, 7), noise(memory.DEDICATED_BYTES)
+    before = driver.blocks
+    buffers = [device.create_buffer(data.nbytes) for _ in range(5)]
+    assert driver.blocks - before == 3
+    device.write(buffers[0], data)
+    assert np.array_equal(device.read(buffers[0], data.nbytes), data)
+    before = driver.blocks
+    for buffer in buffers:
+        device.destroy(buffer)
+    assert first(device, small) == 7
+    assert before - driver.blocks == 3
+
+
 def test_copies_share_a_barrier_unless_they_depend_on_one_another(device, driver):
     a, b, c, d = (filled(device, n) for n in range(4))
     assert driver.calls["vkCmdPipelineBarrier"] == 1

@@ -21,6 +21,7 @@ struct Block {
   Purpose purpose;
   std::uint8_t* host;                            // where it is mapped, or null
   std::map<std::uint64_t, std::uint64_t> spare;  // the start and end of ranges that never touch
+  bool dedicated;                                // to one buffer
 
   bool unused() const {
     return spare.size() == 1 && spare.begin()->second - spare.begin()->first == size;
@@ -64,24 +65,29 @@ class Allocator : Pinned {
 
   ~Allocator() { trim(); }
 
-  // Of the best type that has room.
-  Outcome allocate(const VkMemoryRequirements& needs, Purpose purpose, Allocation& made) {
+  // Of the best type that has room. `buffer` is the one that it is for, if any.
+  Outcome allocate(const VkMemoryRequirements& needs, Purpose purpose, Allocation& made,
+                   VkBuffer buffer = VK_NULL_HANDLE) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const std::uint64_t size = round_up(needs.size, kGrain);
+    const bool dedicated = purpose == Purpose::buffer && needs.size >= kDedicatedBytes &&
+                           blocks_.size() < kMostDedicated &&
+                           device->adapter->info.vendor == "nvidia";
+    const VkBuffer owner = dedicated ? buffer : VK_NULL_HANDLE;
+    const std::uint64_t size = dedicated ? needs.size : round_up(needs.size, kGrain);
     for (const std::uint32_t type : types_for(needs, purpose)) {
       for (Block& block : blocks_) {
-        if (block.type != type || block.purpose != purpose) continue;
+        if (dedicated || block.type != type || block.purpose != purpose) continue;
         if (const auto offset = block.take(size, needs.alignment)) {
           made = {&block, *offset, size};
           return {};
         }
       }
       const std::uint64_t shared = block_bytes(purpose);
-      Outcome added = add_block(type, purpose,
-                                size <= shared / 2 && shared <= heap_bytes(type) ? shared : size);
+      const bool shares = !dedicated && size <= shared / 2 && shared <= heap_bytes(type);
+      Outcome added = add_block(type, purpose, shares ? shared : size, owner);
       if (added.failure == Failure::out_of_memory) {
         trim();
-        added = add_block(type, purpose, size);
+        added = add_block(type, purpose, size, owner);
       }
       if (added) made = {&blocks_.back(), *blocks_.back().take(size, 1), size};
       if (added.failure != Failure::out_of_memory) return added;
@@ -98,7 +104,7 @@ class Allocator : Pinned {
     const auto twin = [&](const Block& other) {
       return &other != &block && other.purpose == block.purpose && other.unused();
     };
-    if (block.size != block_bytes(block.purpose) ||
+    if (block.dedicated || block.size != block_bytes(block.purpose) ||
         std::any_of(blocks_.begin(), blocks_.end(), twin)) {
       device->FreeMemory(device->handle, block.handle, nullptr);
       blocks_.remove_if([&](const Block& other) { return &other == &block; });
@@ -117,6 +123,9 @@ class Allocator : Pinned {
  private:
   // No device's nonCoherentAtomSize is larger, and it keeps slivers out of the spare ranges.
   static constexpr std::uint64_t kGrain = 256;
+  // NVIDIA's driver is faster with memory that is dedicated to one buffer, for scattered loads most
+  // of all. Every driver allows twice this many allocations.
+  static constexpr std::uint64_t kDedicatedBytes = 2 << 20, kMostDedicated = 2048;
   static constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
                                          kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
                                          kCoherent = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
@@ -164,13 +173,17 @@ class Allocator : Pinned {
     return types;
   }
 
-  Outcome add_block(std::uint32_t type, Purpose purpose, std::uint64_t size) {
-    const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
+  Outcome add_block(std::uint32_t type, Purpose purpose, std::uint64_t size, VkBuffer owner) {
+    const VkMemoryDedicatedAllocateInfo own{VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO,
+                                            nullptr, VK_NULL_HANDLE, owner};
+    const bool dedicated = owner != VK_NULL_HANDLE;
+    const void* more = dedicated ? &own : nullptr;
+    const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, more,
                                           VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
     const bool addressed =
         purpose == Purpose::buffer && device->adapter->enables({"bufferDeviceAddress"});
     const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                    addressed ? &flags : nullptr, size, type};
+                                    addressed ? &flags : more, size, type};
     VkDeviceMemory memory;
     SHADERLOOM_TRY(device->create(device->AllocateMemory, info, memory, "allocate memory"));
     void* host = nullptr;
@@ -179,7 +192,8 @@ class Allocator : Pinned {
       if (result < 0) device->FreeMemory(device->handle, memory, nullptr);
       SHADERLOOM_TRY(device->check(result, "map memory"));
     }
-    blocks_.push_back({memory, size, type, purpose, static_cast<std::uint8_t*>(host), {{0, size}}});
+    blocks_.push_back(
+        {memory, size, type, purpose, static_cast<std::uint8_t*>(host), {{0, size}}, dedicated});
     return {};
   }
 

@@ -77,7 +77,7 @@ class Resource : Pinned {
     SHADERLOOM_TRY(device_.create(device_.CreateBuffer, made, buffer, "create a buffer"));
     VkMemoryRequirements needs;
     device_.GetBufferMemoryRequirements(device_.handle, buffer, &needs);
-    SHADERLOOM_TRY(allocator_->allocate(needs, purpose, allocation_));
+    SHADERLOOM_TRY(allocator_->allocate(needs, purpose, allocation_, buffer));
     return bind(device_.BindBufferMemory, buffer);
   }
 
