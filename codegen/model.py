@@ -167,6 +167,15 @@ class Scratch:
     shape: Rule
 
 
+@dataclass(frozen=True)
+class Repeat:
+    """The steps from `first` to before `end` run in turn, a number of `times`."""
+
+    first: int
+    end: int
+    times: Rule
+
+
 def cost_name(term: str) -> str:
     """The local name of `cost.TERM` in a rule."""
     return f"cost_{term}"
@@ -245,6 +254,7 @@ class VariantInfo:
     costs: Costs | None = None
     strided: tuple[Strided, ...] = ()
     runs_program: bool = False
+    repeat: Repeat | None = None
 
     def serves(self, name: str, dtype: str) -> bool:
         """Whether one of the op's dtype names may stand for this dtype."""

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from shaderloom.runtime.formats import EMPTY_ARRAY
+
 from . import expressions as x
 from .errors import Place
 from .expressions import Expr
 
 #: A number, or an expression in the language of specs where it depends on a `constant`.
 Size = int | str
-#: An array whose length is zero or less counts as this many bytes, by which a dispatcher knows it.
-EMPTY_ARRAY = 1 << 40
 
 
 def constant(number: int, default: int) -> str:

@@ -95,7 +95,7 @@ class Step:
     bindings: tuple[Binding, ...]
     params: str  # a `struct` format
     workgroup: Callable[[Env], Extent]
-    launch: Callable[[Env, int, Extent], Launch]  # also given the item of `each` and the workgroup
+    launch: Callable[[Env, int, Extent], Launch]  # also given `index` and the workgroup
     flexible: bool = False  # constants 0 to 2 set the workgroup size
     constants: tuple[tuple[int, str], ...] = ()  # id and type
     each: str | None = None  # a variadic input, with one dispatch for each item
@@ -123,6 +123,14 @@ class Prepack:
     operand: str
     op: str
     attrs: Callable[[Env], Mapping[str, Any]] | None = None
+
+
+class Repeat(NamedTuple):
+    """The steps from `first` to before `end` run in turn, a number of `times`."""
+
+    first: int
+    end: int
+    times: Callable[[Env], int]
 
 
 class Strided(NamedTuple):
@@ -172,6 +180,7 @@ class Variant:
             object.__setattr__(self, "reads", heeds)
 
     strided: tuple[Strided, ...] = ()
+    repeat: Repeat | None = None
 
 
 #: A value for each of a `CostModel`'s terms. Times are floats, and counts are ints.

@@ -6,6 +6,7 @@ block, offset and size, followed by blocks of the distinct modules, each compres
 runtime/bundles.py reads one shader at a time.
 """
 
+import base64
 import hashlib
 import io
 import json
@@ -29,7 +30,8 @@ def pack_sources(sources: Mapping[str, str]) -> bytes:
     for name, text in sorted(sources.items()):
         digests = []
         for paragraph in text.split("\n\n"):
-            digest = hashlib.blake2b(paragraph.encode(), digest_size=6).hexdigest()
+            raw = hashlib.blake2b(paragraph.encode(), digest_size=6).digest()
+            digest = base64.b64encode(raw).decode()
             paragraphs.setdefault(digest, paragraph.split("\n"))
             digests.append(digest)
         shaders[name] = " ".join(digests)
@@ -50,7 +52,7 @@ def pack_spirv(modules: Mapping[str, bytes], previous: bytes | None = None) -> b
                 blocks.append(bytearray())
             spans[module] = (len(blocks) - 1, len(blocks[-1]), len(module))
             blocks[-1] += module
-    packed = [lzma.compress(block, preset=1) for block in blocks]
+    packed = [lzma.compress(block, preset=6) for block in blocks]
     header = {
         "note": NOTE,
         "format": FORMAT,

@@ -197,6 +197,10 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
         strided=tuple(_strided(built, lowering)),
         runs_program=any(p.name == programs.GIVEN for s in built.shaders for p in s.constants),
     )
+    if variant.repeat:
+        places, times = variant.repeat
+        repeat = model.Repeat(places.start, places.stop, lowering.rule(times, INT))
+        info = replace(info, repeat=repeat)
     return replace(info, costs=_costs(built, info, lowering))
 
 
@@ -213,6 +217,7 @@ def _costs(built: Built, info: model.VariantInfo, lowering: Lowering) -> model.C
         *(scratch.shape.let for scratch in info.scratch),
         *(prepack.let for prepack in info.prepack),
         *(step.workgroup.let + step.launch.let for step in info.steps),
+        info.repeat.times.let if info.repeat else (),
     ]
     read = {name for let in others for name, _ in let}
     return model.Costs(

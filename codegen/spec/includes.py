@@ -170,6 +170,9 @@ class _Merger:
         self._files.update(layer.document.path for layer in layers)
         fields = self._members(keys, layers)
         fields.pop("include", None)
+        if kind == "member" and "each_kernel" in fields:
+            cause = "a member of a family cannot have its own `each_kernel`"
+            raise fail(fields["each_kernel"][0].place, cause, "put it beside `family`")
         if kind == "op":
             self._each_kernel = fields.pop("each_kernel", [])
             for source in self._each_kernel:

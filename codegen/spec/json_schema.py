@@ -61,6 +61,7 @@ _HELP = {
     "scratch": "Temporary tensors, with their shapes.",
     "atomic": "The tensors that the kernel accumulates with atomics, each with its initial value.",
     "steps": "Several dispatches, in order.",
+    "repeat": "How many times to run some neighbouring steps, which read the turn as `index`.",
 }
 
 

@@ -230,6 +230,11 @@ class PrepackSpec(_Model):
     attrs: dict[Name, Expression] = {}
 
 
+class RepeatSpec(_Model):
+    times: Expression
+    steps: Annotated[list[Name], Listed] = []
+
+
 class Check(_Model):
     ranges: dict[Name, Range] = {}
     prepare: dict[Name, Name] = {}
@@ -342,6 +347,7 @@ class KernelSpec(StepSpec):
     scratch: dict[Name, Annotated[ScratchSpec, _short_for("shape")]] = {}
     atomic: dict[Name, Expression] = {}
     steps: dict[Name, StepSpec] = {}
+    repeat: Annotated[RepeatSpec, _short_for("times")] | None = None
     faults: Faults = {}
     check: Check = Check()
     _by_width: tuple[str, ...] = PrivateAttr(())

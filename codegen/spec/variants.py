@@ -55,6 +55,7 @@ class Variant:
     prepack: dict[str, tuple[str, dict[str, Expr]]]
     steps: tuple[VariantStep, ...]
     views: tuple[strided.Needs, ...] = ()
+    repeat: tuple[range, Expr] | None = None  # the places of some steps, and how often they run
 
     @property
     def model(self) -> schema.KernelSpec:
@@ -158,6 +159,24 @@ class _Expander:
             raise fail(self.at("tune"), "with `steps`, each step tunes its own `workgroup`")
         check_values(model, self.at)
 
+    def _repeated(self) -> list[str]:
+        """The names of the steps that `repeat` runs."""
+        if self.model.repeat is None:
+            return []
+        steps = self.model.steps or {"": self.model}
+        names, named = list(steps), self.model.repeat.steps or list(steps)
+        for name in named:
+            if name not in steps:
+                raise fail(self.at("repeat"), f"no step `{name}`", suggest(name, names))
+            if steps[name].each is not None:
+                raise fail(
+                    self.at("repeat"), "a step with `for` cannot be repeated", "leave it out"
+                )
+        if names[names.index(named[0]) :][: len(named)] != named:
+            cause = "the steps that are repeated must be neighbours, in their own order"
+            raise fail(self.at("repeat"), cause, f"the order is {', '.join(names)}")
+        return named
+
     def variant(self, name: str, axes: dict[str, Any], problems: list[Problem]) -> Variant | None:
         if len(name) > MAX_NAME:
             cause = f"a variant's name is over the limit of {MAX_NAME} characters"
@@ -186,7 +205,8 @@ class _Expander:
                 strided.define(self.model, operands[key], scope, self.at)
         programs.define_params(self.signature.spec, scope)
         self.costs.define(scope, axes)
-        looping = self.model.each is not None
+        repeated = self._repeated()
+        looping = self.model.each is not None or "" in repeated
         for key, param in () if looping else self.model.params.items():
             scope.define(key, self.at("params", key), param)
 
@@ -215,6 +235,12 @@ class _Expander:
         for key, step in (self.model.steps or {"": self.model}).items():
             with collecting(problems):
                 steps.append(self._step(name, key, step, scope, operands | atomic.seen))
+        repeat = None
+        if self.model.repeat:
+            start = len(atomic.first) + list(self.model.steps or [""]).index(repeated[0])
+            with collecting(problems):
+                times = scope.compile(self.model.repeat.times, self.at("repeat"), x.INT)
+                repeat = range(start, start + len(repeated)), times
         operands |= atomic.scratch
         first, last = (
             [self._own_step(name, own, scope, operands) for own in added]
@@ -232,6 +258,7 @@ class _Expander:
             prepack=prepack,
             steps=(*first, *steps, *last),
             views=tuple(strided.needs_of(self.model, operands, scope, self.at)),
+            repeat=repeat,
         )
 
     def _own_step(
@@ -278,7 +305,9 @@ class _Expander:
                 strided.define(self.model, visible[name], scope, self.at, item=True)
         elif model.together is not None:
             raise fail(at("together"), "`together` counts the items of a loop", "add `for`")
-        if key or each:
+        if repeated := key in self._repeated():
+            scope.add(Symbol("index", self.at("repeat"), x.named("index", x.INT), local=True))
+        if key or each or repeated:
             for name, param in model.params.items():
                 scope.define(name, at("params", name), param)
             for name in model.params:

@@ -11,6 +11,7 @@ from shaderloom.runtime.backends.protocol import Constant, DeviceInfo, Extent
 from shaderloom.runtime.faults import FLAGS
 from shaderloom.runtime.formats import (
     DTYPES,
+    EMPTY_ARRAY,
     LAYOUTS,
     TEXTURES,
     Form,
@@ -18,14 +19,13 @@ from shaderloom.runtime.formats import (
     check_shape,
     same_bytes,
 )
-from shaderloom.runtime.registry_v1 import Binding, Library, Shape, Step, Variant
+from shaderloom.runtime.registry_v1 import Binding, Env, Library, Shape, Step, Variant
 
 from .calls import RULE_ERRORS, Call
 
 MAX_GRID = 65_535
+MAX_REPEATS = 65_536
 _F32_MAX = 3.4028235e38
-#: The generator counts an array whose length is zero or less as this many bytes.
-_EMPTY_ARRAY = 1 << 40
 
 #: For each step, a workgroup to use in place of its own, or None.
 Workgroups = tuple[Extent | None, ...]
@@ -38,7 +38,7 @@ class Unfit(Exception):
 @dataclass(slots=True)
 class Dispatch:
     step: Step
-    item: int  # of the variadic input that the step loops over
+    item: int  # of the variadic input that the step loops over, or its turn if it is repeated
     workgroup: Extent
     constants: tuple[Constant, ...]
     grid: Extent  # as the device is given it
@@ -120,15 +120,26 @@ def prepare(
             prepack[how.operand] = (how.op, how.attrs(env) if how.attrs else {})
         if workgroups and len(workgroups) != len(variant.steps):
             raise Unfit(f"it has {len(variant.steps)} steps, not {len(workgroups)}")
-        for index, step in enumerate(variant.steps):
-            size = workgroups[index] if workgroups else None
+        for index, turn in _turns(variant, env):
+            step, size = variant.steps[index], workgroups[index] if workgroups else None
             for item in (
-                range(0, len(getattr(env, step.each)), step.together) if step.each else (0,)
+                range(0, len(getattr(env, step.each)), step.together) if step.each else (turn,)
             ):
                 dispatches.append(_dispatch(call, step, item, device, size))
     except RULE_ERRORS as error:
         raise Unfit(f"a rule of its spec failed: {error}") from None
     return Choice(call, library, variant, outputs, scratch, prepack, tuple(dispatches))
+
+
+def _turns(variant: Variant, env: Env) -> list[tuple[int, int]]:
+    """The places of the steps as they run, each with its turn if it is repeated."""
+    order = [(index, 0) for index in range(len(variant.steps))]
+    if variant.repeat:
+        first, end, rule = variant.repeat
+        if (times := rule(env)) > MAX_REPEATS:
+            raise Unfit(f"it repeats {times} times, past the limit of {MAX_REPEATS}")
+        order[first:end] = [(index, turn) for turn in range(times) for index in range(first, end)]
+    return order
 
 
 def _check_fit(name: str, shape: Shape, dtype: str, layout: str, device: DeviceInfo) -> None:
@@ -157,7 +168,7 @@ def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
 
 
 def too_much_memory(nbytes: int, device: DeviceInfo) -> str:
-    if nbytes >= _EMPTY_ARRAY:
+    if nbytes >= EMPTY_ARRAY:
         return "its constants give an array a length of zero or less"
     return f"it needs {nbytes} bytes, past max_workgroup_memory = {device.max_workgroup_memory}"
 

@@ -6,6 +6,7 @@ generator imports this package too, so it depends on no other part of the runtim
 
 from .dtypes import DTYPES, TEXEL_FORMATS, Dtype, TexelFormat, same_width
 from .forms import (
+    EMPTY_ARRAY,
     MAX_ELEMENTS,
     MAX_RANK,
     Form,
@@ -25,6 +26,7 @@ __all__ = [
     "AXES",
     "BUFFERS",
     "DTYPES",
+    "EMPTY_ARRAY",
     "LAYOUTS",
     "MAX_ELEMENTS",
     "MAX_RANK",

@@ -12,6 +12,8 @@ from .layouts import LAYOUTS, TEXTURES, Extent, Shape, nchw
 
 MAX_RANK = 6
 MAX_ELEMENTS = 2**31 - 1
+#: In workgroup memory, an array whose length is zero or less counts as this many bytes.
+EMPTY_ARRAY = 1 << 40
 
 
 class TextureType(NamedTuple):

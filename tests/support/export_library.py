@@ -73,6 +73,20 @@ kernels:
     workgroup: 8
     grid: ceil_div(item.size, 8)
 ---
+op: count_up
+inputs: {{x: N}}
+outputs: {{y: N}}
+attrs: {{turns: i32}}
+kernels:
+  loop:
+    scratch: {{between: N}}
+    repeat: {{times: turns * turns // turns, steps: [there, back]}}
+    steps:
+      first: {{template: copy.wgsl.j2, writes: y}}
+      there: {{template: there.wgsl.j2, writes: between}}
+      back: {{template: back.wgsl.j2, writes: y, params: {{turn: index + 1}}}}
+      last: {{template: copy.wgsl.j2, writes: between}}
+---
 op: bump
 inputs: {{x: {{shape: "...", update: true}}}}
 attrs: {{by: f32, twice: {{type: bool, default: false}}}}
@@ -117,6 +131,8 @@ FILES = {
         fn element(i: u32) -> f32 { return load_x(i) * load4_w(0u).z + load_v(0u); }
     """,
     "second.wgsl.j2": "fn element(i: u32) -> f32 { return load_partial(i); }",
+    "there.wgsl.j2": "fn element(i: u32) -> f32 { return 2.0 * load_y(i); }",
+    "back.wgsl.j2": "fn element(i: u32) -> f32 { return load_between(i) + f32(params.turn); }",
     "join.wgsl.j2": """
         fn run(global: vec3u) {
           if global.x < params.item_size { store_y(params.start + global.x, load_item(global.x)); }

@@ -187,7 +187,11 @@ class _Tables:
             self._table("stages", "Stage", (self._stage(step, features) for step in variant.steps)),
             self._words("faults", variant.faults),
             self._table("strided", "Strided", strided),
+            self._repeat(variant.repeat) if variant.repeat else "{}",
         )
+
+    def _repeat(self, repeat: model.Repeat) -> str:
+        return _braces(repeat.first, repeat.end, self._rule("times", "Int", repeat.times))
 
     def _tuned(self, entry: model.Tuned) -> str:
         sizes = (str(size) for tensor in entry.tensors for size in tensor.shape)

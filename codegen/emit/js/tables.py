@@ -166,9 +166,13 @@ class Tables:
                 "scratch": self._table("scratch", scratch),
                 "faults": _value(variant.faults) if variant.faults else None,
                 "strided": self._table("strided", strided),
+                "repeat": variant.repeat and self._repeat(variant.repeat),
                 "stages": block("[", map(self._stage, variant.steps), "]"),
             }
         )
+
+    def _repeat(self, repeat: model.Repeat) -> str:
+        return f"[{repeat.first}, {repeat.end}, {self._rule('times', repeat.times)}]"
 
     def _tuned(self, entry: model.Tuned) -> str:
         fields = {

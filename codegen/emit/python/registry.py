@@ -275,6 +275,9 @@ class _Module:
             fields.append(place)
         if variant.reads is not None:
             fields.append(f"reads={variant.reads!r}")
+        if repeat := variant.repeat:
+            times = self._rule(f"{kernel}_times", repeat.times, "int", "int")
+            fields.append(f"repeat=r.Repeat({repeat.first}, {repeat.end}, {times})")
         if variant.basis:
             fields.append(f"basis=0x{variant.basis.upper()}")
         fields.append(_block("steps=(", (self._step(kernel, step) for step in variant.steps), ")"))

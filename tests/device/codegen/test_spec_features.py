@@ -28,6 +28,31 @@ SPECS = {
           return (load_filter(i) - load_input(i)) * params.default + extra;
         }
         """,
+    "horner.yaml": """
+        op: horner
+        inputs: {x: N}
+        outputs: {y: N}
+        attrs: {turns: u32}
+        kernels:
+          alone:
+            template: add_turn.wgsl.j2
+            atomic: {y: x}
+            repeat: turns
+            params: {amount: index + 1}
+            workgroup: 1
+            grid: N
+          pair:
+            scratch: {doubled: N}
+            repeat: {times: turns, steps: [double, add]}
+            steps:
+              start: {template: start.wgsl.j2, writes: y}
+              double: {template: double.wgsl.j2, writes: doubled}
+              add: {template: add.wgsl.j2, writes: y, params: {amount: index + 1}}
+        """,
+    "add_turn.wgsl.j2": "fn run(group: vec3u) { atomic_add_y(group.x, f32(params.amount)); }",
+    "start.wgsl.j2": "fn element(i: u32) -> f32 { return load_x(i); }",
+    "double.wgsl.j2": "fn element(i: u32) -> f32 { return 2.0 * load_y(i); }",
+    "add.wgsl.j2": "fn element(i: u32) -> f32 { return load_doubled(i) + f32(params.amount); }",
     "probe.yaml": """
         op: probe
         inputs: {x: "..., 3, W"}
@@ -173,6 +198,20 @@ def test_the_example_library_runs(device, example, rng):
     for columns, tile in ((7, "32x1"), (2048, "256x4"), (2049, "32x1")):
         y = example.ops.row_sum(device.tensor(np.ones((3, columns))))
         assert y.numpy().tolist() == [columns] * 3 and y.variant.endswith(tile)
+
+
+@pytest.mark.parametrize(("kernel", "factor"), [("alone", 1), ("pair", 2)])
+def test_steps_repeat_in_a_call_and_in_a_graph_that_is_resized(device, package, kernel, factor):
+    graph = sl.Graph(device)
+    given = graph.input("x", ("n",), "f32")
+    graph.output("y", package.ops.horner(given, given.shape[0] - 1, variant=f"horner_{kernel}"))
+    for turns in (3, 0, 5):
+        expected = x = np.arange(turns + 1, dtype=np.float32)
+        for turn in range(turns):
+            expected = factor * expected + (turn + 1)
+        y = package.ops.horner(device.tensor(x), turns, variant=f"horner_{kernel}")
+        np.testing.assert_array_equal(y.numpy(), expected)
+        np.testing.assert_array_equal(graph.run({"x": x})["y"], expected)
 
 
 def test_names_that_the_languages_reserve_work(device, package):

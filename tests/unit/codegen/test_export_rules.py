@@ -144,6 +144,17 @@ def test_a_refusal_gives_each_variant_its_reason(compare):
     assert "\n  bump_raw: its grid [262144, 1, 1] is outside the device's limits" in plan["refusal"]
 
 
+def test_repeated_steps_are_dispatched_in_turn(compare):
+    inputs = {"x": Form((5,), "f32", "row_major")}
+    counts = (3, -1, 0, 65_537)
+    thrice, never, failed, past = compare(
+        [Request("count_up", inputs, {"turns": turns}, 0) for turns in counts]
+    )
+    assert [len(plan["steps"]) for plan in (thrice, never)] == [8, 2]
+    assert "division by zero" in failed["refusal"]
+    assert "it repeats 65537 times, past the limit of 65536" in past["refusal"]
+
+
 def test_workgroup_memory_that_a_call_sizes_must_fit_the_device(compare):
     inputs = [{"x": Form((size,), "f32", "row_major")} for size in (4096, 4097)]
     fits, past = compare([Request("reverse", each, {}, 0) for each in inputs])

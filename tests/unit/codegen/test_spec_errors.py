@@ -192,6 +192,20 @@ def test_a_mistake_has_its_place_cause_and_fix(refusal, row):
     assert not re.search(r"\.(wgsl|glsl):\d|jinja2|pydantic|naga::|Scalar\(", head)
 
 
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [("[sum, finnish]", "no step `finnish`"), ("[start, finish]", "must be neighbours")],
+)
+def test_repeated_steps_exist_and_are_neighbours(refusal, steps, cause):
+    step = "{template: op.wgsl.j2, workgroup: 1, grid: 1}"
+    spec = FILES[SPEC].partition("    template")[0] + (
+        f"    repeat: {{times: R, steps: {steps}}}\n"
+        f"    steps: {{start: {step}, sum: {step}, finish: {step}}}\n"
+    )
+    head = refusal(FILES | {SPEC: spec}).splitlines()[0]
+    assert head.startswith("op.yaml:10: ") and cause in head
+
+
 def test_every_mistake_in_a_spec_is_told_at_once(refusal):
     text = refusal(
         edited((SPEC, "tile.items ==", "tile.item =="), (SPEC, "ceil_div(R", "min(R, Q"))

@@ -12,7 +12,7 @@ inline constexpr Int kMaxGrid = 65535_i;
 inline constexpr std::size_t kMostReasons = 40;
 
 struct Dispatch {
-  std::size_t item;  // of the variadic input that its step loops over
+  std::size_t item;  // of the variadic input that its step loops over, or its turn if repeated
   Step step;         // with no bindings yet
 };
 
@@ -128,6 +128,36 @@ inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t it
   return {};
 }
 
+inline Refusal add_stages(const Call& call, std::size_t first, std::size_t end, std::size_t turn,
+                          Choice& choice) {
+  for (std::size_t i = first; i < end; ++i) {
+    const Stage& stage = choice.variant->stages[i];
+    const std::int64_t* tuned = choice.workgroups.size() ? &choice.workgroups[3 * i] : nullptr;
+    const std::size_t each = static_cast<std::size_t>(stage.each);
+    const std::size_t count = stage.each < 0 ? turn + 1 : call.inputs[each].size();
+    for (std::size_t item = turn; item < count; item += stage.together) {
+      if (Refusal why = add_dispatch(call, stage, item, tuned, choice); !why.empty()) return why;
+    }
+  }
+  return {};
+}
+
+inline Refusal add_dispatches(const Call& call, Choice& choice) {
+  constexpr std::int64_t kMaxRepeats = 65536;
+  const Repeat& repeat = choice.variant->repeat;
+  const std::int64_t times = repeat.times ? repeat.times(call).value : 0;
+  Refusal why = rule_fault();
+  if (why.empty() && times > kMaxRepeats) {
+    why = "it repeats " + std::to_string(times) + " times, past the limit of " +
+          std::to_string(kMaxRepeats);
+  }
+  if (why.empty()) why = add_stages(call, 0, repeat.first, 0, choice);
+  for (std::int64_t turn = 0; why.empty() && turn < times; ++turn) {
+    why = add_stages(call, repeat.first, repeat.end, static_cast<std::size_t>(turn), choice);
+  }
+  return why.empty() ? add_stages(call, repeat.end, choice.variant->stages.size(), 0, choice) : why;
+}
+
 // The cost of each of a call's dispatches, as runtime/dispatch/work.py counts it.
 inline double cost_of(const Call& call, const Choice& choice) {
   const auto size = [](const Ints& shape) {
@@ -186,15 +216,7 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
     choice.scratch.push_back(form);
   }
   for (const Packing& packing : variant.prepack) choice.prepack.push_back(packing.attrs(call));
-  for (std::size_t i = 0; i < variant.stages.size(); ++i) {
-    const Stage& stage = variant.stages[i];
-    const std::int64_t* tuned = workgroups.size() ? &workgroups[3 * i] : nullptr;
-    const std::size_t each = static_cast<std::size_t>(stage.each);
-    const std::size_t count = stage.each < 0 ? 1 : call.inputs[each].size();
-    for (std::size_t item = 0; item < count; item += stage.together) {
-      if (Refusal why = add_dispatch(call, stage, item, tuned, choice); !why.empty()) return why;
-    }
-  }
+  if (Refusal why = add_dispatches(call, choice); !why.empty()) return why;
   const double cost = choice.dispatches.empty() ? 1 : cost_of(call, choice);
   for (Dispatch& dispatch : choice.dispatches) dispatch.step.cost = cost;
   return {};

@@ -249,6 +249,12 @@ struct Stage {
   void (*launch)(const Call&, Launch&);
 };
 
+// The stages from `first` to before `end` run in turn, a number of `times`.
+struct Repeat {
+  std::size_t first, end;
+  Int (*times)(const Call&);  // null if there are none
+};
+
 struct Variant {
   const char* name;
   std::uint64_t key;
@@ -270,6 +276,7 @@ struct Variant {
   Span<Stage> stages;
   Span<const char*> faults;  // a message for each word of the scratch `faults`
   Span<Strided> strided;
+  Repeat repeat;
 };
 
 struct Tuned {

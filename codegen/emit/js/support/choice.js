@@ -7,6 +7,7 @@ import * as r from "./rules.js";
 const { attempt, fail, text } = r;
 
 const MAX_GRID = 65535n;
+const MAX_REPEATS = 65536;
 const MOST_REASONS = 40;
 const SETTERS = { u32: "setUint32", i32: "setInt32", f32: "setFloat32" };
 
@@ -138,12 +139,21 @@ export function prepare(call, variant, workgroups = []) {
     choice.scratch.push(form);
   }
   choice.prepack = (variant.prepack ?? []).map((how) => ({ ...how, attrs: how.attrs(env) }));
-  for (const [i, stage] of variant.stages.entries()) {
-    const count = stage.each ? env[stage.each].length : 1;
-    for (let item = 0; item < count; item += stage.together ?? 1) {
-      choice.dispatches.push(dispatch(call, stage, item, workgroups[i]));
+  const add = (from, to, turn) => {
+    for (let i = from; i < to; i++) {
+      const stage = variant.stages[i];
+      const count = stage.each ? env[stage.each].length : turn + 1;
+      for (let item = turn; item < count; item += stage.together ?? 1) {
+        choice.dispatches.push(dispatch(call, stage, item, workgroups[i]));
+      }
     }
-  }
+  };
+  const [first, end, rule] = variant.repeat ?? [0, 0];
+  const times = rule?.(env) ?? 0;
+  if (times > MAX_REPEATS) fail(`it repeats ${times} times, past the limit of ${MAX_REPEATS}`);
+  add(0, first, 0);
+  for (let turn = 0; turn < times; turn++) add(first, end, turn);
+  add(end, variant.stages.length, 0);
   return choice;
 }
 
