@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from math import prod
 
+from shaderloom.templates.quantized import gguf_reference
+
 from .case import FLOATS, Case, Input, Shape, Sizes, case
 from .streams import LARGE
 
@@ -99,9 +101,45 @@ def products(size: Sizes) -> Iterator[Case]:
 
         queries, keys = _side(size, 1, 4096), _side(size, 16, 4096)
         width = size.exact(8 * random.randint(2, 32))
-        heads = size.exact(max(min(2**24 // (max(queries, keys) * width), 2**25 // (queries * keys)), 1))
+        heads = size.exact(
+            max(min(2**24 // (max(queries, keys) * width), 2**25 // (queries * keys)), 1)
+        )
         past = (1, heads, keys, width)
         yield case("attention", dtype, (1, heads, queries, width), past, past)
 
 
-FAMILIES = (movement, lines, signals, products)
+def images(size: Sizes) -> Iterator[Case]:
+    random = size.random
+    for turn in range(EACH):
+        dtype, layout = FLOATS[turn % 2], random.choice(("row_major", "channels_last"))
+        c, h, w = _side(size, 2, 512), _side(size, 7, 160), _side(size, 7, 160)
+        n = size.exact(max(LARGE // (c * h * w), 1))
+        x, window = Input((n, c, h, w), layout=layout), random.choice((2, 3, 3, 5, 7))
+        attrs = {"window": window, "stride": random.randint(1, window), "padding": window // 3}
+        yield case(random.choice(("max_pool2d", "avg_pool2d")), dtype, x, **attrs)
+        result = tuple(round(side * random.uniform(0.4, 2)) for side in (h, w))
+        yield case("resize", dtype, x, size=result, mode=random.choice(("linear", "cubic")))
+        groups = random.choice([count for count in range(1, c + 1) if c % count == 0])
+        yield case("group_norm", dtype, x, (c,), (c,), groups=groups)
+
+        x, taps = Input(x.shape, layout="channels_last"), random.choice((3, 3, 5, 7))
+        attrs = {"stride": random.choice((1, 1, 2)), "padding": taps // 2}
+        groups = random.choice((c, groups))
+        yield case("conv2d", dtype, x, (c, c // groups, taps, taps), groups=groups, **attrs)
+        o = _side(size, 2, 512)
+        yield case("conv1d", dtype, (n, c, h * w), (o, c, taps), **attrs)
+        c, o, side = _side(size, 1, 128), _side(size, 4, 128), _side(size, 8, 48)
+        yield case("conv3d", dtype, (2, c, side, side, side), (o, c, 3, 3, 3), padding=1)
+
+
+def packed_products(size: Sizes) -> Iterator[Case]:
+    for _ in range(EACH):
+        m, n, k = _side(size, 1, 2048), _side(size, 512, 8192), 256 * _side(size, 2, 16)
+        name, layout = size.random.choice(list(gguf_reference.FORMATS.items()))
+        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+        yield case(f"matmul_{name}", "f16", (m, k), weight)
+        a, b = (Input(shape, "i8", (-128, 127)) for shape in ((m, k), (k, n + -n % 8)))
+        yield case("matmul_integer", "i8", a, b)
+
+
+FAMILIES = (movement, lines, signals, products, images, packed_products)

@@ -189,6 +189,8 @@ LIBRARY = r.Library(
         'conv2d',
         'conv3d',
         'conv_transpose2d',
+        'gru',
+        'lstm',
         'matmul',
         'matmul_nbits',
         'matmul_q4_0',
@@ -198,6 +200,7 @@ LIBRARY = r.Library(
         'matmul_q6_k',
         'matmul_q8_0',
         'quantized_matmul',
+        'rnn',
         'scaled_conv2d',
     ),
     patterns=(

@@ -57,7 +57,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 12
+    scores = [-r.inf] * 14
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
@@ -116,65 +116,65 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             t_7 = _I % 8 == 0
             t_8 = t_7 and e.M % 4 == 0
             subgroup_size = e.device.subgroup_size
+            t_9 = 'cooperative_matrix2' in features
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_2 * channels_1
             rounds_2 = (depth_1 + 31) // 32
+            t_10 = vendor == 'nvidia'
+            t_11 = subgroup_size == 32
+            t_12 = t_1 - 0.2
+            t_13 = 0.0 if t_12 < 0.0 else t_12
+            t_14 = t_3 * batches
+            strips = 1 if t_14 < 1 else t_14
+            t_15 = -(-(strips * t_4) // multiprocessors)
+            waves = 1 if t_15 < 1 else t_15
+            tiles_down = waves * multiprocessors // strips
+            t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+            tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
+            tiles_3 = t_3 * -(-rows // tile_rows) * batches
+            load_3 = -(-tiles_3 // multiprocessors)
+            straddles = depth_1 % 32 != 0
+            fill = tile_rows / 128.0
+            t_17 = int(straddles)
+            tiles_4 = t_5 * t_4 * batches
+            load_4 = -(-tiles_4 // multiprocessors)
             if t:
-                t_9 = e.device.min_subgroup_size == subgroup_size
+                t_18 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_10 = fragment_m > 0
-                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
+                t_19 = fragment_m > 0
+                slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
                 reading_3 = _costs[38] * t_1
-                t_11 = -(-load // _costs[42])
+                t_20 = -(-load // _costs[42])
                 if t_8:
-                    if t_9:
-                        if t_10:
-                            each_round_4 = (_costs[33] + 0.0 * _costs[35]) * load + (_costs[37] + 0.0 * _costs[41]) * t_11
+                    if t_18:
+                        if t_19:
+                            each_round_4 = (_costs[33] + 0.0 * _costs[35]) * load + (_costs[37] + 0.0 * _costs[41]) * t_20
                             each_workgroup_4 = _costs[34] + 0.0 * _costs[40]
                             scores[5] = -(_costs[36] + each_workgroup_4 * load + rounds_2 * each_round_4 + reading_3) * slowdown - (0.0 + 0.0 * _costs[39])
-                if t_9:
-                    if t_10:
-                        each_round_5 = (_costs[33] + 1.0 * _costs[35]) * load + (_costs[37] + 1.0 * _costs[41]) * t_11
+                if t_18:
+                    if t_19:
+                        each_round_5 = (_costs[33] + 1.0 * _costs[35]) * load + (_costs[37] + 1.0 * _costs[41]) * t_20
                         each_workgroup_5 = _costs[34] + 1.0 * _costs[40]
                         scores[6] = -(_costs[36] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
             if t_7:
                 if t:
-                    t_12 = 'cooperative_matrix2' in features
-                    t_13 = vendor == 'nvidia'
-                    t_14 = subgroup_size == 32
-                    t_15 = t_1 - 0.2
-                    t_16 = 0.0 if t_15 < 0.0 else t_15
-                    straddles = depth_1 % 32 != 0
-                    t_17 = int(straddles)
-                    reading_4 = _costs[81] * t_1 + _costs[74] * t_16
-                    tiles_3 = t_5 * t_4 * batches
-                    load_3 = -(-tiles_3 // multiprocessors)
-                    t_18 = 0.0 * _costs[72]
-                    t_19 = t_17 * _costs[73]
-                    t_20 = -(-load_3 // _costs[84])
+                    reading_4 = _costs[81] * t_1 + _costs[74] * t_13
+                    t_21 = 0.0 * _costs[72]
+                    t_22 = t_17 * _costs[73]
+                    t_23 = -(-load_4 // _costs[84])
                     if t_8:
-                        if t_13:
-                            if t_12:
-                                if t_14:
-                                    reading_5 = _costs[53] * t_1 + _costs[46] * t_16
-                                    t_21 = t_3 * batches
-                                    strips = 1 if t_21 < 1 else t_21
-                                    t_22 = -(-(strips * t_4) // multiprocessors)
-                                    waves = 1 if t_22 < 1 else t_22
-                                    tiles_down = waves * multiprocessors // strips
-                                    t_23 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
-                                    tiles_4 = t_3 * -(-rows // tile_rows) * batches
-                                    load_4 = -(-tiles_4 // multiprocessors)
-                                    fill = tile_rows / 128.0
-                                    each_round_6 = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + t_17 * _costs[45]) * load_4 + (_costs[52] + 0.0 * _costs[55]) * -(-load_4 // _costs[56])
+                        if t_10:
+                            if t_9:
+                                if t_11:
+                                    reading_5 = _costs[53] * t_1 + _costs[46] * t_13
+                                    each_round_6 = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + t_17 * _costs[45]) * load_3 + (_costs[52] + 0.0 * _costs[55]) * -(-load_3 // _costs[56])
                                     each_workgroup_6 = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
-                                    reading_6 = _costs[67] * t_1 + _costs[60] * t_16
+                                    reading_6 = _costs[67] * t_1 + _costs[60] * t_13
                                     rounds_3 = (depth_1 + 63) // 64
                                     t_24 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
                                     waves_1 = 1 if t_24 < 1 else t_24
@@ -186,22 +186,42 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                     fill_1 = tile_rows_1 / 96.0
                                     each_round_7 = (_costs[62] * fill_1 + 0.0 * _costs[64] + 0.0 * _costs[58] + t_17 * _costs[59]) * load_5 + (_costs[66] + 0.0 * _costs[69]) * -(-load_5 // _costs[70])
                                     each_workgroup_7 = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill_1
-                                    each_round_8 = (_costs[76] + 0.0 * _costs[78] + t_18 + t_19) * load_3 + (_costs[80] + 0.0 * _costs[83]) * t_20
+                                    each_round_8 = (_costs[76] + 0.0 * _costs[78] + t_21 + t_22) * load_4 + (_costs[80] + 0.0 * _costs[83]) * t_23
                                     each_workgroup_8 = _costs[75] + (_costs[77] + 0.0 * _costs[71])
-                                    reading_7 = _costs[95] * t_1 + _costs[88] * t_16
+                                    reading_7 = _costs[95] * t_1 + _costs[88] * t_13
                                     rounds_4 = (depth_1 + 255) // 256
                                     each_round_9 = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + t_17 * _costs[87]) * load_1 + (_costs[94] + 0.0 * _costs[97]) * -(-load_1 // _costs[98])
                                     each_workgroup_9 = _costs[89] + (_costs[91] + 0.0 * _costs[85])
-                                    scores[7] = -(_costs[51] + each_workgroup_6 * load_4 + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[54])
+                                    scores[7] = -(_costs[51] + each_workgroup_6 * load_3 + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[54])
                                     scores[8] = -(_costs[65] + each_workgroup_7 * load_5 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[68])
-                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_3 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[82])
+                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_4 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[82])
                                     scores[10] = -(_costs[93] + each_workgroup_9 * load_1 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[96])
-                    if t_13:
-                        if t_12:
-                            if t_14:
-                                each_round_10 = (_costs[76] + 1.0 * _costs[78] + t_18 + t_19) * load_3 + (_costs[80] + 1.0 * _costs[83]) * t_20
+                    if t_10:
+                        if t_9:
+                            if t_11:
+                                each_round_10 = (_costs[76] + 1.0 * _costs[78] + t_21 + t_22) * load_4 + (_costs[80] + 1.0 * _costs[83]) * t_23
                                 each_workgroup_10 = _costs[75] + (_costs[77] + 1.0 * _costs[71])
-                                scores[11] = -(_costs[79] + each_workgroup_10 * load_3 + rounds_2 * each_round_10 + reading_4) - (0.0 + 1.0 * _costs[82])
+                                scores[11] = -(_costs[79] + each_workgroup_10 * load_4 + rounds_2 * each_round_10 + reading_4) - (0.0 + 1.0 * _costs[82])
+            if _I > 0:
+                if t:
+                    if t_10:
+                        if t_9:
+                            if t_11:
+                                M = e.M
+                                t_26 = e.groups * channels_1
+                                padded_x = (e.N * e.H * e.W, t_26)
+                                padded_weight = (M * KH * KW, t_26)
+                                t_27 = (r.prod(padded_x) + r.prod(padded_weight)) * megabytes
+                                first_step = _costs[113] + _costs[114] * t_27
+                                reading_8 = _costs[109] * t_1 + _costs[102] * t_13
+                                each_round_11 = (_costs[104] * fill + 0.0 * _costs[106] + 0.0 * _costs[100] + t_17 * _costs[101]) * load_3 + (_costs[108] + 0.0 * _costs[111]) * -(-load_3 // _costs[112])
+                                each_workgroup_11 = _costs[103] + (_costs[105] + 0.0 * _costs[99]) * fill
+                                first_step_1 = _costs[129] + _costs[130] * t_27
+                                reading_9 = _costs[125] * t_1 + _costs[118] * t_13
+                                each_round_12 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_17 * _costs[117]) * load_4 + (_costs[124] + 0.0 * _costs[127]) * -(-load_4 // _costs[128])
+                                each_workgroup_12 = _costs[119] + (_costs[121] + 0.0 * _costs[115])
+                                scores[12] = -(_costs[107] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_8) - (first_step + 0.0 + 0.0 * _costs[110])
+                                scores[13] = -(_costs[123] + each_workgroup_12 * load_4 + rounds_2 * each_round_12 + reading_9) - (first_step_1 + 0.0 + 0.0 * _costs[126])
     return scores
 
 
@@ -540,6 +560,73 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[82]))
 
 
+def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.groups * channels
+    padded_x = (e.N * e.H * e.W, t)
+    KH = e.KH
+    KW = e.KW
+    padded_weight = (e.M * KH * KW, t)
+    first_step = _costs[113] + _costs[114] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    elements = r.prod(e.x) + r.prod(e.weight)
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[109] * t_1 + _costs[102] * (0.0 if t_2 < 0.0 else t_2)
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[104] * fill + 0.0 * _costs[106] + 0.0 * _costs[100] + int(straddles) * _costs[101]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
+    each_workgroup = _costs[103] + (_costs[105] + 0.0 * _costs[99]) * fill
+    return float(-(_costs[107] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[110]))
+
+
+def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.groups * channels
+    padded_x = (e.N * e.H * e.W, t)
+    KH = e.KH
+    KW = e.KW
+    padded_weight = (e.M * KH * KW, t)
+    first_step = _costs[129] + _costs[130] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    elements = r.prod(e.x) + r.prod(e.weight)
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[125] * t_1 + _costs[118] * (0.0 if t_2 < 0.0 else t_2)
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + int(straddles) * _costs[117]) * load + (_costs[124] + 0.0 * _costs[127]) * -(-load // _costs[128])
+    each_workgroup = _costs[119] + (_costs[121] + 0.0 * _costs[115])
+    return float(-(_costs[123] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[126]))
+
+
 MODEL = r.CostModel(
     terms=(
         ('direct.all', 'launch'),
@@ -641,8 +728,40 @@ MODEL = r.CostModel(
         ('mma.32x32x256', 'narrow_launch'),
         ('mma.32x32x256', 'narrow_latency'),
         ('mma.32x32x256', 'resident'),
+        ('padded_mma.128x128x32', 'narrow_workgroup'),
+        ('padded_mma.128x128x32', 'across'),
+        ('padded_mma.128x128x32', 'unaligned'),
+        ('padded_mma.128x128x32', 'uncached'),
+        ('padded_mma.128x128x32', 'setup'),
+        ('padded_mma.128x128x32', 'round'),
+        ('padded_mma.128x128x32', 'workgroup'),
+        ('padded_mma.128x128x32', 'narrow_round'),
+        ('padded_mma.128x128x32', 'launch'),
+        ('padded_mma.128x128x32', 'latency'),
+        ('padded_mma.128x128x32', 'megabyte'),
+        ('padded_mma.128x128x32', 'narrow_launch'),
+        ('padded_mma.128x128x32', 'narrow_latency'),
+        ('padded_mma.128x128x32', 'resident'),
+        ('padded_mma.128x128x32', 'copying'),
+        ('padded_mma.128x128x32', 'copied_megabyte'),
+        ('padded_mma.128x32x32', 'narrow_workgroup'),
+        ('padded_mma.128x32x32', 'across'),
+        ('padded_mma.128x32x32', 'unaligned'),
+        ('padded_mma.128x32x32', 'uncached'),
+        ('padded_mma.128x32x32', 'setup'),
+        ('padded_mma.128x32x32', 'round'),
+        ('padded_mma.128x32x32', 'workgroup'),
+        ('padded_mma.128x32x32', 'narrow_round'),
+        ('padded_mma.128x32x32', 'launch'),
+        ('padded_mma.128x32x32', 'latency'),
+        ('padded_mma.128x32x32', 'megabyte'),
+        ('padded_mma.128x32x32', 'narrow_launch'),
+        ('padded_mma.128x32x32', 'narrow_latency'),
+        ('padded_mma.128x32x32', 'resident'),
+        ('padded_mma.128x32x32', 'copying'),
+        ('padded_mma.128x32x32', 'copied_megabyte'),
     ),
-    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
+    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 5.0, 70.0, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 5.0, 70.0),
     estimates={
         'conv_transpose2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='fc791b7da9d0f5fc'),
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
@@ -663,5 +782,7 @@ MODEL = r.CostModel(
         'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
         'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
         'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),
+        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_2, entry='padded_mma.128x128x32', key='fe4fa837be2d0c8e'),
+        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_2, entry='padded_mma.128x32x32', key='23c304340d1e33b4'),
     },
 )

@@ -327,7 +327,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 64
+    scores = [-r.inf] * 67
     K = e.K
     across = e.across
     N = e.N
@@ -489,7 +489,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[22] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
     scores[23] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
     scores[27] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
-    scores[63] = -1e+30
+    scores[66] = -1e+30
     if aligned:
         if t:
             reading_10 = _costs[5] * t_1
@@ -617,6 +617,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         t_61 = subgroup_size == 32
         t_62 = (columns + 255) // 256
         t_63 = depth > 0
+        padded_depth = rounds * 32
         padded_columns = t_62 * 256
         if 'subgroups' in features:
             aligned_2 = t_26 and (not across or N % 8 == 0)
@@ -665,41 +666,48 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             t_81 = 0.0 if t_80 < 0.0 else t_80
             t_82 = t_62 * batches
             strips = 1 if t_82 < 1 else t_82
-            t_83 = -(-(strips * tiles_down) // multiprocessors)
+            t_83 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
             waves = 1 if t_83 < 1 else t_83
             tiles_down_2 = waves * multiprocessors // strips
             t_84 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((42 if t_84 < 42 else t_84) + 15) // 16 * 16
+            tile_rows = ((58 if t_84 < 58 else t_84) + 15) // 16 * 16
             tiles_9 = t_62 * -(-rows // tile_rows) * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            fill = tile_rows / 128.0
-            t_85 = int(across)
-            t_86 = t_2 * batches
-            strips_1 = 1 if t_86 < 1 else t_86
-            t_87 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_87 < 1 else t_87
+            fill = tile_rows / 176.0
+            t_85 = t_2 * batches
+            strips_1 = 1 if t_85 < 1 else t_85
+            t_86 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_86 < 1 else t_86
             tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_88 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_88 < 26 else t_88) + 15) // 16 * 16
+            t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_87 < 26 else t_87) + 15) // 16 * 16
             tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
+            t_88 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_88 < 1 else t_88
+            tiles_down_4 = waves_2 * multiprocessors // strips
+            t_89 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_89 < 42 else t_89) + 15) // 16 * 16
+            tiles_11 = t_62 * -(-rows // tile_rows_2) * batches
+            load_17 = -(-tiles_11 // multiprocessors)
+            fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
-            copies_right = N % 32 != 0 if across else copies_left
+            copies_right = across or copies_left
             if aligned_2:
                 if t:
                     suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_89 = fragment_m_3 > 0
-                    t_90 = fragment_m_3 >= 16
+                    t_90 = fragment_m_3 > 0
+                    t_91 = fragment_m_3 >= 16
                     if t_64:
                         suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_89:
-                            if t_90:
+                        if t_90:
+                            if t_91:
                                 reading_20 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
@@ -725,11 +733,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
                     if t_19:
                         if t_64:
-                            if t_89:
-                                if t_90:
-                                    t_91 = multiprocessors * _costs[227] // tiles
-                                    t_92 = t_20 if t_91 > t_20 else t_91
-                                    aim_5 = 256 if t_92 > 256 else t_92
+                            if t_90:
+                                if t_91:
+                                    t_92 = multiprocessors * _costs[227] // tiles
+                                    t_93 = t_20 if t_92 > t_20 else t_92
+                                    aim_5 = 256 if t_93 > 256 else t_93
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -737,10 +745,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     reading_22 = _costs[232] * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_17 = -(-workgroups_6 // multiprocessors)
-                                    each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_17 + (_costs[231] + 0.0 * _costs[235]) * -(-load_17 // _costs[227])
+                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_18 + (_costs[231] + 0.0 * _costs[235]) * -(-load_18 // _costs[227])
                                     each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
                     if t_73:
                         if t_64:
                             suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -752,21 +760,21 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
                                     scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_78 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
-                                tiles_11 = t_2 * t_12 * batches
-                                t_93 = multiprocessors * _costs[249] // tiles_11
-                                t_94 = t_75 if t_93 > t_75 else t_93
-                                aim_6 = 256 if t_94 > 256 else t_94
+                                tiles_12 = t_2 * t_12 * batches
+                                t_94 = multiprocessors * _costs[249] // tiles_12
+                                t_95 = t_75 if t_94 > t_75 else t_94
+                                aim_6 = 256 if t_95 > 256 else t_95
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = _costs[258] * -(-splits_6 // team_6)
                                 reading_23 = _costs[254] * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_11 * splits_6
-                                load_18 = -(-workgroups_7 // multiprocessors)
-                                each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_18 + (_costs[253] + 0.0 * _costs[257]) * -(-load_18 // _costs[249])
+                                workgroups_7 = tiles_12 * splits_6
+                                load_19 = -(-workgroups_7 // multiprocessors)
+                                each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_19 + (_costs[253] + 0.0 * _costs[257]) * -(-load_19 // _costs[249])
                                 each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[38] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+                                scores[38] = -(_costs[250] + each_workgroup_33 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
             if t_64:
                 if t_66:
                     if t_67:
@@ -789,228 +797,265 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             each_workgroup_37 = _costs[240] + 1.0 * _costs[248]
                             scores[39] = -(_costs[239] + each_workgroup_37 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_78 + 1.0 * _costs[244])
             if aligned_1:
-                reading_24 = _costs[271] * t_1 + _costs[264] * t_81
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_95 = _costs[266] * fill
-                t_96 = t_85 * _costs[262]
+                t_96 = int(across)
                 t_97 = int(straddles)
-                t_98 = t_97 * _costs[263]
-                t_99 = -(-load_15 // _costs[260])
-                reading_25 = _costs[299] * t_1 + _costs[292] * t_81
-                t_100 = _costs[294] * fill_1
-                t_101 = t_85 * _costs[290]
-                t_102 = t_97 * _costs[291]
-                t_103 = -(-load_16 // _costs[288])
-                reading_26 = _costs[339] * t_1 + _costs[333] * t_81
-                tiles_12 = t_9 * tiles_down * batches
-                load_19 = -(-tiles_12 // multiprocessors)
-                t_104 = t_85 * _costs[332]
-                t_105 = t_97 * _costs[342]
-                t_106 = -(-load_19 // _costs[330])
-                reading_27 = _costs[353] * t_1 + _costs[347] * t_81
-                t_107 = t_85 * _costs[346]
-                t_108 = t_97 * _costs[356]
-                t_109 = -(-load_2 // _costs[344])
-                reading_28 = _costs[367] * t_1 + _costs[361] * t_81
+                reading_24 = _costs[327] * t_1 + _costs[320] * t_81
+                t_98 = _costs[322] * fill_1
+                t_99 = t_96 * _costs[318]
+                t_100 = t_97 * _costs[319]
+                t_101 = -(-load_16 // _costs[316])
+                reading_25 = _costs[367] * t_1 + _costs[361] * t_81
+                tiles_13 = t_9 * tiles_down * batches
+                load_20 = -(-tiles_13 // multiprocessors)
+                t_102 = t_96 * _costs[360]
+                t_103 = t_97 * _costs[370]
+                t_104 = -(-load_20 // _costs[358])
+                reading_26 = _costs[381] * t_1 + _costs[375] * t_81
+                t_105 = t_96 * _costs[374]
+                t_106 = t_97 * _costs[384]
+                t_107 = -(-load_2 // _costs[372])
+                reading_27 = _costs[395] * t_1 + _costs[389] * t_81
                 rounds_21 = (depth + 511) // 512
-                t_110 = t_85 * _costs[360]
-                t_111 = t_97 * _costs[370]
-                t_112 = -(-load_3 // _costs[358])
+                t_108 = t_96 * _costs[388]
+                t_109 = t_97 * _costs[398]
+                t_110 = -(-load_3 // _costs[386])
                 if t:
                     if t_79:
                         if t_60:
                             if t_61:
-                                each_round_38 = (t_95 + 0.0 * _costs[268] + t_96 + t_98) * load_15 + (_costs[270] + 0.0 * _costs[273]) * t_99
-                                each_workgroup_38 = _costs[265] + (_costs[267] + 0.0 * _costs[261]) * fill
-                                reading_29 = _costs[283] * t_1 + _costs[277] * t_81
-                                t_113 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_2 = 1 if t_113 < 1 else t_113
-                                tiles_down_4 = waves_2 * multiprocessors // strips_1
-                                t_114 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                                tile_rows_2 = ((42 if t_114 < 42 else t_114) + 15) // 16 * 16
-                                tiles_13 = t_2 * -(-rows // tile_rows_2) * batches
-                                load_20 = -(-tiles_13 // multiprocessors)
-                                fill_2 = tile_rows_2 / 128.0
-                                each_round_39 = (_costs[278] * fill_2 + 0.0 * _costs[280] + t_85 * _costs[276] + t_97 * _costs[286]) * load_20 + (_costs[282] + 0.0 * _costs[285]) * -(-load_20 // _costs[274])
-                                each_workgroup_39 = _costs[287] + (_costs[279] + 0.0 * _costs[275]) * fill_2
-                                each_round_40 = (t_100 + 0.0 * _costs[296] + t_101 + t_102) * load_16 + (_costs[298] + 0.0 * _costs[301]) * t_103
-                                each_workgroup_40 = _costs[293] + (_costs[295] + 0.0 * _costs[289]) * fill_1
-                                reading_30 = _costs[313] * t_1 + _costs[306] * t_81
-                                t_115 = (rows + 39) // 40
-                                t_116 = -(-(strips_1 * t_115) // multiprocessors)
-                                waves_3 = 1 if t_116 < 1 else t_116
-                                tiles_down_5 = waves_3 * multiprocessors // strips_1
-                                t_117 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((13 if t_117 < 13 else t_117) + 7) // 8 * 8
-                                tiles_14 = t_2 * -(-rows // tile_rows_3) * batches
+                                reading_28 = _costs[270] * t_1 + _costs[263] * t_81
+                                each_round_38 = (_costs[265] * fill + 0.0 * _costs[267] + t_96 * _costs[261] + t_97 * _costs[262]) * load_15 + (_costs[269] + 0.0 * _costs[272]) * -(-load_15 // _costs[273])
+                                each_workgroup_38 = _costs[264] + (_costs[266] + 0.0 * _costs[260]) * fill
+                                reading_29 = _costs[284] * t_1 + _costs[277] * t_81
+                                t_111 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_111 < 1 else t_111
+                                tiles_down_5 = waves_3 * multiprocessors // strips
+                                t_112 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_112 < 48 else t_112) + 15) // 16 * 16
+                                tiles_14 = t_62 * -(-rows // tile_rows_3) * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                fill_3 = tile_rows_3 / 40.0
-                                each_round_41 = (_costs[308] * fill_3 + 0.0 * _costs[310] + t_85 * _costs[304] + t_97 * _costs[305]) * load_21 + (_costs[312] + 0.0 * _costs[315]) * -(-load_21 // _costs[302])
-                                each_workgroup_41 = _costs[307] + (_costs[309] + 0.0 * _costs[303]) * fill_3
-                                reading_31 = _costs[327] * t_1 + _costs[320] * t_81
-                                t_118 = t_6 * batches
-                                strips_2 = 1 if t_118 < 1 else t_118
-                                t_119 = -(-(strips_2 * t_115) // multiprocessors)
-                                waves_4 = 1 if t_119 < 1 else t_119
-                                tiles_down_6 = waves_4 * multiprocessors // strips_2
-                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((13 if t_120 < 13 else t_120) + 7) // 8 * 8
-                                tiles_15 = t_6 * -(-rows // tile_rows_4) * batches
+                                fill_3 = tile_rows_3 / 144.0
+                                each_round_39 = (_costs[279] * fill_3 + 0.0 * _costs[281] + t_96 * _costs[275] + t_97 * _costs[276]) * load_21 + (_costs[283] + 0.0 * _costs[286]) * -(-load_21 // _costs[287])
+                                each_workgroup_39 = _costs[278] + (_costs[280] + 0.0 * _costs[274]) * fill_3
+                                reading_30 = _costs[298] * t_1 + _costs[291] * t_81
+                                t_113 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_113 < 1 else t_113
+                                tiles_down_6 = waves_4 * multiprocessors // strips_1
+                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_114 < 53 else t_114) + 15) // 16 * 16
+                                tiles_15 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
-                                fill_4 = tile_rows_4 / 40.0
-                                each_round_42 = (_costs[322] * fill_4 + 0.0 * _costs[324] + t_85 * _costs[318] + t_97 * _costs[319]) * load_22 + (_costs[326] + 0.0 * _costs[329]) * -(-load_22 // _costs[316])
-                                each_workgroup_42 = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill_4
-                                each_round_43 = (_costs[334] + 0.0 * _costs[336] + t_104 + t_105) * load_19 + (_costs[338] + 0.0 * _costs[341]) * t_106
-                                each_workgroup_43 = _costs[343] + (_costs[335] + 0.0 * _costs[331])
-                                each_round_44 = (_costs[348] + 0.0 * _costs[350] + t_107 + t_108) * load_2 + (_costs[352] + 0.0 * _costs[355]) * t_109
-                                each_workgroup_44 = _costs[357] + (_costs[349] + 0.0 * _costs[345])
-                                each_round_45 = (_costs[362] + 0.0 * _costs[364] + t_110 + t_111) * load_3 + (_costs[366] + 0.0 * _costs[369]) * t_112
+                                fill_4 = tile_rows_4 / 160.0
+                                each_round_40 = (_costs[293] * fill_4 + 0.0 * _costs[295] + t_96 * _costs[289] + t_97 * _costs[290]) * load_22 + (_costs[297] + 0.0 * _costs[300]) * -(-load_22 // _costs[301])
+                                each_workgroup_40 = _costs[292] + (_costs[294] + 0.0 * _costs[288]) * fill_4
+                                reading_31 = _costs[311] * t_1 + _costs[305] * t_81
+                                t_115 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_115 < 1 else t_115
+                                tiles_down_7 = waves_5 * multiprocessors // strips_1
+                                t_116 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_116 < 42 else t_116) + 15) // 16 * 16
+                                tiles_16 = t_2 * -(-rows // tile_rows_5) * batches
+                                load_23 = -(-tiles_16 // multiprocessors)
+                                fill_5 = tile_rows_5 / 128.0
+                                each_round_41 = (_costs[306] * fill_5 + 0.0 * _costs[308] + t_96 * _costs[304] + t_97 * _costs[314]) * load_23 + (_costs[310] + 0.0 * _costs[313]) * -(-load_23 // _costs[302])
+                                each_workgroup_41 = _costs[315] + (_costs[307] + 0.0 * _costs[303]) * fill_5
+                                each_round_42 = (t_98 + 0.0 * _costs[324] + t_99 + t_100) * load_16 + (_costs[326] + 0.0 * _costs[329]) * t_101
+                                each_workgroup_42 = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill_1
+                                reading_32 = _costs[341] * t_1 + _costs[334] * t_81
+                                t_117 = (rows + 39) // 40
+                                t_118 = -(-(strips_1 * t_117) // multiprocessors)
+                                waves_6 = 1 if t_118 < 1 else t_118
+                                tiles_down_8 = waves_6 * multiprocessors // strips_1
+                                t_119 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_119 < 13 else t_119) + 7) // 8 * 8
+                                tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                load_24 = -(-tiles_17 // multiprocessors)
+                                fill_6 = tile_rows_6 / 40.0
+                                each_round_43 = (_costs[336] * fill_6 + 0.0 * _costs[338] + t_96 * _costs[332] + t_97 * _costs[333]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[330])
+                                each_workgroup_43 = _costs[335] + (_costs[337] + 0.0 * _costs[331]) * fill_6
+                                reading_33 = _costs[355] * t_1 + _costs[348] * t_81
+                                t_120 = t_6 * batches
+                                strips_2 = 1 if t_120 < 1 else t_120
+                                t_121 = -(-(strips_2 * t_117) // multiprocessors)
+                                waves_7 = 1 if t_121 < 1 else t_121
+                                tiles_down_9 = waves_7 * multiprocessors // strips_2
+                                t_122 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_122 < 13 else t_122) + 7) // 8 * 8
+                                tiles_18 = t_6 * -(-rows // tile_rows_7) * batches
+                                load_25 = -(-tiles_18 // multiprocessors)
+                                fill_7 = tile_rows_7 / 40.0
+                                each_round_44 = (_costs[350] * fill_7 + 0.0 * _costs[352] + t_96 * _costs[346] + t_97 * _costs[347]) * load_25 + (_costs[354] + 0.0 * _costs[357]) * -(-load_25 // _costs[344])
+                                each_workgroup_44 = _costs[349] + (_costs[351] + 0.0 * _costs[345]) * fill_7
+                                each_round_45 = (_costs[362] + 0.0 * _costs[364] + t_102 + t_103) * load_20 + (_costs[366] + 0.0 * _costs[369]) * t_104
                                 each_workgroup_45 = _costs[371] + (_costs[363] + 0.0 * _costs[359])
-                                scores[40] = -(_costs[269] + each_workgroup_38 * load_15 + rounds_2 * each_round_38 + reading_24) - (0.0 + 0.0 * _costs[272])
-                                scores[41] = -(_costs[281] + each_workgroup_39 * load_20 + rounds * each_round_39 + reading_29) - (0.0 + 0.0 * _costs[284])
-                                scores[42] = -(_costs[297] + each_workgroup_40 * load_16 + rounds_3 * each_round_40 + reading_25) - (0.0 + 0.0 * _costs[300])
-                                scores[43] = -(_costs[311] + each_workgroup_41 * load_21 + rounds_18 * each_round_41 + reading_30) - (0.0 + 0.0 * _costs[314])
-                                scores[44] = -(_costs[325] + each_workgroup_42 * load_22 + rounds_18 * each_round_42 + reading_31) - (0.0 + 0.0 * _costs[328])
-                                scores[45] = -(_costs[337] + each_workgroup_43 * load_19 + rounds * each_round_43 + reading_26) - (0.0 + 0.0 * _costs[340])
-                                scores[46] = -(_costs[351] + each_workgroup_44 * load_2 + rounds_18 * each_round_44 + reading_27) - (0.0 + 0.0 * _costs[354])
-                                scores[47] = -(_costs[365] + each_workgroup_45 * load_3 + rounds_21 * each_round_45 + reading_28) - (0.0 + 0.0 * _costs[368])
+                                each_round_46 = (_costs[376] + 0.0 * _costs[378] + t_105 + t_106) * load_2 + (_costs[380] + 0.0 * _costs[383]) * t_107
+                                each_workgroup_46 = _costs[385] + (_costs[377] + 0.0 * _costs[373])
+                                each_round_47 = (_costs[390] + 0.0 * _costs[392] + t_108 + t_109) * load_3 + (_costs[394] + 0.0 * _costs[397]) * t_110
+                                each_workgroup_47 = _costs[399] + (_costs[391] + 0.0 * _costs[387])
+                                scores[40] = -(_costs[268] + each_workgroup_38 * load_15 + rounds * each_round_38 + reading_28) - (0.0 + 0.0 * _costs[271])
+                                scores[41] = -(_costs[282] + each_workgroup_39 * load_21 + rounds_2 * each_round_39 + reading_29) - (0.0 + 0.0 * _costs[285])
+                                scores[42] = -(_costs[296] + each_workgroup_40 * load_22 + rounds_2 * each_round_40 + reading_30) - (0.0 + 0.0 * _costs[299])
+                                scores[43] = -(_costs[309] + each_workgroup_41 * load_23 + rounds * each_round_41 + reading_31) - (0.0 + 0.0 * _costs[312])
+                                scores[44] = -(_costs[325] + each_workgroup_42 * load_16 + rounds_3 * each_round_42 + reading_24) - (0.0 + 0.0 * _costs[328])
+                                scores[45] = -(_costs[339] + each_workgroup_43 * load_24 + rounds_18 * each_round_43 + reading_32) - (0.0 + 0.0 * _costs[342])
+                                scores[46] = -(_costs[353] + each_workgroup_44 * load_25 + rounds_18 * each_round_44 + reading_33) - (0.0 + 0.0 * _costs[356])
+                                scores[47] = -(_costs[365] + each_workgroup_45 * load_20 + rounds * each_round_45 + reading_25) - (0.0 + 0.0 * _costs[368])
+                                scores[48] = -(_costs[379] + each_workgroup_46 * load_2 + rounds_18 * each_round_46 + reading_26) - (0.0 + 0.0 * _costs[382])
+                                scores[49] = -(_costs[393] + each_workgroup_47 * load_3 + rounds_21 * each_round_47 + reading_27) - (0.0 + 0.0 * _costs[396])
                     if t_73:
                         if t_79:
                             if t_60:
                                 if t_61:
-                                    t_121 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_5 = ((42 if t_121 < 42 else t_121) + 15) // 16 * 16
-                                    tiles_16 = t_62 * -(-rows // tile_rows_5) * batches
-                                    t_122 = multiprocessors * _costs[372] // tiles_16
-                                    t_123 = t_75 if t_122 > t_75 else t_122
-                                    aim_7 = 256 if t_123 > 256 else t_123
+                                    t_123 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_123 < 42 else t_123) + 15) // 16 * 16
+                                    tiles_19 = t_62 * -(-rows // tile_rows_8) * batches
+                                    t_124 = multiprocessors * _costs[414] // tiles_19
+                                    t_125 = t_75 if t_124 > t_75 else t_124
+                                    aim_7 = 256 if t_125 > 256 else t_125
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
-                                    other_steps_7 = _costs[373] * -(-splits_7 // team_7)
-                                    reading_32 = _costs[384] * t_1 + _costs[377] * t_81
+                                    other_steps_7 = _costs[415] * -(-splits_7 // team_7)
+                                    reading_34 = _costs[426] * t_1 + _costs[419] * t_81
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_16 * splits_7
-                                    load_23 = -(-workgroups_8 // multiprocessors)
-                                    fill_5 = tile_rows_5 / 128.0
-                                    each_round_46 = (_costs[379] * fill_5 + 0.0 * _costs[381] + t_85 * _costs[375] + t_97 * _costs[376]) * load_23 + (_costs[383] + 0.0 * _costs[386]) * -(-load_23 // _costs[372])
-                                    each_workgroup_46 = _costs[378] + (_costs[380] + 0.0 * _costs[374]) * fill_5
-                                    t_124 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_6 = ((21 if t_124 < 21 else t_124) + 15) // 16 * 16
-                                    tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
-                                    t_125 = multiprocessors * _costs[387] // tiles_17
-                                    t_126 = t_75 if t_125 > t_75 else t_125
-                                    aim_8 = 256 if t_126 > 256 else t_126
+                                    workgroups_8 = tiles_19 * splits_7
+                                    load_26 = -(-workgroups_8 // multiprocessors)
+                                    fill_8 = tile_rows_8 / 128.0
+                                    each_round_48 = (_costs[421] * fill_8 + 0.0 * _costs[423] + t_96 * _costs[417] + t_97 * _costs[418]) * load_26 + (_costs[425] + 0.0 * _costs[428]) * -(-load_26 // _costs[414])
+                                    each_workgroup_48 = _costs[420] + (_costs[422] + 0.0 * _costs[416]) * fill_8
+                                    t_126 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_126 < 21 else t_126) + 15) // 16 * 16
+                                    tiles_20 = t_2 * -(-rows // tile_rows_9) * batches
+                                    t_127 = multiprocessors * _costs[429] // tiles_20
+                                    t_128 = t_75 if t_127 > t_75 else t_127
+                                    aim_8 = 256 if t_128 > 256 else t_128
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
-                                    other_steps_8 = _costs[388] * -(-splits_8 // team_8)
-                                    reading_33 = _costs[397] * t_1 + _costs[391] * t_81
+                                    other_steps_8 = _costs[430] * -(-splits_8 // team_8)
+                                    reading_35 = _costs[439] * t_1 + _costs[433] * t_81
                                     rounds_23 = (chunk_8 + 63) // 64
-                                    workgroups_9 = tiles_17 * splits_8
-                                    load_24 = -(-workgroups_9 // multiprocessors)
-                                    fill_6 = tile_rows_6 / 64.0
-                                    each_round_47 = (_costs[392] * fill_6 + 0.0 * _costs[394] + t_85 * _costs[390] + t_97 * _costs[400]) * load_24 + (_costs[396] + 0.0 * _costs[399]) * -(-load_24 // _costs[387])
-                                    each_workgroup_47 = _costs[401] + (_costs[393] + 0.0 * _costs[389]) * fill_6
-                                    scores[53] = -(_costs[382] + each_workgroup_46 * load_23 + rounds_22 * each_round_46 + reading_32) - (0.0 + other_steps_7 + 0.0 * _costs[385])
-                                    scores[54] = -(_costs[395] + each_workgroup_47 * load_24 + rounds_23 * each_round_47 + reading_33) - (0.0 + other_steps_8 + 0.0 * _costs[398])
+                                    workgroups_9 = tiles_20 * splits_8
+                                    load_27 = -(-workgroups_9 // multiprocessors)
+                                    fill_9 = tile_rows_9 / 64.0
+                                    each_round_49 = (_costs[434] * fill_9 + 0.0 * _costs[436] + t_96 * _costs[432] + t_97 * _costs[442]) * load_27 + (_costs[438] + 0.0 * _costs[441]) * -(-load_27 // _costs[429])
+                                    each_workgroup_49 = _costs[443] + (_costs[435] + 0.0 * _costs[431]) * fill_9
+                                    scores[55] = -(_costs[424] + each_workgroup_48 * load_26 + rounds_22 * each_round_48 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[427])
+                                    scores[56] = -(_costs[437] + each_workgroup_49 * load_27 + rounds_23 * each_round_49 + reading_35) - (0.0 + other_steps_8 + 0.0 * _costs[440])
                 if t_79:
                     if t_60:
                         if t_61:
-                            each_round_48 = (t_95 + 1.0 * _costs[268] + t_96 + t_98) * load_15 + (_costs[270] + 1.0 * _costs[273]) * t_99
-                            each_workgroup_48 = _costs[265] + (_costs[267] + 1.0 * _costs[261]) * fill
-                            each_round_49 = (t_100 + 1.0 * _costs[296] + t_101 + t_102) * load_16 + (_costs[298] + 1.0 * _costs[301]) * t_103
-                            each_workgroup_49 = _costs[293] + (_costs[295] + 1.0 * _costs[289]) * fill_1
-                            each_round_50 = (_costs[334] + 1.0 * _costs[336] + t_104 + t_105) * load_19 + (_costs[338] + 1.0 * _costs[341]) * t_106
-                            each_workgroup_50 = _costs[343] + (_costs[335] + 1.0 * _costs[331])
-                            each_round_51 = (_costs[348] + 1.0 * _costs[350] + t_107 + t_108) * load_2 + (_costs[352] + 1.0 * _costs[355]) * t_109
-                            each_workgroup_51 = _costs[357] + (_costs[349] + 1.0 * _costs[345])
-                            each_round_52 = (_costs[362] + 1.0 * _costs[364] + t_110 + t_111) * load_3 + (_costs[366] + 1.0 * _costs[369]) * t_112
+                            reading_36 = _costs[411] * t_1 + _costs[404] * t_81
+                            each_round_50 = (_costs[406] * fill_2 + 1.0 * _costs[408] + t_96 * _costs[402] + t_97 * _costs[403]) * load_17 + (_costs[410] + 1.0 * _costs[413]) * -(-load_17 // _costs[400])
+                            each_workgroup_50 = _costs[405] + (_costs[407] + 1.0 * _costs[401]) * fill_2
+                            each_round_51 = (t_98 + 1.0 * _costs[324] + t_99 + t_100) * load_16 + (_costs[326] + 1.0 * _costs[329]) * t_101
+                            each_workgroup_51 = _costs[321] + (_costs[323] + 1.0 * _costs[317]) * fill_1
+                            each_round_52 = (_costs[362] + 1.0 * _costs[364] + t_102 + t_103) * load_20 + (_costs[366] + 1.0 * _costs[369]) * t_104
                             each_workgroup_52 = _costs[371] + (_costs[363] + 1.0 * _costs[359])
-                            scores[48] = -(_costs[269] + each_workgroup_48 * load_15 + rounds_2 * each_round_48 + reading_24) - (0.0 + 1.0 * _costs[272])
-                            scores[49] = -(_costs[297] + each_workgroup_49 * load_16 + rounds_3 * each_round_49 + reading_25) - (0.0 + 1.0 * _costs[300])
-                            scores[50] = -(_costs[337] + each_workgroup_50 * load_19 + rounds * each_round_50 + reading_26) - (0.0 + 1.0 * _costs[340])
-                            scores[51] = -(_costs[351] + each_workgroup_51 * load_2 + rounds_18 * each_round_51 + reading_27) - (0.0 + 1.0 * _costs[354])
-                            scores[52] = -(_costs[365] + each_workgroup_52 * load_3 + rounds_21 * each_round_52 + reading_28) - (0.0 + 1.0 * _costs[368])
+                            each_round_53 = (_costs[376] + 1.0 * _costs[378] + t_105 + t_106) * load_2 + (_costs[380] + 1.0 * _costs[383]) * t_107
+                            each_workgroup_53 = _costs[385] + (_costs[377] + 1.0 * _costs[373])
+                            each_round_54 = (_costs[390] + 1.0 * _costs[392] + t_108 + t_109) * load_3 + (_costs[394] + 1.0 * _costs[397]) * t_110
+                            each_workgroup_54 = _costs[399] + (_costs[391] + 1.0 * _costs[387])
+                            scores[50] = -(_costs[409] + each_workgroup_50 * load_17 + rounds_2 * each_round_50 + reading_36) - (0.0 + 1.0 * _costs[412])
+                            scores[51] = -(_costs[325] + each_workgroup_51 * load_16 + rounds_3 * each_round_51 + reading_24) - (0.0 + 1.0 * _costs[328])
+                            scores[52] = -(_costs[365] + each_workgroup_52 * load_20 + rounds * each_round_52 + reading_25) - (0.0 + 1.0 * _costs[368])
+                            scores[53] = -(_costs[379] + each_workgroup_53 * load_2 + rounds_18 * each_round_53 + reading_26) - (0.0 + 1.0 * _costs[382])
+                            scores[54] = -(_costs[393] + each_workgroup_54 * load_3 + rounds_21 * each_round_54 + reading_27) - (0.0 + 1.0 * _costs[396])
             if copies_left or copies_right:
-                padded_rows = r.round_up(rows, tile_rows)
-                padded_depth = rounds_2 * 64
-                t_127 = batches if copies_left else 0
-                left_copy = (t_127, padded_rows, padded_depth)
-                t_128 = batches if copies_right else 0
-                right_copy = (t_128, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                t_129 = r.prod(left_copy) + r.prod(right_copy)
-                t_130 = t_129 <= 268435456
-                first_step = _costs[403] * (t_129 * megabytes)
-                reading_34 = _costs[414] * t_1 + _costs[407] * t_81
-                t_131 = _costs[409] * fill
-                t_132 = t_85 * _costs[405]
-                t_133 = 0.0 * _costs[406]
-                t_134 = -(-load_15 // _costs[402])
-                t_135 = first_step + 0.0
+                t_129 = batches if copies_left else 0
+                t_130 = batches if copies_right else 0
+                shuffles = across and not copies_right
+                t_131 = int(shuffles)
+                padded_rows = r.round_up(rows, tile_rows_2)
+                padded_depth_1 = rounds_2 * 64
+                left_copy = (t_129, padded_rows, padded_depth_1)
+                right_copy = (t_130, padded_columns, padded_depth_1)
+                t_132 = r.prod(left_copy) + r.prod(right_copy)
+                t_133 = t_132 <= 268435456
+                first_step = _costs[460] * (t_132 * megabytes)
+                reading_37 = _costs[471] * t_1 + _costs[464] * t_81
+                t_134 = _costs[466] * fill_2
+                t_135 = t_131 * _costs[462]
+                t_136 = 0.0 * _costs[463]
+                t_137 = -(-load_17 // _costs[459])
+                t_138 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
-                padded_depth_1 = rounds_3 * 128
-                left_copy_1 = (t_127, padded_rows_1, padded_depth_1)
+                padded_depth_2 = rounds_3 * 128
+                left_copy_1 = (t_129, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_128, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-                t_136 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_137 = t_136 <= 268435456
-                first_step_1 = _costs[418] * (t_136 * megabytes)
-                reading_35 = _costs[429] * t_1 + _costs[422] * t_81
-                t_138 = _costs[424] * fill_1
-                t_139 = t_85 * _costs[420]
-                t_140 = 0.0 * _costs[421]
-                t_141 = -(-load_16 // _costs[417])
-                t_142 = first_step_1 + 0.0
+                right_copy_1 = (t_130, padded_columns_1, padded_depth_2)
+                t_139 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_140 = t_139 <= 268435456
+                first_step_1 = _costs[475] * (t_139 * megabytes)
+                reading_38 = _costs[486] * t_1 + _costs[479] * t_81
+                t_141 = _costs[481] * fill_1
+                t_142 = t_131 * _costs[477]
+                t_143 = 0.0 * _costs[478]
+                t_144 = -(-load_16 // _costs[474])
+                t_145 = first_step_1 + 0.0
                 if t:
                     if t_63:
-                        if t_130:
+                        padded_rows_2 = r.round_up(rows, tile_rows)
+                        left_copy_2 = (t_129, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_130, padded_columns, padded_depth)
+                        t_146 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_146 <= 268435456:
                             if t_79:
                                 if t_60:
                                     if t_61:
-                                        each_round_53 = (t_131 + 0.0 * _costs[411] + t_132 + t_133) * load_15 + (_costs[413] + 0.0 * _costs[416]) * t_134
-                                        each_workgroup_53 = _costs[408] + (_costs[410] + 0.0 * _costs[404]) * fill
-                                        scores[55] = -(_costs[412] + each_workgroup_53 * load_15 + rounds_2 * each_round_53 + reading_34) - (t_135 + 0.0 * _costs[415])
-                        if t_137:
+                                        first_step_2 = _costs[444] * (t_146 * megabytes)
+                                        reading_39 = _costs[455] * t_1 + _costs[448] * t_81
+                                        each_round_55 = (_costs[450] * fill + 0.0 * _costs[452] + t_131 * _costs[446] + 0.0 * _costs[447]) * load_15 + (_costs[454] + 0.0 * _costs[457]) * -(-load_15 // _costs[458])
+                                        each_workgroup_55 = _costs[449] + (_costs[451] + 0.0 * _costs[445]) * fill
+                                        scores[57] = -(_costs[453] + each_workgroup_55 * load_15 + rounds * each_round_55 + reading_39) - (first_step_2 + 0.0 + 0.0 * _costs[456])
+                        if t_133:
                             if t_79:
                                 if t_60:
                                     if t_61:
-                                        each_round_54 = (t_138 + 0.0 * _costs[426] + t_139 + t_140) * load_16 + (_costs[428] + 0.0 * _costs[431]) * t_141
-                                        each_workgroup_54 = _costs[423] + (_costs[425] + 0.0 * _costs[419]) * fill_1
-                                        scores[56] = -(_costs[427] + each_workgroup_54 * load_16 + rounds_3 * each_round_54 + reading_35) - (t_142 + 0.0 * _costs[430])
+                                        each_round_56 = (t_134 + 0.0 * _costs[468] + t_135 + t_136) * load_17 + (_costs[470] + 0.0 * _costs[473]) * t_137
+                                        each_workgroup_56 = _costs[465] + (_costs[467] + 0.0 * _costs[461]) * fill_2
+                                        scores[58] = -(_costs[469] + each_workgroup_56 * load_17 + rounds_2 * each_round_56 + reading_37) - (t_138 + 0.0 * _costs[472])
+                        if t_140:
+                            if t_79:
+                                if t_60:
+                                    if t_61:
+                                        each_round_57 = (t_141 + 0.0 * _costs[483] + t_142 + t_143) * load_16 + (_costs[485] + 0.0 * _costs[488]) * t_144
+                                        each_workgroup_57 = _costs[480] + (_costs[482] + 0.0 * _costs[476]) * fill_1
+                                        scores[59] = -(_costs[484] + each_workgroup_57 * load_16 + rounds_3 * each_round_57 + reading_38) - (t_145 + 0.0 * _costs[487])
                 if t_63:
-                    padded_rows_2 = t_10 * 32
-                    padded_depth_2 = rounds_18 * 256
-                    left_copy_2 = (t_127, padded_rows_2, padded_depth_2)
+                    padded_rows_3 = t_10 * 32
+                    padded_depth_3 = rounds_18 * 256
+                    left_copy_3 = (t_129, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_9 * 32
-                    right_copy_2 = (t_128, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_143 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_130:
+                    right_copy_3 = (t_130, padded_columns_2, padded_depth_3)
+                    t_147 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_133:
                         if t_79:
                             if t_60:
                                 if t_61:
-                                    each_round_55 = (t_131 + 1.0 * _costs[411] + t_132 + t_133) * load_15 + (_costs[413] + 1.0 * _costs[416]) * t_134
-                                    each_workgroup_55 = _costs[408] + (_costs[410] + 1.0 * _costs[404]) * fill
-                                    scores[57] = -(_costs[412] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_34) - (t_135 + 1.0 * _costs[415])
-                    if t_137:
+                                    each_round_58 = (t_134 + 1.0 * _costs[468] + t_135 + t_136) * load_17 + (_costs[470] + 1.0 * _costs[473]) * t_137
+                                    each_workgroup_58 = _costs[465] + (_costs[467] + 1.0 * _costs[461]) * fill_2
+                                    scores[60] = -(_costs[469] + each_workgroup_58 * load_17 + rounds_2 * each_round_58 + reading_37) - (t_138 + 1.0 * _costs[472])
+                    if t_140:
                         if t_79:
                             if t_60:
                                 if t_61:
-                                    each_round_56 = (t_138 + 1.0 * _costs[426] + t_139 + t_140) * load_16 + (_costs[428] + 1.0 * _costs[431]) * t_141
-                                    each_workgroup_56 = _costs[423] + (_costs[425] + 1.0 * _costs[419]) * fill_1
-                                    scores[58] = -(_costs[427] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_35) - (t_142 + 1.0 * _costs[430])
-                    if t_143 <= 268435456:
+                                    each_round_59 = (t_141 + 1.0 * _costs[483] + t_142 + t_143) * load_16 + (_costs[485] + 1.0 * _costs[488]) * t_144
+                                    each_workgroup_59 = _costs[480] + (_costs[482] + 1.0 * _costs[476]) * fill_1
+                                    scores[61] = -(_costs[484] + each_workgroup_59 * load_16 + rounds_3 * each_round_59 + reading_38) - (t_145 + 1.0 * _costs[487])
+                    if t_147 <= 268435456:
                         if t_79:
                             if t_60:
                                 if t_61:
-                                    first_step_2 = _costs[433] * (t_143 * megabytes)
-                                    reading_36 = _costs[442] * t_1 + _costs[436] * t_81
-                                    each_round_57 = (_costs[437] + 1.0 * _costs[439] + t_85 * _costs[435] + 0.0 * _costs[445]) * load_2 + (_costs[441] + 1.0 * _costs[444]) * -(-load_2 // _costs[432])
-                                    each_workgroup_57 = _costs[446] + (_costs[438] + 1.0 * _costs[434])
-                                    scores[59] = -(_costs[440] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_36) - (first_step_2 + 0.0 + 1.0 * _costs[443])
+                                    first_step_3 = _costs[490] * (t_147 * megabytes)
+                                    reading_40 = _costs[499] * t_1 + _costs[493] * t_81
+                                    each_round_60 = (_costs[494] + 1.0 * _costs[496] + t_131 * _costs[492] + 0.0 * _costs[502]) * load_2 + (_costs[498] + 1.0 * _costs[501]) * -(-load_2 // _costs[489])
+                                    each_workgroup_60 = _costs[503] + (_costs[495] + 1.0 * _costs[491])
+                                    scores[62] = -(_costs[497] + each_workgroup_60 * load_2 + rounds_18 * each_round_60 + reading_40) - (first_step_3 + 0.0 + 1.0 * _costs[500])
         if t_60:
-            tiles_18 = t_62 * tiles_down * batches
-            load_25 = -(-tiles_18 // multiprocessors)
+            tiles_21 = t_62 * tiles_down * batches
+            load_28 = -(-tiles_21 // multiprocessors)
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
@@ -1019,28 +1064,29 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_37 = _costs[452] * t_1
-                                        each_round_58 = (_costs[450] + 0.0 * _costs[454]) * load_25 + (_costs[451] + 0.0 * _costs[455]) * -(-load_25 // _costs[447])
-                                        each_workgroup_58 = _costs[449] + 0.0 * _costs[456]
-                                        scores[60] = -(_costs[448] + each_workgroup_58 * load_25 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[453])
+                                        reading_41 = _costs[509] * t_1
+                                        each_round_61 = (_costs[507] + 0.0 * _costs[511]) * load_28 + (_costs[508] + 0.0 * _costs[512]) * -(-load_28 // _costs[504])
+                                        each_workgroup_61 = _costs[506] + 0.0 * _costs[513]
+                                        scores[63] = -(_costs[505] + each_workgroup_61 * load_28 + rounds * each_round_61 + reading_41) * slowdown_3 - (0.0 + 0.0 * _costs[510])
                                     if N >= 64:
-                                        reading_38 = _costs[462] * t_1
-                                        each_round_59 = (_costs[460] + 0.0 * _costs[464]) * load_13 + (_costs[461] + 0.0 * _costs[465]) * -(-load_13 // _costs[457])
-                                        each_workgroup_59 = _costs[459] + 0.0 * _costs[466]
-                                        scores[61] = -(_costs[458] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[463])
+                                        reading_42 = _costs[519] * t_1
+                                        each_round_62 = (_costs[517] + 0.0 * _costs[521]) * load_13 + (_costs[518] + 0.0 * _costs[522]) * -(-load_13 // _costs[514])
+                                        each_workgroup_62 = _costs[516] + 0.0 * _costs[523]
+                                        scores[64] = -(_costs[515] + each_workgroup_62 * load_13 + rounds_2 * each_round_62 + reading_42) * slowdown_3 - (0.0 + 0.0 * _costs[520])
             if t_61:
                 if t_63:
-                    padded_rows_3 = tiles_down * 128
-                    padded_depth_3 = rounds * 32
-                    left_copy_3 = (batches, padded_rows_3, padded_depth_3)
-                    right_copy_3 = (batches, padded_depth_3 if across else padded_columns, padded_columns if across else padded_depth_3)
-                    t_144 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_144 <= 268435456:
-                        first_step_3 = _costs[467] * (t_144 * megabytes)
-                        reading_39 = _costs[473] * t_1
-                        each_round_60 = (_costs[468] + 1.0 * _costs[470]) * load_25 + (_costs[472] + 1.0 * _costs[476]) * -(-load_25 // _costs[477])
-                        each_workgroup_60 = _costs[469] + 1.0 * _costs[475]
-                        scores[62] = -(_costs[471] + each_workgroup_60 * load_25 + rounds * each_round_60 + reading_39) - (first_step_3 + 0.0 + 1.0 * _costs[474])
+                    padded_rows_4 = tiles_down * 128
+                    left_copy_4 = (batches, padded_rows_4, padded_depth)
+                    right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                    t_148 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_148 <= 268435456:
+                        first_step_4 = _costs[524] * (t_148 * megabytes)
+                        partial = (1, batches, rows, 4 * quads)
+                        other_steps_9 = _costs[535] * (4e-06 * r.prod(partial) / multiprocessors)
+                        reading_43 = _costs[530] * t_1
+                        each_round_63 = (_costs[525] + 1.0 * _costs[527]) * load_28 + (_costs[529] + 1.0 * _costs[533]) * -(-load_28 // _costs[534])
+                        each_workgroup_63 = _costs[526] + 1.0 * _costs[532]
+                        scores[65] = -(_costs[528] + each_workgroup_63 * load_28 + rounds * each_round_63 + reading_43) - (first_step_4 + other_steps_9 + 1.0 * _costs[531])
     return scores
 
 
@@ -2660,24 +2706,24 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[271] * t + _costs[264] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 63) // 64
+    reading = _costs[270] * t + _costs[263] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_4 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
     t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tile_rows = ((58 if t_5 < 58 else t_5) + 15) // 16 * 16
     tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    fill = tile_rows / 128.0
+    fill = tile_rows / 176.0
     across = e.across
-    each_round = (_costs[266] * fill + 0.0 * _costs[268] + int(across) * _costs[262] + int(straddles) * _costs[263]) * load + (_costs[270] + 0.0 * _costs[273]) * -(-load // _costs[260])
-    each_workgroup = _costs[265] + (_costs[267] + 0.0 * _costs[261]) * fill
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[272]))
+    each_round = (_costs[265] * fill + 0.0 * _costs[267] + int(across) * _costs[261] + int(straddles) * _costs[262]) * load + (_costs[269] + 0.0 * _costs[272]) * -(-load // _costs[273])
+    each_workgroup = _costs[264] + (_costs[266] + 0.0 * _costs[260]) * fill
+    return float(-(_costs[268] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[271]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2690,7 +2736,67 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[283] * t + _costs[277] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[284] * t + _costs[277] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((48 if t_5 < 48 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 144.0
+    across = e.across
+    each_round = (_costs[279] * fill + 0.0 * _costs[281] + int(across) * _costs[275] + int(straddles) * _costs[276]) * load + (_costs[283] + 0.0 * _costs[286]) * -(-load // _costs[287])
+    each_workgroup = _costs[278] + (_costs[280] + 0.0 * _costs[274]) * fill
+    return float(-(_costs[282] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[285]))
+
+
+def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[298] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 160.0
+    across = e.across
+    each_round = (_costs[293] * fill + 0.0 * _costs[295] + int(across) * _costs[289] + int(straddles) * _costs[290]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
+    each_workgroup = _costs[292] + (_costs[294] + 0.0 * _costs[288]) * fill
+    return float(-(_costs[296] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[299]))
+
+
+def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[311] * t + _costs[305] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2705,69 +2811,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[278] * fill + 0.0 * _costs[280] + int(across) * _costs[276] + int(straddles) * _costs[286]) * load + (_costs[282] + 0.0 * _costs[285]) * -(-load // _costs[274])
-    each_workgroup = _costs[287] + (_costs[279] + 0.0 * _costs[275]) * fill
-    return float(-(_costs[281] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[284]))
-
-
-def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[299] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 127) // 128
-    t_2 = (columns + 127) // 128
-    t_3 = t_2 * batches
-    strips = 1 if t_3 < 1 else t_3
-    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
-    waves = 1 if t_4 < 1 else t_4
-    tiles_down = waves * multiprocessors // strips
-    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows) * batches
-    load = -(-tiles // multiprocessors)
-    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    fill = tile_rows / 80.0
-    across = e.across
-    each_round = (_costs[294] * fill + 0.0 * _costs[296] + int(across) * _costs[290] + int(straddles) * _costs[291]) * load + (_costs[298] + 0.0 * _costs[301]) * -(-load // _costs[288])
-    each_workgroup = _costs[293] + (_costs[295] + 0.0 * _costs[289]) * fill
-    return float(-(_costs[297] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[300]))
-
-
-def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[313] * t + _costs[306] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 255) // 256
-    t_2 = (columns + 127) // 128
-    t_3 = t_2 * batches
-    strips = 1 if t_3 < 1 else t_3
-    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
-    waves = 1 if t_4 < 1 else t_4
-    tiles_down = waves * multiprocessors // strips
-    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
-    tiles = t_2 * -(-rows // tile_rows) * batches
-    load = -(-tiles // multiprocessors)
-    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    fill = tile_rows / 40.0
-    across = e.across
-    each_round = (_costs[308] * fill + 0.0 * _costs[310] + int(across) * _costs[304] + int(straddles) * _costs[305]) * load + (_costs[312] + 0.0 * _costs[315]) * -(-load // _costs[302])
-    each_workgroup = _costs[307] + (_costs[309] + 0.0 * _costs[303]) * fill
-    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[314]))
+    each_round = (_costs[306] * fill + 0.0 * _costs[308] + int(across) * _costs[304] + int(straddles) * _costs[314]) * load + (_costs[310] + 0.0 * _costs[313]) * -(-load // _costs[302])
+    each_workgroup = _costs[315] + (_costs[307] + 0.0 * _costs[303]) * fill
+    return float(-(_costs[309] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[312]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2781,19 +2827,19 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[327] * t + _costs[320] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 255) // 256
-    t_2 = (columns + 63) // 64
+    rounds = (depth + 127) // 128
+    t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    t_4 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
     t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tile_rows = ((26 if t_5 < 26 else t_5) + 15) // 16 * 16
     tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    fill = tile_rows / 40.0
+    fill = tile_rows / 80.0
     across = e.across
     each_round = (_costs[322] * fill + 0.0 * _costs[324] + int(across) * _costs[318] + int(straddles) * _costs[319]) * load + (_costs[326] + 0.0 * _costs[329]) * -(-load // _costs[316])
     each_workgroup = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill
@@ -2810,15 +2856,24 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[339] * t + _costs[333] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 31) // 32
-    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    reading = _costs[341] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
     across = e.across
-    each_round = (_costs[334] + 0.0 * _costs[336] + int(across) * _costs[332] + int(straddles) * _costs[342]) * load + (_costs[338] + 0.0 * _costs[341]) * -(-load // _costs[330])
-    each_workgroup = _costs[343] + (_costs[335] + 0.0 * _costs[331])
-    return float(-(_costs[337] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[340]))
+    each_round = (_costs[336] * fill + 0.0 * _costs[338] + int(across) * _costs[332] + int(straddles) * _costs[333]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[330])
+    each_workgroup = _costs[335] + (_costs[337] + 0.0 * _costs[331]) * fill
+    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2831,15 +2886,24 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[353] * t + _costs[347] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[355] * t + _costs[348] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
-    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    t_2 = (columns + 63) // 64
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 40.0
     across = e.across
-    each_round = (_costs[348] + 0.0 * _costs[350] + int(across) * _costs[346] + int(straddles) * _costs[356]) * load + (_costs[352] + 0.0 * _costs[355]) * -(-load // _costs[344])
-    each_workgroup = _costs[357] + (_costs[349] + 0.0 * _costs[345])
-    return float(-(_costs[351] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[354]))
+    each_round = (_costs[350] * fill + 0.0 * _costs[352] + int(across) * _costs[346] + int(straddles) * _costs[347]) * load + (_costs[354] + 0.0 * _costs[357]) * -(-load // _costs[344])
+    each_workgroup = _costs[349] + (_costs[351] + 0.0 * _costs[345]) * fill
+    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[356]))
 
 
 def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -2853,8 +2917,8 @@ def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 511) // 512
-    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
@@ -2873,7 +2937,49 @@ def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[271] * t + _costs[264] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[381] * t + _costs[375] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[376] + 0.0 * _costs[378] + int(across) * _costs[374] + int(straddles) * _costs[384]) * load + (_costs[380] + 0.0 * _costs[383]) * -(-load // _costs[372])
+    each_workgroup = _costs[385] + (_costs[377] + 0.0 * _costs[373])
+    return float(-(_costs[379] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[382]))
+
+
+def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[395] * t + _costs[389] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[390] + 0.0 * _costs[392] + int(across) * _costs[388] + int(straddles) * _costs[398]) * load + (_costs[394] + 0.0 * _costs[397]) * -(-load // _costs[386])
+    each_workgroup = _costs[399] + (_costs[391] + 0.0 * _costs[387])
+    return float(-(_costs[393] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[396]))
+
+
+def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[411] * t + _costs[404] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -2888,12 +2994,12 @@ def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[266] * fill + 1.0 * _costs[268] + int(across) * _costs[262] + int(straddles) * _costs[263]) * load + (_costs[270] + 1.0 * _costs[273]) * -(-load // _costs[260])
-    each_workgroup = _costs[265] + (_costs[267] + 1.0 * _costs[261]) * fill
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[272]))
+    each_round = (_costs[406] * fill + 1.0 * _costs[408] + int(across) * _costs[402] + int(straddles) * _costs[403]) * load + (_costs[410] + 1.0 * _costs[413]) * -(-load // _costs[400])
+    each_workgroup = _costs[405] + (_costs[407] + 1.0 * _costs[401]) * fill
+    return float(-(_costs[409] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[412]))
 
 
-def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
+def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2903,7 +3009,7 @@ def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[299] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[327] * t + _costs[320] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 127) // 128
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2918,51 +3024,9 @@ def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 80.0
     across = e.across
-    each_round = (_costs[294] * fill + 1.0 * _costs[296] + int(across) * _costs[290] + int(straddles) * _costs[291]) * load + (_costs[298] + 1.0 * _costs[301]) * -(-load // _costs[288])
-    each_workgroup = _costs[293] + (_costs[295] + 1.0 * _costs[289]) * fill
-    return float(-(_costs[297] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[300]))
-
-
-def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[339] * t + _costs[333] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 31) // 32
-    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    across = e.across
-    each_round = (_costs[334] + 1.0 * _costs[336] + int(across) * _costs[332] + int(straddles) * _costs[342]) * load + (_costs[338] + 1.0 * _costs[341]) * -(-load // _costs[330])
-    each_workgroup = _costs[343] + (_costs[335] + 1.0 * _costs[331])
-    return float(-(_costs[337] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[340]))
-
-
-def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[353] * t + _costs[347] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 255) // 256
-    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
-    load = -(-tiles // multiprocessors)
-    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    across = e.across
-    each_round = (_costs[348] + 1.0 * _costs[350] + int(across) * _costs[346] + int(straddles) * _costs[356]) * load + (_costs[352] + 1.0 * _costs[355]) * -(-load // _costs[344])
-    each_workgroup = _costs[357] + (_costs[349] + 1.0 * _costs[345])
-    return float(-(_costs[351] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[354]))
+    each_round = (_costs[322] * fill + 1.0 * _costs[324] + int(across) * _costs[318] + int(straddles) * _costs[319]) * load + (_costs[326] + 1.0 * _costs[329]) * -(-load // _costs[316])
+    each_workgroup = _costs[321] + (_costs[323] + 1.0 * _costs[317]) * fill
+    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[328]))
 
 
 def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
@@ -2976,14 +3040,56 @@ def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 511) // 512
-    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
     each_round = (_costs[362] + 1.0 * _costs[364] + int(across) * _costs[360] + int(straddles) * _costs[370]) * load + (_costs[366] + 1.0 * _costs[369]) * -(-load // _costs[358])
     each_workgroup = _costs[371] + (_costs[363] + 1.0 * _costs[359])
     return float(-(_costs[365] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[368]))
+
+
+def _mma_score_14(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[381] * t + _costs[375] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[376] + 1.0 * _costs[378] + int(across) * _costs[374] + int(straddles) * _costs[384]) * load + (_costs[380] + 1.0 * _costs[383]) * -(-load // _costs[372])
+    each_workgroup = _costs[385] + (_costs[377] + 1.0 * _costs[373])
+    return float(-(_costs[379] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[382]))
+
+
+def _mma_score_15(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[395] * t + _costs[389] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    across = e.across
+    each_round = (_costs[390] + 1.0 * _costs[392] + int(across) * _costs[388] + int(straddles) * _costs[398]) * load + (_costs[394] + 1.0 * _costs[397]) * -(-load // _costs[386])
+    each_workgroup = _costs[399] + (_costs[391] + 1.0 * _costs[387])
+    return float(-(_costs[393] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[396]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2995,7 +3101,7 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 255) // 256 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[372] // tiles
+    t_1 = multiprocessors * _costs[414] // tiles
     depth = e.depth
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -3003,21 +3109,21 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[373] * -(-splits // team)
+    other_steps = _costs[415] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[384] * t_4 + _costs[377] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[426] * t_4 + _costs[419] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[379] * fill + 0.0 * _costs[381] + int(across) * _costs[375] + int(straddles) * _costs[376]) * load + (_costs[383] + 0.0 * _costs[386]) * -(-load // _costs[372])
-    each_workgroup = _costs[378] + (_costs[380] + 0.0 * _costs[374]) * fill
-    return float(-(_costs[382] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[385]))
+    each_round = (_costs[421] * fill + 0.0 * _costs[423] + int(across) * _costs[417] + int(straddles) * _costs[418]) * load + (_costs[425] + 0.0 * _costs[428]) * -(-load // _costs[414])
+    each_workgroup = _costs[420] + (_costs[422] + 0.0 * _costs[416]) * fill
+    return float(-(_costs[424] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[427]))
 
 
 def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3029,7 +3135,7 @@ def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[387] // tiles
+    t_1 = multiprocessors * _costs[429] // tiles
     depth = e.depth
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -3037,21 +3143,21 @@ def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[388] * -(-splits // team)
+    other_steps = _costs[430] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[397] * t_4 + _costs[391] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[439] * t_4 + _costs[433] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 64.0
     across = e.across
-    each_round = (_costs[392] * fill + 0.0 * _costs[394] + int(across) * _costs[390] + int(straddles) * _costs[400]) * load + (_costs[396] + 0.0 * _costs[399]) * -(-load // _costs[387])
-    each_workgroup = _costs[401] + (_costs[393] + 0.0 * _costs[389]) * fill
-    return float(-(_costs[395] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[398]))
+    each_round = (_costs[434] * fill + 0.0 * _costs[436] + int(across) * _costs[432] + int(straddles) * _costs[442]) * load + (_costs[438] + 0.0 * _costs[441]) * -(-load // _costs[429])
+    each_workgroup = _costs[443] + (_costs[435] + 0.0 * _costs[431]) * fill
+    return float(-(_costs[437] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[440]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3063,72 +3169,36 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[403] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[444] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[414] * t_4 + _costs[407] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[455] * t_4 + _costs[448] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
-    each_round = (_costs[409] * fill + 0.0 * _costs[411] + int(across) * _costs[405] + 0.0 * _costs[406]) * load + (_costs[413] + 0.0 * _costs[416]) * -(-load // _costs[402])
-    each_workgroup = _costs[408] + (_costs[410] + 0.0 * _costs[404]) * fill
-    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[415]))
+    shuffles = across and not copies_right
+    fill = tile_rows / 176.0
+    each_round = (_costs[450] * fill + 0.0 * _costs[452] + int(shuffles) * _costs[446] + 0.0 * _costs[447]) * load + (_costs[454] + 0.0 * _costs[457]) * -(-load // _costs[458])
+    each_workgroup = _costs[449] + (_costs[451] + 0.0 * _costs[445]) * fill
+    return float(-(_costs[453] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[456]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    columns = e.columns
-    t = (columns + 127) // 128
-    batches = e.batches
-    t_1 = t * batches
-    strips = 1 if t_1 < 1 else t_1
-    rows = e.rows
-    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
-    waves = 1 if t_2 < 1 else t_2
-    tiles_down = waves * multiprocessors // strips
-    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
-    padded_rows = r.round_up(rows, tile_rows)
-    depth = e.depth
-    rounds = (depth + 127) // 128
-    padded_depth = rounds * 128
-    copies_left = e.K % 32 != 0
-    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
-    padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[418] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
-    elements = depth * (rows + columns) * batches
-    t_4 = elements * megabytes
-    t_5 = t_4 - 0.2
-    reading = _costs[429] * t_4 + _costs[422] * (0.0 if t_5 < 0.0 else t_5)
-    tiles = t * -(-rows // tile_rows) * batches
-    load = -(-tiles // multiprocessors)
-    fill = tile_rows / 80.0
-    each_round = (_costs[424] * fill + 0.0 * _costs[426] + int(across) * _costs[420] + 0.0 * _costs[421]) * load + (_costs[428] + 0.0 * _costs[431]) * -(-load // _costs[417])
-    each_workgroup = _costs[423] + (_costs[425] + 0.0 * _costs[419]) * fill
-    return float(-(_costs[427] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[430]))
-
-
-def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -3148,24 +3218,25 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     padded_depth = rounds * 64
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[403] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[414] * t_4 + _costs[407] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[471] * t_4 + _costs[464] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
     fill = tile_rows / 128.0
-    each_round = (_costs[409] * fill + 1.0 * _costs[411] + int(across) * _costs[405] + 0.0 * _costs[406]) * load + (_costs[413] + 1.0 * _costs[416]) * -(-load // _costs[402])
-    each_workgroup = _costs[408] + (_costs[410] + 1.0 * _costs[404]) * fill
-    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[415]))
+    each_round = (_costs[466] * fill + 0.0 * _costs[468] + int(shuffles) * _costs[462] + 0.0 * _costs[463]) * load + (_costs[470] + 0.0 * _costs[473]) * -(-load // _costs[459])
+    each_workgroup = _costs[465] + (_costs[467] + 0.0 * _costs[461]) * fill
+    return float(-(_costs[469] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[472]))
 
 
-def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -3185,24 +3256,101 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     padded_depth = rounds * 128
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[418] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[429] * t_4 + _costs[422] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[486] * t_4 + _costs[479] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (_costs[424] * fill + 1.0 * _costs[426] + int(across) * _costs[420] + 0.0 * _costs[421]) * load + (_costs[428] + 1.0 * _costs[431]) * -(-load // _costs[417])
-    each_workgroup = _costs[423] + (_costs[425] + 1.0 * _costs[419]) * fill
-    return float(-(_costs[427] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[430]))
+    each_round = (_costs[481] * fill + 0.0 * _costs[483] + int(shuffles) * _costs[477] + 0.0 * _costs[478]) * load + (_costs[485] + 0.0 * _costs[488]) * -(-load // _costs[474])
+    each_workgroup = _costs[480] + (_costs[482] + 0.0 * _costs[476]) * fill
+    return float(-(_costs[484] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[487]))
+
+
+def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[471] * t_4 + _costs[464] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
+    fill = tile_rows / 128.0
+    each_round = (_costs[466] * fill + 1.0 * _costs[468] + int(shuffles) * _costs[462] + 0.0 * _costs[463]) * load + (_costs[470] + 1.0 * _costs[473]) * -(-load // _costs[459])
+    each_workgroup = _costs[465] + (_costs[467] + 1.0 * _costs[461]) * fill
+    return float(-(_costs[469] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[472]))
 
 
 def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_3 < 26 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    padded_depth = rounds * 128
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[486] * t_4 + _costs[479] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
+    fill = tile_rows / 80.0
+    each_round = (_costs[481] * fill + 1.0 * _costs[483] + int(shuffles) * _costs[477] + 0.0 * _costs[478]) * load + (_costs[485] + 1.0 * _costs[488]) * -(-load // _costs[474])
+    each_workgroup = _costs[480] + (_costs[482] + 1.0 * _costs[476]) * fill
+    return float(-(_costs[484] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[487]))
+
+
+def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -3213,23 +3361,24 @@ def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     padded_depth = rounds * 256
     copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[433] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[442] * t_2 + _costs[436] * (0.0 if t_3 < 0.0 else t_3)
+    reading = _costs[499] * t_2 + _costs[493] * (0.0 if t_3 < 0.0 else t_3)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[437] + 1.0 * _costs[439] + int(across) * _costs[435] + 0.0 * _costs[445]) * load + (_costs[441] + 1.0 * _costs[444]) * -(-load // _costs[432])
-    each_workgroup = _costs[446] + (_costs[438] + 1.0 * _costs[434])
-    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[443]))
+    shuffles = across and not copies_right
+    each_round = (_costs[494] + 1.0 * _costs[496] + int(shuffles) * _costs[492] + 0.0 * _costs[502]) * load + (_costs[498] + 1.0 * _costs[501]) * -(-load // _costs[489])
+    each_workgroup = _costs[503] + (_costs[495] + 1.0 * _costs[491])
+    return float(-(_costs[497] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[500]))
 
 
 def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3241,13 +3390,13 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[452] * (elements * megabytes)
+    reading = _costs[509] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[450] + 0.0 * _costs[454]) * load + (_costs[451] + 0.0 * _costs[455]) * -(-load // _costs[447])
-    each_workgroup = _costs[449] + 0.0 * _costs[456]
-    return float(-(_costs[448] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[453]))
+    each_round = (_costs[507] + 0.0 * _costs[511]) * load + (_costs[508] + 0.0 * _costs[512]) * -(-load // _costs[504])
+    each_workgroup = _costs[506] + 0.0 * _costs[513]
+    return float(-(_costs[505] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[510]))
 
 
 def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3259,13 +3408,13 @@ def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[462] * (elements * megabytes)
+    reading = _costs[519] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[460] + 0.0 * _costs[464]) * load + (_costs[461] + 0.0 * _costs[465]) * -(-load // _costs[457])
-    each_workgroup = _costs[459] + 0.0 * _costs[466]
-    return float(-(_costs[458] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[463]))
+    each_round = (_costs[517] + 0.0 * _costs[521]) * load + (_costs[518] + 0.0 * _costs[522]) * -(-load // _costs[514])
+    each_workgroup = _costs[516] + 0.0 * _costs[523]
+    return float(-(_costs[515] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[520]))
 
 
 def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3284,14 +3433,16 @@ def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[467] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[524] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    partial = (1, batches, rows, 4 * e.quads)
+    other_steps = _costs[535] * (4e-06 * r.prod(partial) / multiprocessors)
     elements = depth * (rows + columns) * batches
-    reading = _costs[473] * (elements * megabytes)
+    reading = _costs[530] * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[468] + 1.0 * _costs[470]) * load + (_costs[472] + 1.0 * _costs[476]) * -(-load // _costs[477])
-    each_workgroup = _costs[469] + 1.0 * _costs[475]
-    return float(-(_costs[471] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[474]))
+    each_round = (_costs[525] + 1.0 * _costs[527]) * load + (_costs[529] + 1.0 * _costs[533]) * -(-load // _costs[534])
+    each_workgroup = _costs[526] + 1.0 * _costs[532]
+    return float(-(_costs[528] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 1.0 * _costs[531]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3560,20 +3711,48 @@ MODEL = r.CostModel(
         ('fragments_split.16x128x64', 'narrow_latency'),
         ('fragments_split.16x128x64', 'split'),
         ('fragments_split.16x128x64', 'narrow_workgroup'),
-        ('mma.128x256x64', 'resident'),
-        ('mma.128x256x64', 'narrow_workgroup'),
-        ('mma.128x256x64', 'across'),
-        ('mma.128x256x64', 'unaligned'),
-        ('mma.128x256x64', 'uncached'),
-        ('mma.128x256x64', 'setup'),
-        ('mma.128x256x64', 'round'),
-        ('mma.128x256x64', 'workgroup'),
-        ('mma.128x256x64', 'narrow_round'),
-        ('mma.128x256x64', 'launch'),
-        ('mma.128x256x64', 'latency'),
-        ('mma.128x256x64', 'megabyte'),
-        ('mma.128x256x64', 'narrow_launch'),
-        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.176x256x32', 'narrow_workgroup'),
+        ('mma.176x256x32', 'across'),
+        ('mma.176x256x32', 'unaligned'),
+        ('mma.176x256x32', 'uncached'),
+        ('mma.176x256x32', 'setup'),
+        ('mma.176x256x32', 'round'),
+        ('mma.176x256x32', 'workgroup'),
+        ('mma.176x256x32', 'narrow_round'),
+        ('mma.176x256x32', 'launch'),
+        ('mma.176x256x32', 'latency'),
+        ('mma.176x256x32', 'megabyte'),
+        ('mma.176x256x32', 'narrow_launch'),
+        ('mma.176x256x32', 'narrow_latency'),
+        ('mma.176x256x32', 'resident'),
+        ('mma.144x256x64', 'narrow_workgroup'),
+        ('mma.144x256x64', 'across'),
+        ('mma.144x256x64', 'unaligned'),
+        ('mma.144x256x64', 'uncached'),
+        ('mma.144x256x64', 'setup'),
+        ('mma.144x256x64', 'round'),
+        ('mma.144x256x64', 'workgroup'),
+        ('mma.144x256x64', 'narrow_round'),
+        ('mma.144x256x64', 'launch'),
+        ('mma.144x256x64', 'latency'),
+        ('mma.144x256x64', 'megabyte'),
+        ('mma.144x256x64', 'narrow_launch'),
+        ('mma.144x256x64', 'narrow_latency'),
+        ('mma.144x256x64', 'resident'),
+        ('mma.160x128x64', 'narrow_workgroup'),
+        ('mma.160x128x64', 'across'),
+        ('mma.160x128x64', 'unaligned'),
+        ('mma.160x128x64', 'uncached'),
+        ('mma.160x128x64', 'setup'),
+        ('mma.160x128x64', 'round'),
+        ('mma.160x128x64', 'workgroup'),
+        ('mma.160x128x64', 'narrow_round'),
+        ('mma.160x128x64', 'launch'),
+        ('mma.160x128x64', 'latency'),
+        ('mma.160x128x64', 'megabyte'),
+        ('mma.160x128x64', 'narrow_launch'),
+        ('mma.160x128x64', 'narrow_latency'),
+        ('mma.160x128x64', 'resident'),
         ('mma.128x128x32', 'resident'),
         ('mma.128x128x32', 'narrow_workgroup'),
         ('mma.128x128x32', 'across'),
@@ -3672,6 +3851,20 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'narrow_latency'),
         ('mma.16x32x512', 'unaligned'),
         ('mma.16x32x512', 'setup'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
         ('mma_split.128x256x64', 'resident'),
         ('mma_split.128x256x64', 'split'),
         ('mma_split.128x256x64', 'narrow_workgroup'),
@@ -3702,6 +3895,21 @@ MODEL = r.CostModel(
         ('mma_split.64x128x64', 'narrow_latency'),
         ('mma_split.64x128x64', 'unaligned'),
         ('mma_split.64x128x64', 'setup'),
+        ('padded.176x256x32', 'copied_megabyte'),
+        ('padded.176x256x32', 'narrow_workgroup'),
+        ('padded.176x256x32', 'across'),
+        ('padded.176x256x32', 'unaligned'),
+        ('padded.176x256x32', 'uncached'),
+        ('padded.176x256x32', 'setup'),
+        ('padded.176x256x32', 'round'),
+        ('padded.176x256x32', 'workgroup'),
+        ('padded.176x256x32', 'narrow_round'),
+        ('padded.176x256x32', 'launch'),
+        ('padded.176x256x32', 'latency'),
+        ('padded.176x256x32', 'megabyte'),
+        ('padded.176x256x32', 'narrow_launch'),
+        ('padded.176x256x32', 'narrow_latency'),
+        ('padded.176x256x32', 'resident'),
         ('padded.128x256x64', 'resident'),
         ('padded.128x256x64', 'copied_megabyte'),
         ('padded.128x256x64', 'narrow_workgroup'),
@@ -3778,8 +3986,9 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'narrow_workgroup'),
         ('copied_matrix.128x256x32', 'narrow_latency'),
         ('copied_matrix.128x256x32', 'resident'),
+        ('copied_matrix.128x256x32', 'summed_megabyte'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1, 6.23, 0.311, 0.167, 11.9, 0.705, 0.732, 3.4, 0.00486, 2.33, 0.481, 13.0, 0.246, 0.00486, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 0.122, 6.23, 0.147, 0.158, 9.38, 3.68, 0.991, 6.05, 0.00486, 1.5, 0.322, 12.9, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 1, 105.0, 5.3, 0.575, 0.167, 17.8, 0.735, 0.641, 2.97, 0.00461, 5.09, 0.439, 12.0, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.706, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -3856,29 +4065,32 @@ MODEL = r.CostModel(
         'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='a9502943ef16f1a6', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='0dd99c0fb5a91897', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='82b6dc7983e15179', fixed=('resident',)),
-        'matmul_mma_f16_row_major_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='21f2d851f3580cbd'),
-        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='1c2a7f111de147e0'),
-        'matmul_mma_f16_row_major_vector_80x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.80x128x128', key='c82eb4c023d48959'),
-        'matmul_mma_f16_row_major_vector_40x128x256': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.40x128x256', key='c0f775b4d6a428e6'),
-        'matmul_mma_f16_row_major_vector_40x64x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.40x64x256', key='9f48549c2de1a942'),
-        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='9bdfff23eba2c057'),
-        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='bb6f58c96d4b1288'),
-        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='8143f8461a0b9768'),
-        'matmul_mma_f16_row_major_novector_128x256x64': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x256x64', key='0efbc6e0efc63ea5'),
-        'matmul_mma_f16_row_major_novector_80x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.80x128x128', key='e437b339a563f73c'),
-        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='6eb9e70e57a1317f'),
-        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='5bf3dc73aa4bae3f'),
-        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='a2b7b66a590a79c8'),
-        'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='b1100f7c2af16385', fixed=('resident',)),
-        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='1d0b886be23d6cb4', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x256x64', key='54dd46a3d0da99d6'),
-        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.80x128x128', key='e2d1d466624b08b2'),
-        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x256x64', key='fc583cba2da77577'),
-        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='ce0c71ca2467cc06'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.32x32x256', key='4201be4c6db18d9a'),
+        'matmul_mma_f16_row_major_vector_176x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.176x256x32', key='2cfc8b199ce6c1b2'),
+        'matmul_mma_f16_row_major_vector_144x256x64': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.144x256x64', key='d5657040a998eac0'),
+        'matmul_mma_f16_row_major_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='ac2aaee3acee8050'),
+        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x128x32', key='bbe513e114177c89'),
+        'matmul_mma_f16_row_major_vector_80x128x128': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.80x128x128', key='c1f2e8beac9118ac'),
+        'matmul_mma_f16_row_major_vector_40x128x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.40x128x256', key='9863cfc5303a51f0'),
+        'matmul_mma_f16_row_major_vector_40x64x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.40x64x256', key='3480c4faf5e9e21b'),
+        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.128x32x32', key='39dd30a2d2364910'),
+        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.32x32x256', key='7559550e4ae4f098'),
+        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.16x32x512', key='4d5986881aa5d675'),
+        'matmul_mma_f16_row_major_novector_128x256x64': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x256x64', key='99d5bcf38de26bc3'),
+        'matmul_mma_f16_row_major_novector_80x128x128': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.80x128x128', key='e8b4195e850e010f'),
+        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.128x32x32', key='1fede605debcbd54'),
+        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_14, scores=_scores_3, entry='mma.32x32x256', key='8111ebd2283b4a71'),
+        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_15, scores=_scores_3, entry='mma.16x32x512', key='112984ac8e7d4aab'),
+        'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='dfb9716935fcf8f7', fixed=('resident',)),
+        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='e4bfda47b2aca550', fixed=('resident',)),
+        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='b155926ff70ad509'),
+        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x256x64', key='2a062fa01e877a7c'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.80x128x128', key='27322b3cfb2a9838'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x256x64', key='85ede80cba096c1b'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.80x128x128', key='4a27eba43860b09f'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='3032e8e4620e3fd3'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),
-        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='ec09d278e2ea20bb'),
+        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='cb95bf298a2aea79'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),
     },

@@ -45,13 +45,13 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
     scores[0] = t_4 * preference
     scores[1] = t_4 * preference_1
-    scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) * 1.1600000000000001 - (0.0 + 0.0 * _costs[6])
     scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     return scores
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 10
+    scores = [-r.inf] * 14
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
@@ -99,7 +99,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
     scores[0] = t_5 * preference
     scores[1] = t_5 * preference_1
-    scores[3] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[3] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) * 1.1600000000000001 - (0.0 + 0.0 * _costs[6])
     scores[4] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     if 'dot_product' in features:
         if t_8:
@@ -124,11 +124,13 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             t_16 = vendor == 'nvidia'
             t_17 = 'cooperative_matrix2' in features
             t_18 = subgroup_size == 32
-            t_19 = t_10 - 0.2
-            t_20 = 0.0 if t_19 < 0.0 else t_19
+            t_19 = (columns + 255) // 256
+            tiles_down = (rows + 127) // 128
+            t_20 = t_10 - 0.2
+            t_21 = 0.0 if t_20 < 0.0 else t_20
             straddles = depth % 32 != 0
-            t_21 = int(straddles)
-            t_22 = (columns + 127) // 128
+            t_22 = int(straddles)
+            t_23 = (columns + 127) // 128
             if t_9:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -143,71 +145,154 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
                     scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
+                strips = 1 if t_19 < 1 else t_19
+                t_24 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_24 < 1 else t_24
+                tiles_down_1 = waves * multiprocessors // strips
+                t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
+                tiles_1 = t_19 * -(-rows // tile_rows)
+                load_2 = -(-tiles_1 // multiprocessors)
+                fill = tile_rows / 128.0
+                strips_1 = 1 if t_23 < 1 else t_23
                 if t_16:
                     if t_17:
                         if t_18:
-                            reading_3 = _costs[40] * t_10 + _costs[33] * t_20
-                            t_23 = (columns + 255) // 256
-                            strips = 1 if t_23 < 1 else t_23
-                            t_24 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-                            waves = 1 if t_24 < 1 else t_24
-                            tiles_down = waves * multiprocessors // strips
-                            t_25 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
-                            tiles_1 = t_23 * -(-rows // tile_rows)
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            fill = tile_rows / 128.0
-                            each_round_3 = (_costs[35] * fill + 0.0 * _costs[37] + 0.0 * _costs[31] + t_21 * _costs[32]) * load_2 + (_costs[39] + 0.0 * _costs[42]) * -(-load_2 // _costs[43])
-                            each_workgroup_3 = _costs[34] + (_costs[36] + 0.0 * _costs[30]) * fill
-                            reading_4 = _costs[54] * t_10 + _costs[47] * t_20
-                            rounds_6 = (depth + 255) // 256
-                            strips_1 = 1 if t_22 < 1 else t_22
-                            t_26 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_1 = 1 if t_26 < 1 else t_26
-                            tiles_down_1 = waves_1 * multiprocessors // strips_1
-                            t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_1 = ((13 if t_27 < 13 else t_27) + 7) // 8 * 8
-                            tiles_2 = t_22 * -(-rows // tile_rows_1)
+                            t_26 = 0.4 * rounds_5
+                            first_step = _costs[30] * (t_26 * load_2)
+                            reading_3 = _costs[41] * t_10 + _costs[34] * t_21
+                            each_round_3 = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + t_22 * _costs[33]) * load_2 + (_costs[40] + 0.0 * _costs[43]) * -(-load_2 // _costs[44])
+                            each_workgroup_3 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
+                            t_27 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_27 < 1 else t_27
+                            tiles_down_2 = waves_1 * multiprocessors // strips_1
+                            t_28 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((42 if t_28 < 42 else t_28) + 15) // 16 * 16
+                            tiles_2 = t_23 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            fill_1 = tile_rows_1 / 40.0
-                            each_round_4 = (_costs[49] * fill_1 + 0.0 * _costs[51] + 0.0 * _costs[45] + t_21 * _costs[46]) * load_3 + (_costs[53] + 0.0 * _costs[56]) * -(-load_3 // _costs[57])
-                            each_workgroup_4 = _costs[48] + (_costs[50] + 0.0 * _costs[44]) * fill_1
-                            scores[6] = -(_costs[38] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[41])
-                            scores[7] = -(_costs[52] + each_workgroup_4 * load_3 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[55])
+                            first_step_1 = _costs[45] * (t_26 * load_3)
+                            reading_4 = _costs[56] * t_10 + _costs[49] * t_21
+                            fill_1 = tile_rows_1 / 128.0
+                            each_round_4 = (_costs[51] * fill_1 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_22 * _costs[48]) * load_3 + (_costs[55] + 0.0 * _costs[58]) * -(-load_3 // _costs[59])
+                            each_workgroup_4 = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill_1
+                            t_29 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_29 < 1 else t_29
+                            tiles_down_3 = waves_2 * multiprocessors // strips_1
+                            t_30 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_30 < 13 else t_30) + 7) // 8 * 8
+                            tiles_3 = t_23 * -(-rows // tile_rows_2)
+                            load_4 = -(-tiles_3 // multiprocessors)
+                            rounds_6 = (depth + 255) // 256
+                            first_step_2 = _costs[60] * (0.4 * rounds_6 * load_4)
+                            reading_5 = _costs[71] * t_10 + _costs[64] * t_21
+                            fill_2 = tile_rows_2 / 40.0
+                            each_round_5 = (_costs[66] * fill_2 + 0.0 * _costs[68] + 0.0 * _costs[62] + t_22 * _costs[63]) * load_4 + (_costs[70] + 0.0 * _costs[73]) * -(-load_4 // _costs[74])
+                            each_workgroup_5 = _costs[65] + (_costs[67] + 0.0 * _costs[61]) * fill_2
+                            scores[6] = -(_costs[39] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (first_step + 0.0 + 0.0 * _costs[42])
+                            scores[7] = -(_costs[54] + each_workgroup_4 * load_3 + rounds_5 * each_round_4 + reading_4) - (first_step_1 + 0.0 + 0.0 * _costs[57])
+                            scores[8] = -(_costs[69] + each_workgroup_5 * load_4 + rounds_6 * each_round_5 + reading_5) - (first_step_2 + 0.0 + 0.0 * _costs[72])
+                if depth > 0:
+                    padded_rows = r.round_up(rows, tile_rows)
+                    padded_depth = rounds_5 * 64
+                    left_copy = (0, padded_rows, padded_depth)
+                    padded_columns = t_19 * 256
+                    right_copy = (1, padded_columns, padded_depth)
+                    t_31 = r.prod(left_copy) + r.prod(right_copy)
+                    elements_2 = K * (M + N)
+                    t_32 = elements_2 * megabytes
+                    t_33 = t_32 - 0.2
+                    t_34 = 0.0 if t_33 < 0.0 else t_33
+                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_3 = 1 if t_35 < 1 else t_35
+                    tiles_down_4 = waves_3 * multiprocessors // strips_1
+                    t_36 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_3)
+                    left_copy_1 = (0, padded_rows_1, padded_depth)
+                    padded_columns_1 = t_23 * 128
+                    right_copy_1 = (1, padded_columns_1, padded_depth)
+                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_31 <= 268435456:
+                        if t_16:
+                            if t_17:
+                                if t_18:
+                                    first_step_3 = _costs[122] * (t_31 * megabytes)
+                                    reading_6 = _costs[133] * t_32 + _costs[126] * t_34
+                                    each_round_6 = (_costs[128] * fill + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load_2 + (_costs[132] + 0.0 * _costs[135]) * -(-load_2 // _costs[136])
+                                    each_workgroup_6 = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill
+                                    scores[12] = -(_costs[131] + each_workgroup_6 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0 * _costs[134])
+                    if t_37 <= 268435456:
+                        if t_16:
+                            if t_17:
+                                if t_18:
+                                    first_step_4 = _costs[137] * (t_37 * megabytes)
+                                    reading_7 = _costs[148] * t_32 + _costs[141] * t_34
+                                    tiles_4 = t_23 * -(-rows // tile_rows_3)
+                                    load_5 = -(-tiles_4 // multiprocessors)
+                                    fill_3 = tile_rows_3 / 160.0
+                                    each_round_7 = (_costs[143] * fill_3 + 0.0 * _costs[145] + 0.0 * _costs[139] + 0.0 * _costs[140]) * load_5 + (_costs[147] + 0.0 * _costs[150]) * -(-load_5 // _costs[151])
+                                    each_workgroup_7 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_3
+                                    scores[13] = -(_costs[146] + each_workgroup_7 * load_5 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0 * _costs[149])
             if t_16:
                 if t_17:
                     if t_18:
-                        reading_5 = _costs[68] * t_10 + _costs[61] * t_20
+                        tiles_5 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_6 = -(-tiles_5 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        tiles_3 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + t_21 * _costs[60]) * load_4 + (_costs[67] + 0.0 * _costs[70]) * -(-load_4 // _costs[71])
-                        each_workgroup_5 = _costs[62] + (_costs[64] + 0.0 * _costs[58])
-                        scores[8] = -(_costs[66] + each_workgroup_5 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[69])
+                        first_step_5 = _costs[75] * (0.4 * rounds_7 * load_6)
+                        reading_8 = _costs[86] * t_10 + _costs[79] * t_21
+                        each_round_8 = (_costs[81] + 0.0 * _costs[83] + 0.0 * _costs[77] + t_22 * _costs[78]) * load_6 + (_costs[85] + 0.0 * _costs[88]) * -(-load_6 // _costs[89])
+                        each_workgroup_8 = _costs[80] + (_costs[82] + 0.0 * _costs[76])
+                        scores[9] = -(_costs[84] + each_workgroup_8 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0 * _costs[87])
+            if depth > 64:
+                if t_16:
+                    if t_17:
+                        if t_18:
+                            t_38 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_4 = ((42 if t_38 < 42 else t_38) + 15) // 16 * 16
+                            tiles_6 = t_19 * -(-rows // tile_rows_4)
+                            t_39 = multiprocessors * _costs[105] // tiles_6
+                            t_40 = depth // 128
+                            t_41 = t_40 if t_39 > t_40 else t_39
+                            aim = 256 if t_41 > 256 else t_41
+                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+                            splits = -(-depth // chunk)
+                            workgroups_1 = tiles_6 * splits
+                            load_7 = -(-workgroups_1 // multiprocessors)
+                            rounds_8 = (chunk + 63) // 64
+                            first_step_6 = _costs[90] * (0.4 * rounds_8 * load_7)
+                            team = 8 if splits > 12 else 1
+                            other_steps = _costs[91] * -(-splits // team)
+                            reading_9 = _costs[102] * t_10 + _costs[95] * t_21
+                            fill_4 = tile_rows_4 / 128.0
+                            each_round_9 = (_costs[97] * fill_4 + 0.0 * _costs[99] + 0.0 * _costs[93] + t_22 * _costs[94]) * load_7 + (_costs[101] + 0.0 * _costs[104]) * -(-load_7 // _costs[105])
+                            each_workgroup_9 = _costs[96] + (_costs[98] + 0.0 * _costs[92]) * fill_4
+                            scores[10] = -(_costs[100] + each_workgroup_9 * load_7 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0 * _costs[103])
             if depth > 128:
                 if t_16:
                     if t_17:
                         if t_18:
-                            tiles_down_2 = (rows + 79) // 80
-                            t_28 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_2 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
-                            tiles_4 = t_22 * -(-rows // tile_rows_2)
-                            t_29 = multiprocessors * _costs[86] // tiles_4
-                            t_30 = depth // 256
-                            t_31 = t_30 if t_29 > t_30 else t_29
-                            aim = 256 if t_31 > 256 else t_31
-                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
-                            splits = -(-depth // chunk)
-                            team = 8 if splits > 12 else 1
-                            other_steps = _costs[72] * -(-splits // team)
-                            reading_6 = _costs[83] * t_10 + _costs[76] * t_20
-                            rounds_8 = (chunk + 127) // 128
-                            workgroups_1 = tiles_4 * splits
-                            load_5 = -(-workgroups_1 // multiprocessors)
-                            fill_2 = tile_rows_2 / 80.0
-                            each_round_6 = (_costs[78] * fill_2 + 0.0 * _costs[80] + 0.0 * _costs[74] + t_21 * _costs[75]) * load_5 + (_costs[82] + 0.0 * _costs[85]) * -(-load_5 // _costs[86])
-                            each_workgroup_6 = _costs[77] + (_costs[79] + 0.0 * _costs[73]) * fill_2
-                            scores[9] = -(_costs[81] + each_workgroup_6 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0 * _costs[84])
+                            tiles_down_5 = (rows + 79) // 80
+                            t_42 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_5 = ((26 if t_42 < 26 else t_42) + 15) // 16 * 16
+                            tiles_7 = t_23 * -(-rows // tile_rows_5)
+                            t_43 = multiprocessors * _costs[121] // tiles_7
+                            t_44 = depth // 256
+                            t_45 = t_44 if t_43 > t_44 else t_43
+                            aim_1 = 256 if t_45 > 256 else t_45
+                            chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
+                            splits_1 = -(-depth // chunk_1)
+                            workgroups_2 = tiles_7 * splits_1
+                            load_8 = -(-workgroups_2 // multiprocessors)
+                            rounds_9 = (chunk_1 + 127) // 128
+                            first_step_7 = _costs[106] * (0.4 * rounds_9 * load_8)
+                            team_1 = 8 if splits_1 > 12 else 1
+                            other_steps_1 = _costs[107] * -(-splits_1 // team_1)
+                            reading_10 = _costs[118] * t_10 + _costs[111] * t_21
+                            fill_5 = tile_rows_5 / 80.0
+                            each_round_10 = (_costs[113] * fill_5 + 0.0 * _costs[115] + 0.0 * _costs[109] + t_22 * _costs[110]) * load_8 + (_costs[117] + 0.0 * _costs[120]) * -(-load_8 // _costs[121])
+                            each_workgroup_10 = _costs[112] + (_costs[114] + 0.0 * _costs[108]) * fill_5
+                            scores[11] = -(_costs[116] + each_workgroup_10 * load_8 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0 * _costs[119])
     return scores
 
 
@@ -259,7 +344,7 @@ def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) * 1.1600000000000001 - (0.0 + 0.0 * _costs[6]))
 
 
 def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -272,7 +357,7 @@ def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) * 1.1600000000000001 - (0.0 + 0.0 * _costs[6]))
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -316,103 +401,226 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[40] * t + _costs[33] * (0.0 if t_1 < 0.0 else t_1)
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = _costs[30] * (0.4 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[41] * t_3 + _costs[34] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[35] * fill + 0.0 * _costs[37] + 0.0 * _costs[31] + int(straddles) * _costs[32]) * load + (_costs[39] + 0.0 * _costs[42]) * -(-load // _costs[43])
-    each_workgroup = _costs[34] + (_costs[36] + 0.0 * _costs[30]) * fill
-    return float(-(_costs[38] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[41]))
+    each_round = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + int(straddles) * _costs[33]) * load + (_costs[40] + 0.0 * _costs[43]) * -(-load // _costs[44])
+    each_workgroup = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
+    return float(-(_costs[39] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[42]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[54] * t + _costs[47] * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 255) // 256
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
     rows = e.rows
-    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
-    tiles = t_2 * -(-rows // tile_rows)
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    first_step = _costs[45] * (0.4 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[56] * t_3 + _costs[49] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
-    fill = tile_rows / 40.0
-    each_round = (_costs[49] * fill + 0.0 * _costs[51] + 0.0 * _costs[45] + int(straddles) * _costs[46]) * load + (_costs[53] + 0.0 * _costs[56]) * -(-load // _costs[57])
-    each_workgroup = _costs[48] + (_costs[50] + 0.0 * _costs[44]) * fill
-    return float(-(_costs[52] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[55]))
+    fill = tile_rows / 128.0
+    each_round = (_costs[51] * fill + 0.0 * _costs[53] + 0.0 * _costs[47] + int(straddles) * _costs[48]) * load + (_costs[55] + 0.0 * _costs[58]) * -(-load // _costs[59])
+    each_workgroup = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill
+    return float(-(_costs[54] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[57]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    first_step = _costs[60] * (0.4 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[71] * t_3 + _costs[64] * (0.0 if t_4 < 0.0 else t_4)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (_costs[66] * fill + 0.0 * _costs[68] + 0.0 * _costs[62] + int(straddles) * _costs[63]) * load + (_costs[70] + 0.0 * _costs[73]) * -(-load // _costs[74])
+    each_workgroup = _costs[65] + (_costs[67] + 0.0 * _costs[61]) * fill
+    return float(-(_costs[69] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[72]))
+
+
+def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    first_step = _costs[75] * (0.4 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[68] * t + _costs[61] * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
-    load = -(-tiles // multiprocessors)
+    reading = _costs[86] * t + _costs[79] * (0.0 if t_1 < 0.0 else t_1)
     straddles = depth % 32 != 0
-    each_round = (_costs[63] + 0.0 * _costs[65] + 0.0 * _costs[59] + int(straddles) * _costs[60]) * load + (_costs[67] + 0.0 * _costs[70]) * -(-load // _costs[71])
-    each_workgroup = _costs[62] + (_costs[64] + 0.0 * _costs[58])
-    return float(-(_costs[66] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[69]))
+    each_round = (_costs[81] + 0.0 * _costs[83] + 0.0 * _costs[77] + int(straddles) * _costs[78]) * load + (_costs[85] + 0.0 * _costs[88]) * -(-load // _costs[89])
+    each_workgroup = _costs[80] + (_costs[82] + 0.0 * _costs[76])
+    return float(-(_costs[84] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[87]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors * _costs[105] // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 63) // 64
+    first_step = _costs[90] * (0.4 * rounds * load)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[91] * -(-splits // team)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[102] * t_4 + _costs[95] * (0.0 if t_5 < 0.0 else t_5)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[97] * fill + 0.0 * _costs[99] + 0.0 * _costs[93] + int(straddles) * _costs[94]) * load + (_costs[101] + 0.0 * _costs[104]) * -(-load // _costs[105])
+    each_workgroup = _costs[96] + (_costs[98] + 0.0 * _costs[92]) * fill
+    return float(-(_costs[100] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[103]))
+
+
+def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
     tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[86] // tiles
+    t_1 = multiprocessors * _costs[121] // tiles
     depth = e.depth
     t_2 = depth // 256
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 127) // 128
+    first_step = _costs[106] * (0.4 * rounds * load)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[72] * -(-splits // team)
+    other_steps = _costs[107] * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[83] * t_4 + _costs[76] * (0.0 if t_5 < 0.0 else t_5)
-    rounds = (chunk + 127) // 128
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
+    reading = _costs[118] * t_4 + _costs[111] * (0.0 if t_5 < 0.0 else t_5)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
-    each_round = (_costs[78] * fill + 0.0 * _costs[80] + 0.0 * _costs[74] + int(straddles) * _costs[75]) * load + (_costs[82] + 0.0 * _costs[85]) * -(-load // _costs[86])
-    each_workgroup = _costs[77] + (_costs[79] + 0.0 * _costs[73]) * fill
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[84]))
+    each_round = (_costs[113] * fill + 0.0 * _costs[115] + 0.0 * _costs[109] + int(straddles) * _costs[110]) * load + (_costs[117] + 0.0 * _costs[120]) * -(-load // _costs[121])
+    each_workgroup = _costs[112] + (_costs[114] + 0.0 * _costs[108]) * fill
+    return float(-(_costs[116] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[119]))
+
+
+def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = _costs[122] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[133] * t_3 + _costs[126] * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 128.0
+    each_round = (_costs[128] * fill + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load + (_costs[132] + 0.0 * _costs[135]) * -(-load // _costs[136])
+    each_workgroup = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill
+    return float(-(_costs[131] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[134]))
+
+
+def _decoded_score_2(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = _costs[137] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[148] * t_3 + _costs[141] * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 160.0
+    each_round = (_costs[143] * fill + 0.0 * _costs[145] + 0.0 * _costs[139] + 0.0 * _costs[140]) * load + (_costs[147] + 0.0 * _costs[150]) * -(-load // _costs[151])
+    each_workgroup = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill
+    return float(-(_costs[146] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[149]))
 
 
 MODEL = r.CostModel(
@@ -447,6 +655,7 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
+        ('mma.128x256x64', 'decode'),
         ('mma.128x256x64', 'narrow_workgroup'),
         ('mma.128x256x64', 'across'),
         ('mma.128x256x64', 'unaligned'),
@@ -461,6 +670,22 @@ MODEL = r.CostModel(
         ('mma.128x256x64', 'narrow_launch'),
         ('mma.128x256x64', 'narrow_latency'),
         ('mma.128x256x64', 'resident'),
+        ('mma.128x128x64', 'decode'),
+        ('mma.128x128x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'across'),
+        ('mma.128x128x64', 'unaligned'),
+        ('mma.128x128x64', 'uncached'),
+        ('mma.128x128x64', 'setup'),
+        ('mma.128x128x64', 'round'),
+        ('mma.128x128x64', 'workgroup'),
+        ('mma.128x128x64', 'narrow_round'),
+        ('mma.128x128x64', 'launch'),
+        ('mma.128x128x64', 'latency'),
+        ('mma.128x128x64', 'megabyte'),
+        ('mma.128x128x64', 'narrow_launch'),
+        ('mma.128x128x64', 'narrow_latency'),
+        ('mma.128x128x64', 'resident'),
+        ('mma.40x128x256', 'decode'),
         ('mma.40x128x256', 'narrow_workgroup'),
         ('mma.40x128x256', 'across'),
         ('mma.40x128x256', 'unaligned'),
@@ -475,6 +700,7 @@ MODEL = r.CostModel(
         ('mma.40x128x256', 'narrow_launch'),
         ('mma.40x128x256', 'narrow_latency'),
         ('mma.40x128x256', 'resident'),
+        ('mma.16x32x512', 'decode'),
         ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'unaligned'),
@@ -489,6 +715,23 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_latency'),
         ('mma.16x32x512', 'resident'),
+        ('mma_split.128x256x64', 'decode'),
+        ('mma_split.128x256x64', 'split'),
+        ('mma_split.128x256x64', 'narrow_workgroup'),
+        ('mma_split.128x256x64', 'across'),
+        ('mma_split.128x256x64', 'unaligned'),
+        ('mma_split.128x256x64', 'uncached'),
+        ('mma_split.128x256x64', 'setup'),
+        ('mma_split.128x256x64', 'round'),
+        ('mma_split.128x256x64', 'workgroup'),
+        ('mma_split.128x256x64', 'narrow_round'),
+        ('mma_split.128x256x64', 'launch'),
+        ('mma_split.128x256x64', 'latency'),
+        ('mma_split.128x256x64', 'megabyte'),
+        ('mma_split.128x256x64', 'narrow_launch'),
+        ('mma_split.128x256x64', 'narrow_latency'),
+        ('mma_split.128x256x64', 'resident'),
+        ('mma_split.80x128x128', 'decode'),
         ('mma_split.80x128x128', 'split'),
         ('mma_split.80x128x128', 'narrow_workgroup'),
         ('mma_split.80x128x128', 'across'),
@@ -504,22 +747,56 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'narrow_launch'),
         ('mma_split.80x128x128', 'narrow_latency'),
         ('mma_split.80x128x128', 'resident'),
+        ('decoded.128x256x64', 'copied_megabyte'),
+        ('decoded.128x256x64', 'narrow_workgroup'),
+        ('decoded.128x256x64', 'across'),
+        ('decoded.128x256x64', 'unaligned'),
+        ('decoded.128x256x64', 'uncached'),
+        ('decoded.128x256x64', 'setup'),
+        ('decoded.128x256x64', 'round'),
+        ('decoded.128x256x64', 'workgroup'),
+        ('decoded.128x256x64', 'narrow_round'),
+        ('decoded.128x256x64', 'launch'),
+        ('decoded.128x256x64', 'latency'),
+        ('decoded.128x256x64', 'megabyte'),
+        ('decoded.128x256x64', 'narrow_launch'),
+        ('decoded.128x256x64', 'narrow_latency'),
+        ('decoded.128x256x64', 'resident'),
+        ('decoded.160x128x64', 'copied_megabyte'),
+        ('decoded.160x128x64', 'narrow_workgroup'),
+        ('decoded.160x128x64', 'across'),
+        ('decoded.160x128x64', 'unaligned'),
+        ('decoded.160x128x64', 'uncached'),
+        ('decoded.160x128x64', 'setup'),
+        ('decoded.160x128x64', 'round'),
+        ('decoded.160x128x64', 'workgroup'),
+        ('decoded.160x128x64', 'narrow_round'),
+        ('decoded.160x128x64', 'launch'),
+        ('decoded.160x128x64', 'latency'),
+        ('decoded.160x128x64', 'megabyte'),
+        ('decoded.160x128x64', 'narrow_launch'),
+        ('decoded.160x128x64', 'narrow_latency'),
+        ('decoded.160x128x64', 'resident'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2.18, 0.164, 0.064, 18.4, 0.474, 0.916, 1.99, 0.005, 2.7, 0.512, 7.82, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.424, 2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 0.9, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 1.3, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.412, 0.111, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 0.42, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1, 52.3, 5.3, 0.575, 0.167, 32.5, 1.25, 0.98, 2.95, 0.00461, 4.01, 0.286, 12.0, 0.276, 0.00461, 1, 49.1, 3.31, 0.287, 0.167, 86.6, 0.83, 0.727, 2.56, 0.00288, 4.36, 0.205, 11.9, 0.276, 0.00461, 1),
     estimates={
         'matmul_q5_0_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_q5_0_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
         'matmul_q5_0_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
         'matmul_q5_0_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
         'matmul_q5_0_vector_dot_f16': r.Estimate(_vector_dot_score_1, scores=_scores_2),
-        'matmul_q5_0_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='0ebd82e2ab0c846d'),
-        'matmul_q5_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='732fcdf46751489d'),
+        'matmul_q5_0_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='8c0f3f53a738c135'),
+        'matmul_q5_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='98ec8a2ce75dd082'),
         'matmul_q5_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='ef845e420b648f69'),
         'matmul_q5_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='074f5fbbedc623f0'),
         'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='37a3d1dddd3aaef1'),
-        'matmul_q5_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='99808c005378c3d3'),
-        'matmul_q5_0_mma_40x128x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.40x128x256', key='855237e11d29afbd'),
-        'matmul_q5_0_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='2f9d0a1ee95390cd'),
-        'matmul_q5_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.80x128x128', key='2a754a63eb2b5c50', fixed=('resident',)),
+        'matmul_q5_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='799824ac252d4dd9'),
+        'matmul_q5_0_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x128x64', key='52bb51b554946e94'),
+        'matmul_q5_0_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.40x128x256', key='b7bb265eae28a814'),
+        'matmul_q5_0_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.16x32x512', key='de811b47b4ddc241'),
+        'matmul_q5_0_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.128x256x64', key='2b594b790df75740', fixed=('resident',)),
+        'matmul_q5_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_2, entry='mma_split.80x128x128', key='9fe6c22d72b17495', fixed=('resident',)),
+        'matmul_q5_0_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.128x256x64', key='58b46cfea83a408f'),
+        'matmul_q5_0_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='67dce9063ea33080'),
     },
 )

@@ -5,21 +5,21 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 13
+    scores = [-r.inf] * 17
     features = e.device.features
     t = 'subgroups' in features
     N = e.N
     vendor = e.device.vendor
     subgroup_size = e.device.subgroup_size
+    columns = e.columns
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    depth = e.depth
     K = e.K
     M = e.M
     elements = K * (M + N // 4)
-    multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t_1 = elements * megabytes
-    depth = e.depth
-    columns = e.columns
-    rows = e.rows
     runs = e.runs
     t_2 = (runs + 255) // 256
     rounds = 1 if t_2 < 1 else t_2
@@ -39,98 +39,160 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     t_10 = e.device.min_subgroup_size == subgroup_size
     elements_1 = depth * (rows + columns)
-    reading = _costs[75] * (elements_1 * megabytes)
+    reading = _costs[95] * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
-    each_workgroup = _costs[72] + 0.0 * _costs[77]
-    reading_1 = _costs[85] * t_1
+    each_round = (_costs[93] + 0.0 * _costs[98]) * load + (_costs[94] + 0.0 * _costs[99]) * -(-load // _costs[90])
+    each_workgroup = _costs[92] + 0.0 * _costs[97]
+    reading_1 = _costs[105] * t_1
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[83] + 0.0 * _costs[86]) * load_1 + (_costs[84] + 0.0 * _costs[89]) * -(-load_1 // _costs[80])
-    each_workgroup_1 = _costs[82] + 0.0 * _costs[88]
-    scores[5] = -1e+30
-    scores[6] = t_7 * preference
-    scores[7] = t_7 * preference_1
-    scores[9] = -(_costs[71] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[76])
-    scores[10] = -(_costs[81] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[87])
+    each_round_1 = (_costs[103] + 0.0 * _costs[106]) * load_1 + (_costs[104] + 0.0 * _costs[109]) * -(-load_1 // _costs[100])
+    each_workgroup_1 = _costs[102] + 0.0 * _costs[108]
+    scores[6] = -1e+30
+    scores[7] = t_7 * preference
+    scores[8] = t_7 * preference_1
+    scores[10] = -(_costs[91] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[96])
+    scores[11] = -(_costs[101] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[107])
     if 'cooperative_matrix' in features:
         if t:
             t_11 = vendor == 'nvidia'
             t_12 = 'cooperative_matrix2' in features
             t_13 = subgroup_size == 32
-            t_14 = t_1 - 0.2
-            t_15 = 0.0 if t_14 < 0.0 else t_14
+            t_14 = (columns + 255) // 256
+            tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
+            t_15 = t_1 - 0.2
+            t_16 = 0.0 if t_15 < 0.0 else t_15
             straddles = depth % 32 != 0
-            t_16 = int(straddles)
-            t_17 = (columns + 127) // 128
-            tiles_down = (rows + 79) // 80
+            t_17 = int(straddles)
+            t_18 = (columns + 127) // 128
+            tiles_down_1 = (rows + 79) // 80
             if N % 4 == 0:
+                strips = 1 if t_14 < 1 else t_14
+                t_19 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_19 < 1 else t_19
+                tiles_down_2 = waves * multiprocessors // strips
+                t_20 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                tile_rows = ((42 if t_20 < 42 else t_20) + 15) // 16 * 16
+                tiles_1 = t_14 * -(-rows // tile_rows)
+                load_2 = -(-tiles_1 // multiprocessors)
+                fill = tile_rows / 128.0
+                strips_1 = 1 if t_18 < 1 else t_18
                 if t_11:
                     if t_12:
                         if t_13:
-                            reading_2 = _costs[11] * t_1 + _costs[4] * t_15
-                            t_18 = (columns + 255) // 256
-                            strips = 1 if t_18 < 1 else t_18
-                            t_19 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-                            waves = 1 if t_19 < 1 else t_19
-                            tiles_down_1 = waves * multiprocessors // strips
-                            t_20 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows = ((42 if t_20 < 42 else t_20) + 15) // 16 * 16
-                            tiles_1 = t_18 * -(-rows // tile_rows)
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            fill = tile_rows / 128.0
-                            each_round_2 = (_costs[6] * fill + 0.0 * _costs[8] + 0.0 * _costs[2] + t_16 * _costs[3]) * load_2 + (_costs[10] + 0.0 * _costs[13]) * -(-load_2 // _costs[0])
-                            each_workgroup_2 = _costs[5] + (_costs[7] + 0.0 * _costs[1]) * fill
-                            reading_3 = _costs[25] * t_1 + _costs[18] * t_15
-                            rounds_5 = (depth + 127) // 128
-                            strips_1 = 1 if t_17 < 1 else t_17
-                            t_21 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_21 < 1 else t_21
-                            tiles_down_2 = waves_1 * multiprocessors // strips_1
-                            t_22 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_1 = ((26 if t_22 < 26 else t_22) + 15) // 16 * 16
-                            tiles_2 = t_17 * -(-rows // tile_rows_1)
+                            t_21 = 0 * rounds_4
+                            first_step = _costs[14] * (t_21 * load_2)
+                            reading_2 = _costs[10] * t_1 + _costs[3] * t_16
+                            each_round_2 = (_costs[5] * fill + 0.0 * _costs[7] + 0.0 * _costs[1] + t_17 * _costs[2]) * load_2 + (_costs[9] + 0.0 * _costs[12]) * -(-load_2 // _costs[13])
+                            each_workgroup_2 = _costs[4] + (_costs[6] + 0.0 * _costs[0]) * fill
+                            t_22 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_22 < 1 else t_22
+                            tiles_down_3 = waves_1 * multiprocessors // strips_1
+                            t_23 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_1 = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
+                            tiles_2 = t_18 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            fill_1 = tile_rows_1 / 80.0
-                            each_round_3 = (_costs[20] * fill_1 + 0.0 * _costs[22] + 0.0 * _costs[16] + t_16 * _costs[17]) * load_3 + (_costs[24] + 0.0 * _costs[27]) * -(-load_3 // _costs[14])
-                            each_workgroup_3 = _costs[19] + (_costs[21] + 0.0 * _costs[15]) * fill_1
-                            reading_4 = _costs[39] * t_1 + _costs[32] * t_15
-                            rounds_6 = (depth + 255) // 256
-                            t_23 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_2 = 1 if t_23 < 1 else t_23
-                            tiles_down_3 = waves_2 * multiprocessors // strips_1
-                            t_24 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_2 = ((13 if t_24 < 13 else t_24) + 7) // 8 * 8
-                            tiles_3 = t_17 * -(-rows // tile_rows_2)
+                            first_step_1 = _costs[15] * (t_21 * load_3)
+                            reading_3 = _costs[26] * t_1 + _costs[19] * t_16
+                            fill_1 = tile_rows_1 / 128.0
+                            each_round_3 = (_costs[21] * fill_1 + 0.0 * _costs[23] + 0.0 * _costs[17] + t_17 * _costs[18]) * load_3 + (_costs[25] + 0.0 * _costs[28]) * -(-load_3 // _costs[29])
+                            each_workgroup_3 = _costs[20] + (_costs[22] + 0.0 * _costs[16]) * fill_1
+                            t_24 = -(-(strips_1 * tiles_down_1) // multiprocessors)
+                            waves_2 = 1 if t_24 < 1 else t_24
+                            tiles_down_4 = waves_2 * multiprocessors // strips_1
+                            t_25 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                            tile_rows_2 = ((26 if t_25 < 26 else t_25) + 15) // 16 * 16
+                            tiles_3 = t_18 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
-                            fill_2 = tile_rows_2 / 40.0
-                            each_round_4 = (_costs[34] * fill_2 + 0.0 * _costs[36] + 0.0 * _costs[30] + t_16 * _costs[31]) * load_4 + (_costs[38] + 0.0 * _costs[41]) * -(-load_4 // _costs[28])
-                            each_workgroup_4 = _costs[33] + (_costs[35] + 0.0 * _costs[29]) * fill_2
-                            scores[0] = -(_costs[9] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[12])
-                            scores[1] = -(_costs[23] + each_workgroup_3 * load_3 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[26])
-                            scores[2] = -(_costs[37] + each_workgroup_4 * load_4 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[40])
+                            rounds_5 = (depth + 127) // 128
+                            first_step_2 = _costs[44] * (0 * rounds_5 * load_4)
+                            reading_4 = _costs[41] * t_1 + _costs[34] * t_16
+                            fill_2 = tile_rows_2 / 80.0
+                            each_round_4 = (_costs[36] * fill_2 + 0.0 * _costs[38] + 0.0 * _costs[32] + t_17 * _costs[33]) * load_4 + (_costs[40] + 0.0 * _costs[43]) * -(-load_4 // _costs[30])
+                            each_workgroup_4 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill_2
+                            t_26 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_3 = 1 if t_26 < 1 else t_26
+                            tiles_down_5 = waves_3 * multiprocessors // strips_1
+                            t_27 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_3 = ((13 if t_27 < 13 else t_27) + 7) // 8 * 8
+                            tiles_4 = t_18 * -(-rows // tile_rows_3)
+                            load_5 = -(-tiles_4 // multiprocessors)
+                            rounds_6 = (depth + 255) // 256
+                            first_step_3 = _costs[59] * (0 * rounds_6 * load_5)
+                            reading_5 = _costs[56] * t_1 + _costs[49] * t_16
+                            fill_3 = tile_rows_3 / 40.0
+                            each_round_5 = (_costs[51] * fill_3 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_17 * _costs[48]) * load_5 + (_costs[55] + 0.0 * _costs[58]) * -(-load_5 // _costs[45])
+                            each_workgroup_5 = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill_3
+                            scores[0] = -(_costs[8] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (first_step + 0.0 + 0.0 * _costs[11])
+                            scores[1] = -(_costs[24] + each_workgroup_3 * load_3 + rounds_4 * each_round_3 + reading_3) - (first_step_1 + 0.0 + 0.0 * _costs[27])
+                            scores[2] = -(_costs[39] + each_workgroup_4 * load_4 + rounds_5 * each_round_4 + reading_4) - (first_step_2 + 0.0 + 0.0 * _costs[42])
+                            scores[3] = -(_costs[54] + each_workgroup_5 * load_5 + rounds_6 * each_round_5 + reading_5) - (first_step_3 + 0.0 + 0.0 * _costs[57])
+                if depth > 0:
+                    padded_rows = r.round_up(rows, tile_rows)
+                    padded_depth = rounds_4 * 64
+                    left_copy = (0, padded_rows, padded_depth)
+                    padded_columns = t_14 * 256
+                    right_copy = (1, padded_columns, padded_depth)
+                    t_28 = r.prod(left_copy) + r.prod(right_copy)
+                    elements_2 = K * (M + N)
+                    t_29 = elements_2 * megabytes
+                    t_30 = t_29 - 0.2
+                    t_31 = 0.0 if t_30 < 0.0 else t_30
+                    t_32 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_32 < 1 else t_32
+                    tiles_down_6 = waves_4 * multiprocessors // strips_1
+                    t_33 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((53 if t_33 < 53 else t_33) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_4)
+                    left_copy_1 = (0, padded_rows_1, padded_depth)
+                    padded_columns_1 = t_18 * 128
+                    right_copy_1 = (1, padded_columns_1, padded_depth)
+                    t_34 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_28 <= 268435456:
+                        if t_11:
+                            if t_12:
+                                if t_13:
+                                    first_step_4 = _costs[152] * (t_28 * megabytes)
+                                    reading_6 = _costs[163] * t_29 + _costs[156] * t_31
+                                    each_round_6 = (_costs[158] * fill + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load_2 + (_costs[162] + 0.0 * _costs[165]) * -(-load_2 // _costs[166])
+                                    each_workgroup_6 = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill
+                                    scores[15] = -(_costs[161] + each_workgroup_6 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0 * _costs[164])
+                    if t_34 <= 268435456:
+                        if t_11:
+                            if t_12:
+                                if t_13:
+                                    first_step_5 = _costs[167] * (t_34 * megabytes)
+                                    reading_7 = _costs[178] * t_29 + _costs[171] * t_31
+                                    tiles_5 = t_18 * -(-rows // tile_rows_4)
+                                    load_6 = -(-tiles_5 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 160.0
+                                    each_round_7 = (_costs[173] * fill_4 + 0.0 * _costs[175] + 0.0 * _costs[169] + 0.0 * _costs[170]) * load_6 + (_costs[177] + 0.0 * _costs[180]) * -(-load_6 // _costs[181])
+                                    each_workgroup_7 = _costs[172] + (_costs[174] + 0.0 * _costs[168]) * fill_4
+                                    scores[16] = -(_costs[176] + each_workgroup_7 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0 * _costs[179])
             if t_11:
                 if t_12:
                     if t_13:
-                        reading_5 = _costs[47] * t_1 + _costs[49] * t_15
+                        t_35 = (columns + 31) // 32
+                        tiles_6 = t_35 * ((rows + 15) // 16)
+                        load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        t_25 = (columns + 31) // 32
-                        tiles_4 = t_25 * ((rows + 15) // 16)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = (_costs[45] + 0.0 * _costs[53] + 0.0 * _costs[48] + t_16 * _costs[51]) * load_5 + (_costs[46] + 0.0 * _costs[55]) * -(-load_5 // _costs[42])
-                        each_workgroup_5 = _costs[52] + (_costs[44] + 0.0 * _costs[50])
-                        reading_6 = _costs[61] * t_1 + _costs[63] * t_15
+                        first_step_6 = _costs[74] * (0 * rounds_7 * load_7)
+                        reading_8 = _costs[65] * t_1 + _costs[67] * t_16
+                        each_round_8 = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + t_17 * _costs[69]) * load_7 + (_costs[64] + 0.0 * _costs[73]) * -(-load_7 // _costs[60])
+                        each_workgroup_8 = _costs[70] + (_costs[62] + 0.0 * _costs[68])
+                        tiles_7 = t_35 * ((rows + 7) // 8)
+                        load_8 = -(-tiles_7 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
-                        tiles_5 = t_25 * ((rows + 7) // 8)
-                        load_6 = -(-tiles_5 // multiprocessors)
-                        each_round_6 = (_costs[59] + 0.0 * _costs[67] + 0.0 * _costs[62] + t_16 * _costs[65]) * load_6 + (_costs[60] + 0.0 * _costs[69]) * -(-load_6 // _costs[56])
-                        each_workgroup_6 = _costs[66] + (_costs[58] + 0.0 * _costs[64])
-                        scores[3] = -(_costs[43] + each_workgroup_5 * load_5 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[54])
-                        scores[4] = -(_costs[57] + each_workgroup_6 * load_6 + rounds_8 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[68])
+                        first_step_7 = _costs[89] * (0 * rounds_8 * load_8)
+                        reading_9 = _costs[80] * t_1 + _costs[82] * t_16
+                        each_round_9 = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + t_17 * _costs[84]) * load_8 + (_costs[79] + 0.0 * _costs[88]) * -(-load_8 // _costs[75])
+                        each_workgroup_9 = _costs[85] + (_costs[77] + 0.0 * _costs[83])
+                        scores[4] = -(_costs[61] + each_workgroup_8 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0 * _costs[72])
+                        scores[5] = -(_costs[76] + each_workgroup_9 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0 * _costs[87])
             if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -140,50 +202,75 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_7 = _costs[95] * t_1
-                    each_round_7 = (_costs[90] + 0.0 * _costs[92]) * load_1 + (_costs[94] + 0.0 * _costs[98]) * -(-load_1 // _costs[99])
-                    each_workgroup_7 = _costs[91] + 0.0 * _costs[97]
-                    scores[11] = -(_costs[93] + each_workgroup_7 * load_1 + rounds_4 * each_round_7 + reading_7) * slowdown - (0.0 + 0.0 * _costs[96])
+                    reading_10 = _costs[115] * t_1
+                    each_round_10 = (_costs[110] + 0.0 * _costs[112]) * load_1 + (_costs[114] + 0.0 * _costs[118]) * -(-load_1 // _costs[119])
+                    each_workgroup_10 = _costs[111] + 0.0 * _costs[117]
+                    scores[12] = -(_costs[113] + each_workgroup_10 * load_1 + rounds_4 * each_round_10 + reading_10) * slowdown - (0.0 + 0.0 * _costs[116])
+            if depth > 64:
+                if t_11:
+                    if t_12:
+                        if t_13:
+                            t_36 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_36 < 42 else t_36) + 15) // 16 * 16
+                            tiles_8 = t_14 * -(-rows // tile_rows_5)
+                            t_37 = multiprocessors * _costs[135] // tiles_8
+                            t_38 = depth // 128
+                            t_39 = t_38 if t_37 > t_38 else t_37
+                            aim = 256 if t_39 > 256 else t_39
+                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+                            splits = -(-depth // chunk)
+                            workgroups_1 = tiles_8 * splits
+                            load_9 = -(-workgroups_1 // multiprocessors)
+                            rounds_9 = (chunk + 63) // 64
+                            first_step_8 = _costs[120] * (0 * rounds_9 * load_9)
+                            team = 8 if splits > 12 else 1
+                            other_steps = _costs[121] * -(-splits // team)
+                            reading_11 = _costs[132] * t_1 + _costs[125] * t_16
+                            fill_5 = tile_rows_5 / 128.0
+                            each_round_11 = (_costs[127] * fill_5 + 0.0 * _costs[129] + 0.0 * _costs[123] + t_17 * _costs[124]) * load_9 + (_costs[131] + 0.0 * _costs[134]) * -(-load_9 // _costs[135])
+                            each_workgroup_11 = _costs[126] + (_costs[128] + 0.0 * _costs[122]) * fill_5
+                            scores[13] = -(_costs[130] + each_workgroup_11 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0 * _costs[133])
             if depth > 128:
                 if t_11:
                     if t_12:
                         if t_13:
-                            t_26 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_3 = ((26 if t_26 < 26 else t_26) + 15) // 16 * 16
-                            tiles_6 = t_17 * -(-rows // tile_rows_3)
-                            t_27 = multiprocessors * _costs[100] // tiles_6
-                            t_28 = depth // 256
-                            t_29 = t_28 if t_27 > t_28 else t_27
-                            aim = 256 if t_29 > 256 else t_29
-                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
-                            splits = -(-depth // chunk)
-                            team = 8 if splits > 12 else 1
-                            other_steps = _costs[101] * -(-splits // team)
-                            reading_8 = _costs[112] * t_1 + _costs[105] * t_15
-                            rounds_9 = (chunk + 127) // 128
-                            workgroups_1 = tiles_6 * splits
-                            load_7 = -(-workgroups_1 // multiprocessors)
-                            fill_3 = tile_rows_3 / 80.0
-                            each_round_8 = (_costs[107] * fill_3 + 0.0 * _costs[109] + 0.0 * _costs[103] + t_16 * _costs[104]) * load_7 + (_costs[111] + 0.0 * _costs[114]) * -(-load_7 // _costs[100])
-                            each_workgroup_8 = _costs[106] + (_costs[108] + 0.0 * _costs[102]) * fill_3
-                            scores[12] = -(_costs[110] + each_workgroup_8 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0 * _costs[113])
+                            t_40 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_6 = ((26 if t_40 < 26 else t_40) + 15) // 16 * 16
+                            tiles_9 = t_18 * -(-rows // tile_rows_6)
+                            t_41 = multiprocessors * _costs[136] // tiles_9
+                            t_42 = depth // 256
+                            t_43 = t_42 if t_41 > t_42 else t_41
+                            aim_1 = 256 if t_43 > 256 else t_43
+                            chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
+                            splits_1 = -(-depth // chunk_1)
+                            workgroups_2 = tiles_9 * splits_1
+                            load_10 = -(-workgroups_2 // multiprocessors)
+                            rounds_10 = (chunk_1 + 127) // 128
+                            first_step_9 = _costs[151] * (0 * rounds_10 * load_10)
+                            team_1 = 8 if splits_1 > 12 else 1
+                            other_steps_1 = _costs[137] * -(-splits_1 // team_1)
+                            reading_12 = _costs[148] * t_1 + _costs[141] * t_16
+                            fill_6 = tile_rows_6 / 80.0
+                            each_round_12 = (_costs[143] * fill_6 + 0.0 * _costs[145] + 0.0 * _costs[139] + t_17 * _costs[140]) * load_10 + (_costs[147] + 0.0 * _costs[150]) * -(-load_10 // _costs[136])
+                            each_workgroup_12 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_6
+                            scores[14] = -(_costs[146] + each_workgroup_12 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0 * _costs[149])
     if 'dot_product' in features:
         if t:
             if K > 0:
                 if K % 8 == 0:
                     if t_10:
                         if subgroup_size >= 8:
-                            t_30 = 1 if subgroup_size < 1 else subgroup_size
-                            t_31 = 32 * t_30
+                            t_44 = 1 if subgroup_size < 1 else subgroup_size
+                            t_45 = 32 * t_44
                             max_workgroup_threads = e.device.max_workgroup_threads
-                            t_32 = t_31 if 512 > t_31 else 512
-                            t_33 = -(-runs // (max_workgroup_threads if t_32 > max_workgroup_threads else t_32))
-                            rounds_10 = 1 if t_33 < 1 else t_33
-                            t_34 = -(-runs // (rounds_10 * t_30))
-                            subgroups = 1 if t_34 < 1 else t_34
+                            t_46 = t_45 if 512 > t_45 else 512
+                            t_47 = -(-runs // (max_workgroup_threads if t_46 > max_workgroup_threads else t_46))
+                            rounds_11 = 1 if t_47 < 1 else t_47
+                            t_48 = -(-runs // (rounds_11 * t_44))
+                            subgroups = 1 if t_48 < 1 else t_48
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_10 * threads and e.scale_span > 8
-                            scores[8] = (2.0 if suits else 0.5) if t_6 else -1e+20
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
+                            scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
 
@@ -213,137 +300,169 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[75] * (elements * megabytes)
+    reading = _costs[95] * (elements * megabytes)
     rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
-    each_workgroup = _costs[72] + 0.0 * _costs[77]
+    each_round = (_costs[93] + 0.0 * _costs[98]) * load + (_costs[94] + 0.0 * _costs[99]) * -(-load // _costs[90])
+    each_workgroup = _costs[92] + 0.0 * _costs[97]
     elements_1 = e.K * (M + N // 4)
-    reading_1 = _costs[85] * (elements_1 * megabytes)
+    reading_1 = _costs[105] * (elements_1 * megabytes)
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[83] + 0.0 * _costs[86]) * load_1 + (_costs[84] + 0.0 * _costs[89]) * -(-load_1 // _costs[80])
-    each_workgroup_1 = _costs[82] + 0.0 * _costs[88]
+    each_round_1 = (_costs[103] + 0.0 * _costs[106]) * load_1 + (_costs[104] + 0.0 * _costs[109]) * -(-load_1 // _costs[100])
+    each_workgroup_1 = _costs[102] + 0.0 * _costs[108]
     scores[0] = -1e+30
     scores[1] = t_4 * preference
     scores[2] = t_4 * preference_1
-    scores[3] = -(_costs[71] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[76])
-    scores[4] = -(_costs[81] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[87])
+    scores[3] = -(_costs[91] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[96])
+    scores[4] = -(_costs[101] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[107])
     return scores
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[11] * t + _costs[4] * (0.0 if t_1 < 0.0 else t_1)
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = _costs[14] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[10] * t_3 + _costs[3] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[6] * fill + 0.0 * _costs[8] + 0.0 * _costs[2] + int(straddles) * _costs[3]) * load + (_costs[10] + 0.0 * _costs[13]) * -(-load // _costs[0])
-    each_workgroup = _costs[5] + (_costs[7] + 0.0 * _costs[1]) * fill
-    return float(-(_costs[9] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[12]))
+    each_round = (_costs[5] * fill + 0.0 * _costs[7] + 0.0 * _costs[1] + int(straddles) * _costs[2]) * load + (_costs[9] + 0.0 * _costs[12]) * -(-load // _costs[13])
+    each_workgroup = _costs[4] + (_costs[6] + 0.0 * _costs[0]) * fill
+    return float(-(_costs[8] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[11]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[25] * t + _costs[18] * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 127) // 128
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
     rows = e.rows
-    t_3 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((26 if t_4 < 26 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    first_step = _costs[15] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[26] * t_3 + _costs[19] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
-    fill = tile_rows / 80.0
-    each_round = (_costs[20] * fill + 0.0 * _costs[22] + 0.0 * _costs[16] + int(straddles) * _costs[17]) * load + (_costs[24] + 0.0 * _costs[27]) * -(-load // _costs[14])
-    each_workgroup = _costs[19] + (_costs[21] + 0.0 * _costs[15]) * fill
-    return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
+    fill = tile_rows / 128.0
+    each_round = (_costs[21] * fill + 0.0 * _costs[23] + 0.0 * _costs[17] + int(straddles) * _costs[18]) * load + (_costs[25] + 0.0 * _costs[28]) * -(-load // _costs[29])
+    each_workgroup = _costs[20] + (_costs[22] + 0.0 * _costs[16]) * fill
+    return float(-(_costs[24] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[27]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[39] * t + _costs[32] * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 255) // 256
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
     rows = e.rows
-    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
-    tiles = t_2 * -(-rows // tile_rows)
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_2 < 26 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    first_step = _costs[44] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[41] * t_3 + _costs[34] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
-    fill = tile_rows / 40.0
-    each_round = (_costs[34] * fill + 0.0 * _costs[36] + 0.0 * _costs[30] + int(straddles) * _costs[31]) * load + (_costs[38] + 0.0 * _costs[41]) * -(-load // _costs[28])
-    each_workgroup = _costs[33] + (_costs[35] + 0.0 * _costs[29]) * fill
-    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[40]))
+    fill = tile_rows / 80.0
+    each_round = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + int(straddles) * _costs[33]) * load + (_costs[40] + 0.0 * _costs[43]) * -(-load // _costs[30])
+    each_workgroup = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
+    return float(-(_costs[39] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[42]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[47] * t + _costs[49] * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
+    tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    first_step = _costs[59] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[56] * t_3 + _costs[49] * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
-    each_round = (_costs[45] + 0.0 * _costs[53] + 0.0 * _costs[48] + int(straddles) * _costs[51]) * load + (_costs[46] + 0.0 * _costs[55]) * -(-load // _costs[42])
-    each_workgroup = _costs[52] + (_costs[44] + 0.0 * _costs[50])
-    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+    fill = tile_rows / 40.0
+    each_round = (_costs[51] * fill + 0.0 * _costs[53] + 0.0 * _costs[47] + int(straddles) * _costs[48]) * load + (_costs[55] + 0.0 * _costs[58]) * -(-load // _costs[45])
+    each_workgroup = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill
+    return float(-(_costs[54] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[57]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    first_step = _costs[74] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[61] * t + _costs[63] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[65] * t + _costs[67] * (0.0 if t_1 < 0.0 else t_1)
+    straddles = depth % 32 != 0
+    each_round = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + int(straddles) * _costs[69]) * load + (_costs[64] + 0.0 * _costs[73]) * -(-load // _costs[60])
+    each_workgroup = _costs[70] + (_costs[62] + 0.0 * _costs[68])
+    return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[72]))
+
+
+def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
+    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
+    multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 1023) // 1024
-    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
-    load = -(-tiles // multiprocessors)
+    first_step = _costs[89] * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[80] * t + _costs[82] * (0.0 if t_1 < 0.0 else t_1)
     straddles = depth % 32 != 0
-    each_round = (_costs[59] + 0.0 * _costs[67] + 0.0 * _costs[62] + int(straddles) * _costs[65]) * load + (_costs[60] + 0.0 * _costs[69]) * -(-load // _costs[56])
-    each_workgroup = _costs[66] + (_costs[58] + 0.0 * _costs[64])
-    return float(-(_costs[57] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[68]))
+    each_round = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + int(straddles) * _costs[84]) * load + (_costs[79] + 0.0 * _costs[88]) * -(-load // _costs[75])
+    each_workgroup = _costs[85] + (_costs[77] + 0.0 * _costs[83])
+    return float(-(_costs[76] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[87]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -392,52 +511,52 @@ def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[75] * (elements * megabytes)
+    reading = _costs[95] * (elements * megabytes)
     rounds = (e.runs + 31) // 32
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
-    each_workgroup = _costs[72] + 0.0 * _costs[77]
-    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
+    each_round = (_costs[93] + 0.0 * _costs[98]) * load + (_costs[94] + 0.0 * _costs[99]) * -(-load // _costs[90])
+    each_workgroup = _costs[92] + 0.0 * _costs[97]
+    return float(-(_costs[91] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[96]))
 
 
 def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[75] * (elements * megabytes)
+    reading = _costs[95] * (elements * megabytes)
     rounds = (e.runs + 31) // 32
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[73] + 0.0 * _costs[78]) * load + (_costs[74] + 0.0 * _costs[79]) * -(-load // _costs[70])
-    each_workgroup = _costs[72] + 0.0 * _costs[77]
-    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
+    each_round = (_costs[93] + 0.0 * _costs[98]) * load + (_costs[94] + 0.0 * _costs[99]) * -(-load // _costs[90])
+    each_workgroup = _costs[92] + 0.0 * _costs[97]
+    return float(-(_costs[91] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[96]))
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[85] * (elements * megabytes)
+    reading = _costs[105] * (elements * megabytes)
     rounds = (e.depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[83] + 0.0 * _costs[86]) * load + (_costs[84] + 0.0 * _costs[89]) * -(-load // _costs[80])
-    each_workgroup = _costs[82] + 0.0 * _costs[88]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
+    each_round = (_costs[103] + 0.0 * _costs[106]) * load + (_costs[104] + 0.0 * _costs[109]) * -(-load // _costs[100])
+    each_workgroup = _costs[102] + 0.0 * _costs[108]
+    return float(-(_costs[101] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[85] * (elements * megabytes)
+    reading = _costs[105] * (elements * megabytes)
     rounds = (e.depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[83] + 0.0 * _costs[86]) * load + (_costs[84] + 0.0 * _costs[89]) * -(-load // _costs[80])
-    each_workgroup = _costs[82] + 0.0 * _costs[88]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
+    each_round = (_costs[103] + 0.0 * _costs[106]) * load + (_costs[104] + 0.0 * _costs[109]) * -(-load // _costs[100])
+    each_workgroup = _costs[102] + 0.0 * _costs[108]
+    return float(-(_costs[101] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -445,49 +564,141 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[95] * (elements * megabytes)
+    reading = _costs[115] * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[90] + 0.0 * _costs[92]) * load + (_costs[94] + 0.0 * _costs[98]) * -(-load // _costs[99])
-    each_workgroup = _costs[91] + 0.0 * _costs[97]
-    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[96]))
+    each_round = (_costs[110] + 0.0 * _costs[112]) * load + (_costs[114] + 0.0 * _costs[118]) * -(-load // _costs[119])
+    each_workgroup = _costs[111] + 0.0 * _costs[117]
+    return float(-(_costs[113] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[116]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors * _costs[135] // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 63) // 64
+    first_step = _costs[120] * (0 * rounds * load)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[121] * -(-splits // team)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[132] * t_4 + _costs[125] * (0.0 if t_5 < 0.0 else t_5)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (_costs[127] * fill + 0.0 * _costs[129] + 0.0 * _costs[123] + int(straddles) * _costs[124]) * load + (_costs[131] + 0.0 * _costs[134]) * -(-load // _costs[135])
+    each_workgroup = _costs[126] + (_costs[128] + 0.0 * _costs[122]) * fill
+    return float(-(_costs[130] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[133]))
+
+
+def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((26 if t < 26 else t) + 15) // 16 * 16
     tiles = (e.columns + 127) // 128 * -(-rows // tile_rows)
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[100] // tiles
+    t_1 = multiprocessors * _costs[136] // tiles
     depth = e.depth
     t_2 = depth // 256
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 127) // 128
+    first_step = _costs[151] * (0 * rounds * load)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[101] * -(-splits // team)
+    other_steps = _costs[137] * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[112] * t_4 + _costs[105] * (0.0 if t_5 < 0.0 else t_5)
-    rounds = (chunk + 127) // 128
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
+    reading = _costs[148] * t_4 + _costs[141] * (0.0 if t_5 < 0.0 else t_5)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
-    each_round = (_costs[107] * fill + 0.0 * _costs[109] + 0.0 * _costs[103] + int(straddles) * _costs[104]) * load + (_costs[111] + 0.0 * _costs[114]) * -(-load // _costs[100])
-    each_workgroup = _costs[106] + (_costs[108] + 0.0 * _costs[102]) * fill
-    return float(-(_costs[110] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[113]))
+    each_round = (_costs[143] * fill + 0.0 * _costs[145] + 0.0 * _costs[139] + int(straddles) * _costs[140]) * load + (_costs[147] + 0.0 * _costs[150]) * -(-load // _costs[136])
+    each_workgroup = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill
+    return float(-(_costs[146] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0 * _costs[149]))
+
+
+def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = _costs[152] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[163] * t_3 + _costs[156] * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 128.0
+    each_round = (_costs[158] * fill + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load + (_costs[162] + 0.0 * _costs[165]) * -(-load // _costs[166])
+    each_workgroup = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill
+    return float(-(_costs[161] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[164]))
+
+
+def _decoded_score_2(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = _costs[167] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[178] * t_3 + _costs[171] * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 160.0
+    each_round = (_costs[173] * fill + 0.0 * _costs[175] + 0.0 * _costs[169] + 0.0 * _costs[170]) * load + (_costs[177] + 0.0 * _costs[180]) * -(-load // _costs[181])
+    each_workgroup = _costs[172] + (_costs[174] + 0.0 * _costs[168]) * fill
+    return float(-(_costs[176] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[179]))
 
 
 MODEL = r.CostModel(
     terms=(
-        ('mma.128x256x64', 'resident'),
         ('mma.128x256x64', 'narrow_workgroup'),
         ('mma.128x256x64', 'across'),
         ('mma.128x256x64', 'unaligned'),
@@ -501,6 +712,23 @@ MODEL = r.CostModel(
         ('mma.128x256x64', 'megabyte'),
         ('mma.128x256x64', 'narrow_launch'),
         ('mma.128x256x64', 'narrow_latency'),
+        ('mma.128x256x64', 'resident'),
+        ('mma.128x256x64', 'decode'),
+        ('mma.128x128x64', 'decode'),
+        ('mma.128x128x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'across'),
+        ('mma.128x128x64', 'unaligned'),
+        ('mma.128x128x64', 'uncached'),
+        ('mma.128x128x64', 'setup'),
+        ('mma.128x128x64', 'round'),
+        ('mma.128x128x64', 'workgroup'),
+        ('mma.128x128x64', 'narrow_round'),
+        ('mma.128x128x64', 'launch'),
+        ('mma.128x128x64', 'latency'),
+        ('mma.128x128x64', 'megabyte'),
+        ('mma.128x128x64', 'narrow_launch'),
+        ('mma.128x128x64', 'narrow_latency'),
+        ('mma.128x128x64', 'resident'),
         ('mma.80x128x128', 'resident'),
         ('mma.80x128x128', 'narrow_workgroup'),
         ('mma.80x128x128', 'across'),
@@ -515,6 +743,7 @@ MODEL = r.CostModel(
         ('mma.80x128x128', 'megabyte'),
         ('mma.80x128x128', 'narrow_launch'),
         ('mma.80x128x128', 'narrow_latency'),
+        ('mma.80x128x128', 'decode'),
         ('mma.40x128x256', 'resident'),
         ('mma.40x128x256', 'narrow_workgroup'),
         ('mma.40x128x256', 'across'),
@@ -529,6 +758,7 @@ MODEL = r.CostModel(
         ('mma.40x128x256', 'megabyte'),
         ('mma.40x128x256', 'narrow_launch'),
         ('mma.40x128x256', 'narrow_latency'),
+        ('mma.40x128x256', 'decode'),
         ('mma.16x32x512', 'resident'),
         ('mma.16x32x512', 'launch'),
         ('mma.16x32x512', 'workgroup'),
@@ -543,6 +773,7 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_latency'),
+        ('mma.16x32x512', 'decode'),
         ('mma.8x32x1024', 'resident'),
         ('mma.8x32x1024', 'launch'),
         ('mma.8x32x1024', 'workgroup'),
@@ -557,6 +788,7 @@ MODEL = r.CostModel(
         ('mma.8x32x1024', 'narrow_round'),
         ('mma.8x32x1024', 'narrow_launch'),
         ('mma.8x32x1024', 'narrow_latency'),
+        ('mma.8x32x1024', 'decode'),
         ('rows.all', 'resident'),
         ('rows.all', 'launch'),
         ('rows.all', 'workgroup'),
@@ -587,6 +819,22 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
+        ('mma_split.128x256x64', 'decode'),
+        ('mma_split.128x256x64', 'split'),
+        ('mma_split.128x256x64', 'narrow_workgroup'),
+        ('mma_split.128x256x64', 'across'),
+        ('mma_split.128x256x64', 'unaligned'),
+        ('mma_split.128x256x64', 'uncached'),
+        ('mma_split.128x256x64', 'setup'),
+        ('mma_split.128x256x64', 'round'),
+        ('mma_split.128x256x64', 'workgroup'),
+        ('mma_split.128x256x64', 'narrow_round'),
+        ('mma_split.128x256x64', 'launch'),
+        ('mma_split.128x256x64', 'latency'),
+        ('mma_split.128x256x64', 'megabyte'),
+        ('mma_split.128x256x64', 'narrow_launch'),
+        ('mma_split.128x256x64', 'narrow_latency'),
+        ('mma_split.128x256x64', 'resident'),
         ('mma_split.80x128x128', 'resident'),
         ('mma_split.80x128x128', 'split'),
         ('mma_split.80x128x128', 'narrow_workgroup'),
@@ -602,14 +850,46 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'megabyte'),
         ('mma_split.80x128x128', 'narrow_launch'),
         ('mma_split.80x128x128', 'narrow_latency'),
+        ('mma_split.80x128x128', 'decode'),
+        ('decoded.128x256x64', 'copied_megabyte'),
+        ('decoded.128x256x64', 'narrow_workgroup'),
+        ('decoded.128x256x64', 'across'),
+        ('decoded.128x256x64', 'unaligned'),
+        ('decoded.128x256x64', 'uncached'),
+        ('decoded.128x256x64', 'setup'),
+        ('decoded.128x256x64', 'round'),
+        ('decoded.128x256x64', 'workgroup'),
+        ('decoded.128x256x64', 'narrow_round'),
+        ('decoded.128x256x64', 'launch'),
+        ('decoded.128x256x64', 'latency'),
+        ('decoded.128x256x64', 'megabyte'),
+        ('decoded.128x256x64', 'narrow_launch'),
+        ('decoded.128x256x64', 'narrow_latency'),
+        ('decoded.128x256x64', 'resident'),
+        ('decoded.160x128x64', 'copied_megabyte'),
+        ('decoded.160x128x64', 'narrow_workgroup'),
+        ('decoded.160x128x64', 'across'),
+        ('decoded.160x128x64', 'unaligned'),
+        ('decoded.160x128x64', 'uncached'),
+        ('decoded.160x128x64', 'setup'),
+        ('decoded.160x128x64', 'round'),
+        ('decoded.160x128x64', 'workgroup'),
+        ('decoded.160x128x64', 'narrow_round'),
+        ('decoded.160x128x64', 'launch'),
+        ('decoded.160x128x64', 'latency'),
+        ('decoded.160x128x64', 'megabyte'),
+        ('decoded.160x128x64', 'narrow_launch'),
+        ('decoded.160x128x64', 'narrow_latency'),
+        ('decoded.160x128x64', 'resident'),
     ),
-    usual=(1, 2.18, 0.164, 0.064, 18.4, 0.474, 0.916, 1.99, 0.005, 2.7, 0.512, 7.82, 0.25, 0.005, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 3, 3.08, 0.0437, 0.35, 0.341, 6.12, 0.164, 23.7, 0.0341, 0.512, 0.757, 0.005, 0.25, 0.005, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 1, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005),
+    usual=(2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.424, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 0.66, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 0.9, 3, 3.08, 0.0437, 0.35, 0.341, 6.12, 0.164, 23.7, 0.0341, 0.512, 0.757, 0.005, 0.25, 0.005, 1.3, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 1.32, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.412, 0.111, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 1, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 0.42, 52.3, 5.3, 0.575, 0.167, 32.5, 1.25, 0.98, 2.95, 0.00461, 4.01, 0.286, 12.0, 0.276, 0.00461, 1, 49.1, 3.31, 0.287, 0.167, 86.6, 0.83, 0.727, 2.56, 0.00288, 4.36, 0.205, 11.9, 0.276, 0.00461, 1),
     estimates={
-        'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='bc6fe8dbd8d17ad2'),
-        'quantized_matmul_mma_80x128x128_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.80x128x128', key='4bbd6d9985420268'),
-        'quantized_matmul_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.40x128x256', key='cb9ef32e737b6f26'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.16x32x512', key='c37650627bb9c27b'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_5, scores=_scores_1, entry='mma.8x32x1024', key='c4afdf45b84e8e8e'),
+        'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='130e3b994ef94a56'),
+        'quantized_matmul_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.128x128x64', key='77851a92e035a469'),
+        'quantized_matmul_mma_80x128x128_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.80x128x128', key='8ae0257c2ba2dbf1'),
+        'quantized_matmul_mma_40x128x256_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.40x128x256', key='013f5b779be999ad'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_5, scores=_scores_1, entry='mma.16x32x512', key='4ec45b1654ccc457'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_6, scores=_scores_1, entry='mma.8x32x1024', key='a7a339ed90fd5ec9'),
         'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_1),
         'quantized_matmul_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
@@ -622,6 +902,9 @@ MODEL = r.CostModel(
         'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='544a21d097dad705'),
         'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='d8b49e38dca3e39d'),
         'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='b99ba3d9033c3800'),
-        'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.80x128x128', key='30cf56d3b5a87fe5', fixed=('resident',)),
+        'quantized_matmul_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.128x256x64', key='ae9d3250fe0379b2', fixed=('resident',)),
+        'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_1, entry='mma_split.80x128x128', key='dfcb59d1a995840f', fixed=('resident',)),
+        'quantized_matmul_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.128x256x64', key='34f0d16645bc5452'),
+        'quantized_matmul_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_1, entry='decoded.160x128x64', key='ce631337b8ffdecf'),
     },
 )

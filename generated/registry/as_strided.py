@@ -47,11 +47,11 @@ def _scores_1(e: r.Env) -> list[float]:
                     rows = extents[-1]
                     columns = extents[inner]
                     t_2 = (rows, columns, e.origin, row_step) + batch_x
-                    t_3 = columns if rows > columns else rows
+                    t_3 = rows >= 16
                     if all([n_ % 4 == 0 for n_ in t_2]):
-                        scores[3] = float(4 if t_3 >= 16 else -1)
+                        scores[3] = float(4 if t_3 and columns >= 16 else -1)
                     if all([n_ % 1 == 0 for n_ in t_2]):
-                        scores[4] = float(1 if t_3 >= 8 else -1)
+                        scores[4] = float(1 if t_3 and columns >= 8 else -1)
     return scores
 
 
@@ -76,11 +76,11 @@ def _scores_2(e: r.Env) -> list[float]:
                         rows = extents[-1]
                         columns = extents[inner]
                         t_2 = (rows, columns, e.origin, row_step) + batch_x
-                        t_3 = columns if rows > columns else rows
+                        t_3 = rows >= 16 and columns >= 8
                         if all([n_ % 4 == 0 for n_ in t_2]):
-                            scores[2] = float(4 if t_3 >= 16 else -1)
+                            scores[2] = float(4 if t_3 else -1)
                         if all([n_ % 1 == 0 for n_ in t_2]):
-                            scores[3] = float(1 if t_3 >= 8 else -1)
+                            scores[3] = float(1 if t_3 else -1)
     return scores
 
 
@@ -197,7 +197,7 @@ def _tiled_score_1(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
+    return float(float(4 if rows >= 16 and columns >= 16 else -1))
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -243,7 +243,7 @@ def _tiled_score_2(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
+    return float(float(1 if rows >= 16 and columns >= 8 else -1))
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -267,6 +267,15 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((columns + 31) // 32, (rows + 31) // 32, t_1 // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, e.origin, row_step, rows),
     )
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    return float(float(4 if rows >= 16 and columns >= 8 else -1))
 
 
 OP = r.Op(
@@ -500,7 +509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('min(moves) >= 0', _tiled_when_4),
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
         ),
-        score=_tiled_score_1,
+        score=_tiled_score_3,
         scores=_scores_2, place=2,
         steps=(
             r.Step(

@@ -54,7 +54,9 @@ def _scores_1(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     B = e.B
     S = e.S
-    enough = T >= 8 or (e.rows >= 8 and B * G * S >= 256 * multiprocessors)
+    rows = e.rows
+    crowded = rows >= 8 or (T > 1 and T * D >= 320 and e.device.kind == 'discrete')
+    enough = T >= 8 or (crowded and B * G * S >= 256 * multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     t_1 = 2 * E
     needed = 64 < t_1 and 64 <= (256 if roomy else 128)
@@ -92,7 +94,6 @@ def _scores_1(e: r.Env) -> list[float]:
                 scores[3] = 4.5 if worth_merging else -1.0
                 scores[4] = 4.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if t and E % 4 == 0:
-        rows = e.rows
         heads = B * G
         needed_1 = 128 < t_1 and 128 <= (256 if roomy else 128)
         fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
@@ -129,7 +130,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 31
+    scores = [-r.inf] * 34
     T = e.T
     D = e.D
     E = e.E
@@ -141,8 +142,9 @@ def _scores_2(e: r.Env) -> list[float]:
     B = e.B
     S = e.S
     rows = e.rows
+    crowded = rows >= 8 or (T > 1 and T * D >= 320 and e.device.kind == 'discrete')
     heads = B * G
-    enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
+    enough = T >= 8 or (crowded and heads * S >= 256 * multiprocessors)
     vendor = e.device.vendor
     roomy = vendor in ('nvidia', 'amd')
     t_2 = 2 * E
@@ -220,6 +222,7 @@ def _scores_2(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             t_18 = E % 4 == 0
+            kind = e.device.kind
             matrix_shapes = e.device.matrix_shapes
             suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
             t_19 = len(suitable) > 0
@@ -227,7 +230,7 @@ def _scores_2(e: r.Env) -> list[float]:
             t_20 = e.device.min_subgroup_size == subgroup_size
             t_21 = 4 * subgroup_size
             t_22 = t_21 % 8 == 0
-            on_cpu = e.device.kind == 'cpu'
+            on_cpu = kind == 'cpu'
             t_23 = not on_cpu
             t_24 = rows > 64
             tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
@@ -326,90 +329,114 @@ def _scores_2(e: r.Env) -> list[float]:
                                         steps = t_39 if 1 < t_39 else 1
                                         t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
                                         panels = t_40 if 1 < t_40 else 1
-                                        t_41 = 8 * steps + 16 * panels
-                                        t_42 = steps + panels
-                                        fragment_registers = 1 * (t_41 + 8) + t_42 * 16 // 8
+                                        t_41 = 8 * steps
+                                        t_42 = t_41 + 16 * panels
+                                        t_43 = steps + panels
+                                        fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
                                         sliceable = steps <= 12
-                                        narrow = t_42 <= 4
+                                        narrow = t_43 <= 4
                                         long = narrow and S >= 1024
                                         tiles_3 = (rows + 15) // 16
                                         load = heads * bands_1 * tiles_3 / multiprocessors
                                         few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
-                                        best_down = 2 if long and not few and t_42 > 2 else 1
-                                        short = load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
-                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                        best_down = 2 if long and not few and t_43 > 2 else 1
                                         busy = load / (1 if t_38 else 2)
                                         tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                        short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
                                         best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
-                                        t_43 = r.log2(best_rows)
-                                        t_44 = 2 * abs(1 - best_down)
-                                        t_45 = 4 * abs(4 - t_43) + t_44
-                                        t_46 = r.log2(best_round)
+                                        t_44 = r.log2(best_rows)
+                                        t_45 = 2 * abs(1 - best_down)
+                                        t_46 = 4 * abs(4 - t_44) + t_45
+                                        t_47 = r.log2(best_round)
                                         starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
-                                        t_47 = sliceable or (enough and not starved)
-                                        t_48 = t_41 + 16
-                                        t_49 = 1 * t_48
-                                        t_50 = t_42 * 32
-                                        t_51 = t_50 // 8
-                                        fragment_registers_1 = t_49 + t_51
-                                        t_52 = abs(7 - t_46) / 2.0
-                                        t_53 = 2 * t_48
-                                        fragment_registers_2 = t_53 + t_51
-                                        t_54 = 2 * abs(2 - best_down)
-                                        t_55 = t_50 // 32
-                                        fragment_registers_3 = t_49 + t_55
-                                        t_56 = 4 * abs(6 - t_43) + t_44
-                                        t_57 = abs(5 - t_46) / 2.0
-                                        t_58 = 1 * (t_41 + 32)
-                                        t_59 = t_42 * 64
-                                        fragment_registers_4 = t_58 + t_59 // 32
-                                        t_60 = abs(6 - t_46) / 2.0
-                                        fragment_registers_5 = t_53 + t_55
-                                        t_61 = 4 * abs(7 - t_43)
-                                        fragment_registers_6 = t_49 + t_50 // 64
-                                        t_62 = t_61 + t_44
-                                        fragment_registers_7 = t_58 + t_59 // 64
+                                        t_48 = sliceable or (enough and not starved)
+                                        t_49 = t_42 + 16
+                                        t_50 = 1 * t_49
+                                        t_51 = t_43 * 32
+                                        t_52 = t_51 // 8
+                                        fragment_registers_1 = t_50 + t_52
+                                        t_53 = abs(7 - t_47) / 2.0
+                                        t_54 = 2 * t_49
+                                        fragment_registers_2 = t_54 + t_52
+                                        t_55 = 2 * abs(2 - best_down)
+                                        t_56 = t_51 // 32
+                                        fragment_registers_3 = t_50 + t_56
+                                        t_57 = 4 * abs(6 - t_44) + t_45
+                                        t_58 = abs(5 - t_47) / 2.0
+                                        t_59 = 1 * (t_42 + 32)
+                                        t_60 = t_43 * 64
+                                        fragment_registers_4 = t_59 + t_60 // 32
+                                        t_61 = abs(6 - t_47) / 2.0
+                                        fragment_registers_5 = t_54 + t_56
+                                        t_62 = 4 * abs(7 - t_44)
+                                        fragment_registers_6 = t_50 + t_51 // 64
+                                        t_63 = t_62 + t_45
+                                        bands_2 = (E + 255) // 256
+                                        t_64 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
+                                        panels_1 = t_64 if 1 < t_64 else 1
+                                        t_65 = 1 * (t_41 + 16 * panels_1 + 16)
+                                        t_66 = steps + panels_1
+                                        t_67 = t_66 * 32
+                                        fragment_registers_7 = t_65 + t_67 // 32
+                                        t_68 = E > 128
+                                        fragment_registers_8 = t_65 + t_67 // 64
+                                        fragment_registers_9 = t_59 + t_60 // 64
                                         if fragment_registers <= 240:
                                             if has_mask:
-                                                misfit = t_45 + abs(4 - t_46) / 2.0
-                                                scores[22] = 80.0 - misfit if t_47 else -2.0
+                                                misfit = t_46 + abs(4 - t_47) / 2.0
+                                                scores[22] = 80.0 - misfit if t_48 else -2.0
                                         if fragment_registers_1 <= 240:
                                             if has_mask:
-                                                misfit_1 = t_45 + t_52
+                                                misfit_1 = t_46 + t_53
                                                 tasks_5 = heads * tiles_3 * bands_1
                                                 room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
                                                 worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
-                                                scores[23] = 80.0 - misfit_1 if t_47 else -2.0
-                                                scores[30] = float(81 if worth_merging_7 else -2)
+                                                scores[23] = 80.0 - misfit_1 if t_48 else -2.0
+                                                scores[32] = float(81 if worth_merging_7 else -2)
                                         if fragment_registers_2 <= 240:
                                             if has_mask:
-                                                misfit_2 = 4 * abs(5 - t_43) + t_54 + t_52
-                                                scores[24] = 80.0 - misfit_2 if t_47 else -2.0
+                                                misfit_2 = 4 * abs(5 - t_44) + t_55 + t_53
+                                                scores[24] = 80.0 - misfit_2 if t_48 else -2.0
                                         if fragment_registers_3 <= 240:
                                             if has_mask:
-                                                misfit_3 = t_56 + t_57
-                                                scores[25] = 80.0 - misfit_3 if t_47 else -2.0
+                                                misfit_3 = t_57 + t_58
+                                                scores[25] = 80.0 - misfit_3 if t_48 else -2.0
                                         if fragment_registers_4 <= 240:
                                             if has_mask:
-                                                misfit_4 = t_56 + t_60
-                                                scores[26] = 80.0 - misfit_4 if t_47 else -2.0
+                                                misfit_4 = t_57 + t_61
+                                                scores[26] = 80.0 - misfit_4 if t_48 else -2.0
                                         if fragment_registers_5 <= 240:
                                             if has_mask:
-                                                misfit_5 = t_61 + t_54 + t_57
-                                                scores[27] = 80.0 - misfit_5 if t_47 else -2.0
+                                                misfit_5 = t_62 + t_55 + t_58
+                                                scores[27] = 80.0 - misfit_5 if t_48 else -2.0
                                         if fragment_registers_6 <= 240:
                                             if has_mask:
-                                                misfit_6 = t_62 + t_57
-                                                scores[28] = 80.0 - misfit_6 if t_47 else -2.0
+                                                misfit_6 = t_63 + t_58
+                                                scores[28] = 80.0 - misfit_6 if t_48 else -2.0
                                         if fragment_registers_7 <= 240:
                                             if has_mask:
-                                                misfit_7 = t_62 + t_60
-                                                scores[29] = 80.0 - misfit_7 if t_47 else -2.0
+                                                whole_suits = t_68 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_66 <= 12)
+                                                scores[29] = 80.5 if whole_suits else -2.0
+                                        if fragment_registers_8 <= 240:
+                                            if has_mask:
+                                                tiles_4 = (rows + 127) // 128
+                                                t_69 = heads * tiles_4
+                                                whole_suits_1 = t_68 and t_24 and 2 * heads * tiles_4 > multiprocessors and False == (t_66 <= 12)
+                                                tasks_6 = t_69 * bands_2
+                                                lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+                                                splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+                                                scores[30] = 80.5 if whole_suits_1 else -2.0
+                                                scores[33] = 80.75 if t_68 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
+                                        if fragment_registers_9 <= 240:
+                                            if has_mask:
+                                                misfit_7 = t_63 + t_61
+                                                scores[31] = 80.0 - misfit_7 if t_48 else -2.0
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 31
+    scores = [-r.inf] * 34
     T = e.T
     D = e.D
     E = e.E
@@ -420,8 +447,9 @@ def _scores_3(e: r.Env) -> list[float]:
     B = e.B
     S = e.S
     rows = e.rows
+    crowded = rows >= 8 or (T > 1 and T * D >= 320 and e.device.kind == 'discrete')
     heads = B * G
-    enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
+    enough = T >= 8 or (crowded and heads * S >= 256 * multiprocessors)
     vendor = e.device.vendor
     roomy = vendor in ('nvidia', 'amd')
     t_2 = 2 * E
@@ -495,6 +523,7 @@ def _scores_3(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             t_18 = E % 4 == 0
+            kind = e.device.kind
             matrix_shapes = e.device.matrix_shapes
             suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
             t_19 = len(suitable) > 0
@@ -502,7 +531,7 @@ def _scores_3(e: r.Env) -> list[float]:
             t_20 = e.device.min_subgroup_size == subgroup_size
             t_21 = 4 * subgroup_size
             t_22 = t_21 % 8 == 0
-            on_cpu = e.device.kind == 'cpu'
+            on_cpu = kind == 'cpu'
             t_23 = not on_cpu
             t_24 = rows > 64
             tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
@@ -591,77 +620,99 @@ def _scores_3(e: r.Env) -> list[float]:
                                         steps = t_39 if 1 < t_39 else 1
                                         t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
                                         panels = t_40 if 1 < t_40 else 1
-                                        t_41 = 8 * steps + 16 * panels
-                                        t_42 = steps + panels
-                                        fragment_registers = 1 * (t_41 + 8) + t_42 * 16 // 8
+                                        t_41 = 8 * steps
+                                        t_42 = t_41 + 16 * panels
+                                        t_43 = steps + panels
+                                        fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
                                         sliceable = steps <= 12
-                                        narrow = t_42 <= 4
+                                        narrow = t_43 <= 4
                                         long = narrow and S >= 1024
                                         tiles_3 = (rows + 15) // 16
                                         load = heads * bands_1 * tiles_3 / multiprocessors
                                         few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
-                                        best_down = 2 if long and not few and t_42 > 2 else 1
-                                        short = load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
-                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                        best_down = 2 if long and not few and t_43 > 2 else 1
                                         busy = load / (1 if t_38 else 2)
                                         tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                        short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
                                         best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
-                                        t_43 = r.log2(best_rows)
-                                        t_44 = 2 * abs(1 - best_down)
-                                        t_45 = 4 * abs(4 - t_43) + t_44
-                                        t_46 = r.log2(best_round)
+                                        t_44 = r.log2(best_rows)
+                                        t_45 = 2 * abs(1 - best_down)
+                                        t_46 = 4 * abs(4 - t_44) + t_45
+                                        t_47 = r.log2(best_round)
                                         starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
-                                        t_47 = sliceable or (enough and not starved)
-                                        t_48 = t_41 + 16
-                                        t_49 = 1 * t_48
-                                        t_50 = t_42 * 32
-                                        t_51 = t_50 // 8
-                                        fragment_registers_1 = t_49 + t_51
-                                        t_52 = abs(7 - t_46) / 2.0
-                                        t_53 = 2 * t_48
-                                        fragment_registers_2 = t_53 + t_51
-                                        t_54 = 2 * abs(2 - best_down)
-                                        t_55 = t_50 // 32
-                                        fragment_registers_3 = t_49 + t_55
-                                        t_56 = 4 * abs(6 - t_43) + t_44
-                                        t_57 = abs(5 - t_46) / 2.0
-                                        t_58 = 1 * (t_41 + 32)
-                                        t_59 = t_42 * 64
-                                        fragment_registers_4 = t_58 + t_59 // 32
-                                        t_60 = abs(6 - t_46) / 2.0
-                                        fragment_registers_5 = t_53 + t_55
-                                        t_61 = 4 * abs(7 - t_43)
-                                        fragment_registers_6 = t_49 + t_50 // 64
-                                        t_62 = t_61 + t_44
-                                        fragment_registers_7 = t_58 + t_59 // 64
+                                        t_48 = sliceable or (enough and not starved)
+                                        t_49 = t_42 + 16
+                                        t_50 = 1 * t_49
+                                        t_51 = t_43 * 32
+                                        t_52 = t_51 // 8
+                                        fragment_registers_1 = t_50 + t_52
+                                        t_53 = abs(7 - t_47) / 2.0
+                                        t_54 = 2 * t_49
+                                        fragment_registers_2 = t_54 + t_52
+                                        t_55 = 2 * abs(2 - best_down)
+                                        t_56 = t_51 // 32
+                                        fragment_registers_3 = t_50 + t_56
+                                        t_57 = 4 * abs(6 - t_44) + t_45
+                                        t_58 = abs(5 - t_47) / 2.0
+                                        t_59 = 1 * (t_42 + 32)
+                                        t_60 = t_43 * 64
+                                        fragment_registers_4 = t_59 + t_60 // 32
+                                        t_61 = abs(6 - t_47) / 2.0
+                                        fragment_registers_5 = t_54 + t_56
+                                        t_62 = 4 * abs(7 - t_44)
+                                        fragment_registers_6 = t_50 + t_51 // 64
+                                        t_63 = t_62 + t_45
+                                        bands_2 = (E + 255) // 256
+                                        t_64 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
+                                        panels_1 = t_64 if 1 < t_64 else 1
+                                        t_65 = 1 * (t_41 + 16 * panels_1 + 16)
+                                        t_66 = steps + panels_1
+                                        t_67 = t_66 * 32
+                                        fragment_registers_7 = t_65 + t_67 // 32
+                                        t_68 = E > 128
+                                        fragment_registers_8 = t_65 + t_67 // 64
+                                        fragment_registers_9 = t_59 + t_60 // 64
                                         if fragment_registers <= 240:
-                                            misfit = t_45 + abs(4 - t_46) / 2.0
-                                            scores[22] = 80.0 - misfit if t_47 else -2.0
+                                            misfit = t_46 + abs(4 - t_47) / 2.0
+                                            scores[22] = 80.0 - misfit if t_48 else -2.0
                                         if fragment_registers_1 <= 240:
-                                            misfit_1 = t_45 + t_52
+                                            misfit_1 = t_46 + t_53
                                             tasks_5 = heads * tiles_3 * bands_1
                                             room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
                                             worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
-                                            scores[23] = 80.0 - misfit_1 if t_47 else -2.0
-                                            scores[30] = float(81 if worth_merging_7 else -2)
+                                            scores[23] = 80.0 - misfit_1 if t_48 else -2.0
+                                            scores[32] = float(81 if worth_merging_7 else -2)
                                         if fragment_registers_2 <= 240:
-                                            misfit_2 = 4 * abs(5 - t_43) + t_54 + t_52
-                                            scores[24] = 80.0 - misfit_2 if t_47 else -2.0
+                                            misfit_2 = 4 * abs(5 - t_44) + t_55 + t_53
+                                            scores[24] = 80.0 - misfit_2 if t_48 else -2.0
                                         if fragment_registers_3 <= 240:
-                                            misfit_3 = t_56 + t_57
-                                            scores[25] = 80.0 - misfit_3 if t_47 else -2.0
+                                            misfit_3 = t_57 + t_58
+                                            scores[25] = 80.0 - misfit_3 if t_48 else -2.0
                                         if fragment_registers_4 <= 240:
-                                            misfit_4 = t_56 + t_60
-                                            scores[26] = 80.0 - misfit_4 if t_47 else -2.0
+                                            misfit_4 = t_57 + t_61
+                                            scores[26] = 80.0 - misfit_4 if t_48 else -2.0
                                         if fragment_registers_5 <= 240:
-                                            misfit_5 = t_61 + t_54 + t_57
-                                            scores[27] = 80.0 - misfit_5 if t_47 else -2.0
+                                            misfit_5 = t_62 + t_55 + t_58
+                                            scores[27] = 80.0 - misfit_5 if t_48 else -2.0
                                         if fragment_registers_6 <= 240:
-                                            misfit_6 = t_62 + t_57
-                                            scores[28] = 80.0 - misfit_6 if t_47 else -2.0
+                                            misfit_6 = t_63 + t_58
+                                            scores[28] = 80.0 - misfit_6 if t_48 else -2.0
                                         if fragment_registers_7 <= 240:
-                                            misfit_7 = t_62 + t_60
-                                            scores[29] = 80.0 - misfit_7 if t_47 else -2.0
+                                            whole_suits = t_68 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_66 <= 12)
+                                            scores[29] = 80.5 if whole_suits else -2.0
+                                        if fragment_registers_8 <= 240:
+                                            tiles_4 = (rows + 127) // 128
+                                            t_69 = heads * tiles_4
+                                            whole_suits_1 = t_68 and t_24 and 2 * heads * tiles_4 > multiprocessors and False == (t_66 <= 12)
+                                            tasks_6 = t_69 * bands_2
+                                            lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+                                            splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+                                            scores[30] = 80.5 if whole_suits_1 else -2.0
+                                            scores[33] = 80.75 if t_68 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
+                                        if fragment_registers_9 <= 240:
+                                            misfit_7 = t_63 + t_61
+                                            scores[31] = 80.0 - misfit_7 if t_48 else -2.0
     return scores
 
 
@@ -837,7 +888,7 @@ def _decode_split_parts_1(e: r.Env) -> r.Shape:
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
-    parts = (e.queries, splits, e.E + 2)
+    parts = (e.queries, splits, e.E + 4)
     return tuple(parts)
 
 
@@ -975,7 +1026,7 @@ def _decode_split_parts_2(e: r.Env) -> r.Shape:
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
-    parts = (e.queries, splits, e.E + 2)
+    parts = (e.queries, splits, e.E + 4)
     return tuple(parts)
 
 
@@ -1167,7 +1218,9 @@ def _prefill_when_1(e: r.Env) -> bool:
 
 
 def _prefill_score_1(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
     fit = 64.0 / (256 if needed else -256) + 0.0
@@ -1228,7 +1281,9 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_2(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
     fit = 64.0 / (256 if needed else -256) + 0.0
@@ -1284,7 +1339,9 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_3(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     needed = 128 < 2 * e.E and 128 <= (256 if roomy else 128)
     fit = 128.0 / (256 if needed else -256) + 0.0
@@ -1341,7 +1398,9 @@ def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_4(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     needed = 256 < 2 * e.E and 256 <= (256 if roomy else 128)
     fit = 256.0 / (256 if needed else -256) + 0.0
@@ -1398,10 +1457,13 @@ def _prefill_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_5(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     roomy = e.device.vendor in ('nvidia', 'amd')
     heads = e.B * e.G
-    tall = roomy and e.rows > 32 and heads * ((e.rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * e.device.multiprocessors
+    tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * e.device.multiprocessors
     needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
     fit = 64.0 / (256 if needed else -256) + (0.1 if tall else -0.1)
     return float(24.0 + fit if enough else -2.0)
@@ -1472,16 +1534,18 @@ def _prefill_split_parts_1(e: r.Env) -> r.Shape:
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     splits = 4 if uneven else most_splits
-    parts = (e.queries, splits, E + 2)
+    parts = (e.queries, splits, E + 4)
     return tuple(parts)
 
 
 def _prefill_split_score_1(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     E = e.E
     bands = (E + 63) // 64
     heads = e.B * e.G
-    rows = e.rows
     tiles = (rows + 31) // 32
     tasks = heads * tiles * bands
     multiprocessors = e.device.multiprocessors
@@ -1599,16 +1663,18 @@ def _prefill_split_parts_2(e: r.Env) -> r.Shape:
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
     splits = 4 if uneven else most_splits
-    parts = (e.queries, splits, E + 2)
+    parts = (e.queries, splits, E + 4)
     return tuple(parts)
 
 
 def _prefill_split_score_2(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
     E = e.E
     bands = (E + 127) // 128
     heads = e.B * e.G
-    rows = e.rows
     tiles = (rows + 31) // 32
     tasks = heads * tiles * bands
     multiprocessors = e.device.multiprocessors
@@ -1730,9 +1796,11 @@ def _prefill_fragments_when_4(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_1(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -1740,7 +1808,8 @@ def _prefill_fragments_score_1(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 4 * fragment_m
     bands = (e.E + 63) // 64
-    t = (e.D + 63) // 64 * bands
+    D = e.D
+    t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
@@ -1816,9 +1885,11 @@ def _prefill_fragments_when_5(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_2(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -1826,7 +1897,8 @@ def _prefill_fragments_score_2(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 8 * fragment_m
     bands = (e.E + 63) // 64
-    t = (e.D + 63) // 64 * bands
+    D = e.D
+    t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
@@ -1894,9 +1966,11 @@ def _prefill_fragments_when_6(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_3(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -1904,7 +1978,8 @@ def _prefill_fragments_score_3(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 4 * fragment_m
     bands = (e.E + 127) // 128
-    t = (e.D + 127) // 128 * bands
+    D = e.D
+    t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
@@ -1972,9 +2047,11 @@ def _prefill_fragments_when_7(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_4(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -1982,7 +2059,8 @@ def _prefill_fragments_score_4(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 8 * fragment_m
     bands = (e.E + 127) // 128
-    t = (e.D + 127) // 128 * bands
+    D = e.D
+    t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
@@ -2054,9 +2132,11 @@ def _prefill_fragments_when_8(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_5(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -2064,7 +2144,8 @@ def _prefill_fragments_score_5(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 8 * fragment_m
     bands = (e.E + 127) // 128
-    t = (e.D + 255) // 256 * bands
+    D = e.D
+    t = (D + 255) // 256 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
@@ -2143,14 +2224,16 @@ def _prefill_fragments_split_parts_1(e: r.Env) -> r.Shape:
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, most_splits, E + 2)
+    parts = (e.queries, most_splits, E + 4)
     return tuple(parts)
 
 
 def _prefill_fragments_split_score_1(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -2158,7 +2241,8 @@ def _prefill_fragments_split_score_1(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 4 * fragment_m
     bands = (e.E + 63) // 64
-    t = (e.D + 63) // 64 * bands
+    D = e.D
+    t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
@@ -2276,14 +2360,16 @@ def _prefill_fragments_split_parts_2(e: r.Env) -> r.Shape:
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, most_splits, E + 2)
+    parts = (e.queries, most_splits, E + 4)
     return tuple(parts)
 
 
 def _prefill_fragments_split_score_2(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -2291,7 +2377,8 @@ def _prefill_fragments_split_score_2(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 4 * fragment_m
     bands = (e.E + 127) // 128
-    t = (e.D + 127) // 128 * bands
+    D = e.D
+    t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
@@ -2409,14 +2496,16 @@ def _prefill_fragments_split_parts_3(e: r.Env) -> r.Shape:
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, most_splits, E + 2)
+    parts = (e.queries, most_splits, E + 4)
     return tuple(parts)
 
 
 def _prefill_fragments_split_score_3(e: r.Env) -> float:
-    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    heads = e.B * e.G
     rows = e.rows
+    crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
     suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
@@ -2424,7 +2513,8 @@ def _prefill_fragments_split_score_3(e: r.Env) -> float:
     fragment_m = fragment[0]
     tile_rows = 8 * fragment_m
     bands = (e.E + 127) // 128
-    t = (e.D + 255) // 256 * bands
+    D = e.D
+    t = (D + 255) // 256 * bands
     passes = t if 1 < t else 1
     preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
@@ -2605,7 +2695,7 @@ def _prefill_fragments_split_rolled_parts_1(e: r.Env) -> r.Shape:
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, most_splits, E + 2)
+    parts = (e.queries, most_splits, E + 4)
     return tuple(parts)
 
 
@@ -2730,7 +2820,8 @@ def _prefill_mma_when_6(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_1(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -2746,13 +2837,15 @@ def _prefill_mma_score_1(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(4 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(4 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -2825,7 +2918,8 @@ def _prefill_mma_when_7(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_2(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -2841,13 +2935,15 @@ def _prefill_mma_score_2(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(4 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(7 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -2864,7 +2960,8 @@ def _prefill_mma_when_8(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_3(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -2880,13 +2977,15 @@ def _prefill_mma_score_3(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(5 - r.log2(best_rows)) + 2 * abs(2 - best_down) + abs(7 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -2955,7 +3054,8 @@ def _prefill_mma_when_9(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_4(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -2971,13 +3071,15 @@ def _prefill_mma_score_4(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(6 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(5 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -3047,7 +3149,8 @@ def _prefill_mma_when_10(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_5(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -3063,13 +3166,15 @@ def _prefill_mma_score_5(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(6 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(6 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -3139,7 +3244,8 @@ def _prefill_mma_when_11(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_6(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -3155,13 +3261,15 @@ def _prefill_mma_score_6(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(2 - best_down) + abs(5 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
@@ -3231,7 +3339,8 @@ def _prefill_mma_when_12(e: r.Env) -> bool:
 
 
 def _prefill_mma_score_7(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -3247,18 +3356,172 @@ def _prefill_mma_score_7(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(5 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
 
 def _prefill_mma_when_13(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 255) // 256
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 32
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_8(e: r.Env) -> float:
+    heads = e.B * e.G
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 255) // 256
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    whole_suits = E > 128 and e.rows > 32 and 2 * heads * ((e.rows + 127) // 128) > e.device.multiprocessors and True == (steps + panels <= 12)
+    return float(80.5 if whole_suits else -2.0)
+
+
+def _prefill_mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 255) // 256
+    rows = e.rows
+    tiles = (rows + 63) // 64
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((32 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_when_14(e: r.Env) -> bool:
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 255) // 256
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    fragment_registers = 1 * (8 * steps + 16 * panels + 16) + (steps + panels) * 32 // 64
+    return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_score_9(e: r.Env) -> float:
+    heads = e.B * e.G
+    t = (e.D + 31) // 32
+    steps = t if 1 < t else 1
+    E = e.E
+    bands = (E + 255) // 256
+    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_1 if 1 < t_1 else 1
+    whole_suits = E > 128 and e.rows > 64 and 2 * heads * ((e.rows + 127) // 128) > e.device.multiprocessors and False == (steps + panels <= 12)
+    return float(80.5 if whole_suits else -2.0)
+
+
+def _prefill_mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 255) // 256
+    rows = e.rows
+    tiles = (rows + 127) // 128
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, v_pitch),
+        (1, steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
+        workgroup_bytes=((32 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_when_15(e: r.Env) -> bool:
     t = (e.D + 31) // 32
     steps = t if 1 < t else 1
     E = e.E
@@ -3269,8 +3532,9 @@ def _prefill_mma_when_13(e: r.Env) -> bool:
     return bool(fragment_registers <= 240)
 
 
-def _prefill_mma_score_8(e: r.Env) -> float:
-    t = (e.D + 31) // 32
+def _prefill_mma_score_10(e: r.Env) -> float:
+    D = e.D
+    t = (D + 31) // 32
     steps = t if 1 < t else 1
     sliceable = steps <= 12
     E = e.E
@@ -3286,18 +3550,20 @@ def _prefill_mma_score_8(e: r.Env) -> float:
     load = heads * bands * ((rows + 15) // 16) / multiprocessors
     few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
     best_down = 2 if long and not few and t_2 > 2 else 1
-    short = load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64))
-    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     busy = load / (1 if e.ahead < 0 else 2)
     tall = rows > 64 and (long and busy > 10.0 if narrow else busy > 4.0)
+    short = (steps > 6 and not tall) or (load > 4.0 and ((e.S < 256 and (e.S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+    best_round = (16 if load > 3.0 and e.S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
     best_rows = 16 if few else 128 if tall else 32 if long and load <= 10.0 else 64
     misfit = 4 * abs(7 - r.log2(best_rows)) + 2 * abs(1 - best_down) + abs(6 - r.log2(best_round)) / 2.0
-    enough = e.T >= 8 or (rows >= 8 and heads * e.S >= 256 * multiprocessors)
+    crowded = rows >= 8 or (e.T > 1 and e.T * D >= 320 and e.device.kind == 'discrete')
+    T = e.T
+    enough = T >= 8 or (crowded and heads * e.S >= 256 * multiprocessors)
     starved = not sliceable and e.S >= 1024 and e.S * multiprocessors >= 8192 * heads * bands * ((rows + 127) // 128)
     return float(80.0 - misfit if sliceable or (enough and not starved) else -2.0)
 
 
-def _prefill_mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _prefill_mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     B = e.B
     G = e.G
     heads = B * G
@@ -3361,7 +3627,7 @@ def _prefill_mma_split_parts_1(e: r.Env) -> r.Shape:
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     most_splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
-    parts = (e.queries, most_splits, E + 2)
+    parts = (e.queries, most_splits, E + 4)
     return tuple(parts)
 
 
@@ -3453,6 +3719,105 @@ def _prefill_mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
         (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
         (most_splits, y_view_runs),
+    )
+
+
+def _prefill_mma_waves_parts_1(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 255) // 256
+    heads = e.B * e.G
+    tiles = (e.rows + 127) // 128
+    tasks = heads * tiles * bands
+    lengths = tuple([-(-(tasks * n_) // e.device.multiprocessors) * (e.S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+    splits = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+    parts = (e.queries, splits, E + 4)
+    return tuple(parts)
+
+
+def _prefill_mma_waves_score_1(e: r.Env) -> float:
+    E = e.E
+    bands = (E + 255) // 256
+    heads = e.B * e.G
+    rows = e.rows
+    tiles = (rows + 127) // 128
+    tasks = heads * tiles * bands
+    lengths = tuple([-(-(tasks * n_) // e.device.multiprocessors) * (e.S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+    splits = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+    return float(80.75 if E > 128 and rows > 64 and e.ahead < 0 and e.S >= 2048 and lengths[splits - 1] < 0.85 * lengths[0] else -2.0)
+
+
+def _prefill_mma_waves_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 255) // 256
+    rows = e.rows
+    tiles = (rows + 127) // 128
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    lengths = tuple([-(-(tasks * n_) // e.device.multiprocessors) * (e.S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+    splits = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
+    D = e.D
+    t_2 = (D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    exact = D == 32 * steps and E == 32 * panels * bands
+    has_mask = e.has_mask
+    mask_in_fours = has_mask and e.mask_sizes[3] % 4 == 0
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
+    S = e.S
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_ahead, k_pitch, e.offset, e.positions, rows, splits, v_pitch),
+        (steps, panels, int(exact), e.sharing, bands, e.has_position, e.has_behind, e.unscaled, e.capped, int(has_mask), int(mask_in_fours), e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
+        workgroup_bytes=((32 * (steps + panels) * 4 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _prefill_mma_waves_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    E = e.E
+    bands = (E + 255) // 256
+    heads = e.B * e.G
+    tiles = (e.rows + 127) // 128
+    tasks = heads * tiles * bands
+    lengths = tuple([-(-(tasks * n_) // e.device.multiprocessors) * (e.S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
+    splits = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
+    y_view_runs = y_view[0]
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
+    return r.Launch(
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t),
+        (splits, y_view_runs),
     )
 
 
@@ -3741,7 +4106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x82D77FA4C69793DD,
+        key=0x3BA0D7F6490279F4,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3766,7 +4131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0xF34201F1FFF6D417,
+                key=0xDBF23DFF2901FCD6,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3782,7 +4147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f32_1_1_merge',
-                key=0x72D34CFDCF62BB40,
+                key=0xE8BF5355598D6F14,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3794,7 +4159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x40E2E85D809BB65C,
+        key=0x90B7F31FFC5F5C01,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3819,7 +4184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xBE249DF06DA574D2,
+                key=0xDAD1309A16BA6E01,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3835,7 +4200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f32_4_1_merge',
-                key=0xA5373A9B67B97F2E,
+                key=0x8340C4E67D0FD910,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3847,7 +4212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0x49098DF6379AA0D3,
+        key=0x727875B87C857183,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3872,7 +4237,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0x0645288B571E412F,
+                key=0x05489D8B97AB2850,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3888,7 +4253,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f32_4_4_merge',
-                key=0xCD627E06A25D8C23,
+                key=0x90241983205486C0,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3900,7 +4265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0xECD38E75F1C079A7,
+        key=0x6867B2D488442065,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3927,7 +4292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0x8FF79A352DA84C1E,
+                key=0xA98C2CC5FB2471A5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3943,7 +4308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_merge',
-                key=0x7B19A9C962D2CD24,
+                key=0x6968AAF70602D259,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -3955,7 +4320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x0856FF376818F2D0,
+        key=0x5AC0F974846498A8,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3981,7 +4346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0x34F9196ED34E9A04,
+                key=0xC25672C6EF3B65BE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3997,7 +4362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_merge',
-                key=0x1856B2BBEBFF93A3,
+                key=0xF91B33372E236ADF,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4009,7 +4374,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0xD80339EF9470B251,
+        key=0x82F72A7D3DB1EADD,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4036,7 +4401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0xE3C59A6FA6E30C51,
+                key=0xB7F2911CA85D268A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4052,7 +4417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_merge',
-                key=0xB2420F8BC89133D0,
+                key=0x2018EFA046F7A4B2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4064,7 +4429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0x78B20B0FB4E2A131,
+        key=0xDE0737B45694CE54,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4090,7 +4455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x46CB5AABBC8A154C,
+                key=0x8058B193EA585CEB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4106,7 +4471,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_merge',
-                key=0xA241B9C2E9CA997C,
+                key=0xA86E6976AAD3BFDB,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4118,7 +4483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0x253F531F1B646864,
+        key=0xD5B1AF21A9D88768,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4145,7 +4510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0x44AF35A60D54490A,
+                key=0xB072D3E9B3FCCE1B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4161,7 +4526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_merge',
-                key=0x2AA357D6008C9936,
+                key=0xDF5730121A7A1D68,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4173,7 +4538,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0xE5F5DA6F6259EF87,
+        key=0xEB13FB58D1C674F2,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4199,7 +4564,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0x11EA9AA2EFE77AC4,
+                key=0x4F4AB60938FC7503,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4215,7 +4580,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_merge',
-                key=0xDD0DC53A55E4510C,
+                key=0x894EF03AB983ADA9,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4835,7 +5200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f32_32x64_aligned',
-        key=0x839A178529E7C610,
+        key=0x7020D84F8315BB1C,
         kernel='prefill_split',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4858,7 +5223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f32_32x64_aligned_attend',
-                key=0xDDF7BA8E38C0186A,
+                key=0x3FF52C93889CC10E,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4874,7 +5239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f32_32x64_aligned_merge',
-                key=0x956A188859700A9C,
+                key=0xE1E2EF663F95946B,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4886,7 +5251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f32_32x128_aligned',
-        key=0x140E7449BD6F47BE,
+        key=0x181E4BD48638360D,
         kernel='prefill_split',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4909,7 +5274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f32_32x128_aligned_attend',
-                key=0xC922C46D0E84C33F,
+                key=0x9AC2C627D0A6D30F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4925,7 +5290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f32_32x128_aligned_merge',
-                key=0x1F5C030D86D5F434,
+                key=0x9EC21E4696E0DE03,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4937,7 +5302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x64_aligned_f32',
-        key=0xC4E2D2F165B46544,
+        key=0x0494ABD928F850EB,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4962,7 +5327,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_f32_attend',
-                key=0x5F09C19A002E45ED,
+                key=0x4987C60489209689,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4978,7 +5343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_f32_merge',
-                key=0xC49E9B1A195316E7,
+                key=0x579D8F9B3CD89350,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -4990,7 +5355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x64_aligned',
-        key=0xCE8C7583110A9FF8,
+        key=0x272EDE75255C2EF3,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5014,7 +5379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_attend',
-                key=0xED977AF66A34A427,
+                key=0xF5CE163725E62EFF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5030,7 +5395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_merge',
-                key=0x166202DF6AE18A2B,
+                key=0x873647FA8E486115,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5042,7 +5407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned_f32',
-        key=0xB4775799E6AF03A5,
+        key=0xA698D46B836F53A0,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5067,7 +5432,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_f32_attend',
-                key=0xA637C6605BDF7AE5,
+                key=0x1D44C599C649746F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5083,7 +5448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_f32_merge',
-                key=0x7ADBE5C1CDAB532E,
+                key=0xB46FF0C91FC3AA71,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5095,7 +5460,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned',
-        key=0xEFC4D68F5D4513FE,
+        key=0xB7D64FE6AE780E51,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5119,7 +5484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_attend',
-                key=0xFA62A115949C42E9,
+                key=0x60E0EA37F649C1EA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5135,7 +5500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_merge',
-                key=0xAD6010C0A7416212,
+                key=0xF53A5AA5AC0CD5D2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5650,7 +6015,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64_f32',
-        key=0x34B91F068336083D,
+        key=0xEBFA1FAB032E013B,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5678,7 +6043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_attend',
-                key=0x0819D0CD008669D6,
+                key=0x9DF562E42827B1BB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5698,7 +6063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_merge',
-                key=0x1D60AEE433291B69,
+                key=0x7509C8B3C8637A71,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5710,7 +6075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64',
-        key=0xD94B8C1F7B1E1CE1,
+        key=0x898A0D1C423F3288,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5737,7 +6102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_attend',
-                key=0xDEAEDFED7B894E23,
+                key=0x1150ADDC780CE255,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5757,7 +6122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_merge',
-                key=0xC96D70C0677507F1,
+                key=0x40441542457FBC40,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5769,7 +6134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128_f32',
-        key=0xE5304DB31E220B0D,
+        key=0xBDF53A72F38EA2A1,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5798,7 +6163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_attend',
-                key=0x1479EA0FCE9A2ED1,
+                key=0xA7B1FF953827C4E7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5818,7 +6183,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_merge',
-                key=0xE282375E4D8761F6,
+                key=0x40C3DECDB3396E1D,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5830,7 +6195,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128',
-        key=0x5032A7181D14F348,
+        key=0x7F1B8A4741D00F66,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5858,7 +6223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_attend',
-                key=0xB6B5C55E0A06D338,
+                key=0x53C234167E03600C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5878,7 +6243,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_merge',
-                key=0x3C651A18EBCFB036,
+                key=0x783FAD0CAB247B17,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5890,7 +6255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256_f32',
-        key=0xC3F459BB3732C2DE,
+        key=0x9FEEA9D1B5DE5D8D,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5919,7 +6284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_attend',
-                key=0x672CFA53623B4A1A,
+                key=0x1E9F4C667841317A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5939,7 +6304,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_merge',
-                key=0x61373E095AAC5969,
+                key=0x17985B0CCE304987,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -5951,7 +6316,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256',
-        key=0x00E3EBE675ED1905,
+        key=0x10DF9EF39B55480C,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5979,7 +6344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_attend',
-                key=0x7D843CBCCDB69409,
+                key=0x86A3CFC167625FAB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5999,7 +6364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_merge',
-                key=0x99516E517B386445,
+                key=0xBBA10CFF75652B75,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -6108,7 +6473,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32_f32',
-        key=0xDF67235D7B15BB7C,
+        key=0x0A321785801D89FB,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6135,7 +6500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_attend',
-                key=0xB3DD11CD1D77D871,
+                key=0x18F9A2854F139F79,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6155,7 +6520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_merge',
-                key=0x3C850982E15D4FEA,
+                key=0x762716CB119B9CD2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -6167,7 +6532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32',
-        key=0x0847709F65929A54,
+        key=0x181A2A0534A47FFD,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6193,7 +6558,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_attend',
-                key=0x68A71652A3BEE76E,
+                key=0xC63D69308E6BCFE1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6213,7 +6578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_merge',
-                key=0xE3C6C8DF72C2B030,
+                key=0x501A483BDEFD4E08,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -6931,10 +7296,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_mma_f16_128x64_f32',
-        key=0xBEDC96DC2EFD7FC5,
+        name='attention_prefill_mma_f16_64x32_whole_f32',
+        key=0x2096FB137D8212FE,
         kernel='prefill_mma',
-        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '64x32_whole', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
@@ -6962,8 +7327,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=29,
         steps=(
             r.Step(
-                name='attention_prefill_mma_f16_128x64_f32',
-                key=0xBEDC96DC2EFD7FC5,
+                name='attention_prefill_mma_f16_64x32_whole_f32',
+                key=0x2096FB137D8212FE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6976,16 +7341,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(9, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
-                workgroup=_workgroup_1, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_mma_f16_128x64',
-        key=0xA794B2A62AF4A6EC,
+        name='attention_prefill_mma_f16_64x32_whole',
+        key=0xB3561F6A742D8FBE,
         kernel='prefill_mma',
-        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '64x32_whole', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
@@ -7012,6 +7377,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=29,
         steps=(
             r.Step(
+                name='attention_prefill_mma_f16_64x32_whole',
+                key=0xB3561F6A742D8FBE,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_3, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x32_whole_f32',
+        key=0x47AA844E5354F931,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_14),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_9,
+        scores=_scores_2, place=30,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x32_whole_f32',
+                key=0x47AA844E5354F931,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x32_whole',
+        key=0x826A2AA577325697,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_14),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_9,
+        scores=_scores_3, place=30,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x32_whole',
+                key=0x826A2AA577325697,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x64_f32',
+        key=0xBEDC96DC2EFD7FC5,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_15),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_10,
+        scores=_scores_2, place=31,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_f16_128x64_f32',
+                key=0xBEDC96DC2EFD7FC5,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'y', 'f16', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_f16_128x64',
+        key=0xA794B2A62AF4A6EC,
+        kernel='prefill_mma',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_15),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
+        score=_prefill_mma_score_10,
+        scores=_scores_3, place=31,
+        steps=(
+            r.Step(
                 name='attention_prefill_mma_f16_128x64',
                 key=0xA794B2A62AF4A6EC,
                 bindings=(
@@ -7026,14 +7593,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(9, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIII12x',
-                workgroup=_workgroup_1, launch=_prefill_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_prefill_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_mma_split_f16_16x128_f32',
-        key=0x57EB668FDDBAA110,
+        key=0xF3CCBCB5FB89899D,
         kernel='prefill_mma_split',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7061,11 +7628,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_mma_split_score_1,
-        scores=_scores_2, place=30,
+        scores=_scores_2, place=32,
         steps=(
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_f32_attend',
-                key=0xE16094F4A56F25DC,
+                key=0xFF06EA6B63D74D23,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7083,7 +7650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_f32_merge',
-                key=0xB0FD4DC48EB48B90,
+                key=0x567DFF19C1479B98,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -7095,7 +7662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_split_f16_16x128',
-        key=0xCB8FD1480E80BB27,
+        key=0xE2C31185F8DFB261,
         kernel='prefill_mma_split',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7122,11 +7689,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_4),
         ),
         score=_prefill_mma_split_score_1,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_attend',
-                key=0xD0F8F5CB78346EA2,
+                key=0xA5E26BDB80C16EAB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7144,13 +7711,136 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_merge',
-                key=0xD8322E22726E21ED,
+                key=0xCA33FF1CEFDBCA68,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4I2I8x4I4IIIII',
                 workgroup=_workgroup_2, launch=_prefill_mma_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_waves_f16_128x32_whole_f32',
+        key=0xE49E6F752D015E38,
+        kernel='prefill_mma_waves',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_14),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_mma_waves_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_mma_waves_score_1,
+        scores=_scores_2, place=33,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_waves_f16_128x32_whole_f32_attend',
+                key=0x677133A560908015,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'mask', 'f32'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'parts', 'f32', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIIII8x',
+                workgroup=_workgroup_1, launch=_prefill_mma_waves_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_mma_waves_f16_128x32_whole_f32_merge',
+                key=0xAE7CD6DD23ADF4C8,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_mma_waves_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_mma_waves_f16_128x32_whole',
+        key=0x5A84E97183FAF0DE,
+        kernel='prefill_mma_waves',
+        axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
+            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('D > 0', _prefill_mma_when_4),
+            ('E > 0', _prefill_mma_when_5),
+            ('fragment_registers <= 240', _prefill_mma_when_14),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_mma_waves_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
+        score=_prefill_mma_waves_score_1,
+        scores=_scores_3, place=33,
+        steps=(
+            r.Step(
+                name='attention_prefill_mma_waves_f16_128x32_whole_attend',
+                key=0xE6B5221B99D22A71,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'mask', 'f16'),
+                    r.Binding(6, 'keep', 'bool'),
+                    r.Binding(7, 'position', 'i32'),
+                    r.Binding(8, 'parts', 'f32', writable=True),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiiIIIfffIIiIIII8x',
+                workgroup=_workgroup_1, launch=_prefill_mma_waves_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), sized_by_call=True,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_mma_waves_f16_128x32_whole_merge',
+                key=0xD589C438C775D196,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_mma_waves_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),

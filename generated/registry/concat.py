@@ -67,16 +67,15 @@ def _scores_3(e: r.Env) -> list[float]:
     t_1 = len(tensors)
     t_2 = (t_1 + 2) // 3
     t_3 = 4 - t_2 - 0.03
-    t_4 = 1 - t_2 - 0.03
-    scores[6] = t_4
+    scores[6] = float(-t_2)
     if 'f16' in e.device.features:
-        t_5 = (t_1 + 15) // 16
-        scores[3] = t_4
-        scores[4] = 1 - t_5 - 0.16
+        t_4 = (t_1 + 15) // 16
+        scores[3] = 1 - t_2 - 0.03
+        scores[4] = 1 - t_4 - 0.16
         if t:
             scores[0] = t_3
             scores[1] = 4 - (t_1 + 6) // 7 - 0.07
-            scores[2] = 4 - t_5 - 0.16
+            scores[2] = 4 - t_4 - 0.16
     if t:
         scores[5] = t_3
     return scores
@@ -87,7 +86,7 @@ def _scores_4(e: r.Env) -> list[float]:
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = (len(tensors) + 2) // 3
-    scores[1] = 1 - t - 0.03
+    scores[1] = float(-t)
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         scores[0] = 4 - t - 0.03
     return scores
@@ -933,6 +932,35 @@ def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _packed_score_1(e: r.Env) -> float:
+    return float(float(-((len(e.tensors) + 2) // 3)))
+
+
+def _packed_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    after = before + sum(stretches)
+    t = after - before
+    row_vectors = (t + 6) // 4 if pitch - t >= 4 else 0
+    height = r.prod(first[0:along])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(len(part))])
+    wide = t >= 2048
+    t_1 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        (((height * row_vectors if row_vectors > 0 else t_1) + 511) // 512, 1, 1),
+        (*r.padded(starts, 3), *r.padded(stretches, 3), after, before, height, pitch, row_vectors, t_1),
+        (int(wide),),
+    )
+
+
 OP = r.Op(
     name='concat',
     inputs=(
@@ -1771,34 +1799,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_copy_bf16_row_major_1_3',
-        key=0x21271ECB4E746873,
-        kernel='copy',
-        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1, 'together': 3},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        strided=(
-            r.Strided('tensors', 4, _needs_1),
-            r.Strided('y', 4, _needs_1),
-        ),
-        score=_copy_score_4,
-        scores=_scores_3, place=6,
-        steps=(
-            r.Step(
-                name='concat_copy_bf16_row_major_1_3_each',
-                key=0xACDB993DE9C19619,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
-            ),
-        ),
-    ),
-    r.Variant(
         name='concat_copy_i8_row_major_4_3',
         key=0x094FA7FCDCECEB63,
         kernel='copy',
@@ -1830,30 +1830,50 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_copy_i8_row_major_1_3',
-        key=0x05BC51D9DC587A4B,
-        kernel='copy',
-        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1, 'together': 3},
+        name='concat_packed_bf16',
+        key=0xA33480705A73FB90,
+        kernel='packed',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        strided=(
-            r.Strided('tensors', 4, _needs_1),
-            r.Strided('y', 4, _needs_1),
+        score=_packed_score_1,
+        scores=_scores_3, place=6,
+        steps=(
+            r.Step(
+                name='concat_packed_bf16_each',
+                key=0x2575579B648A8408,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_2, launch=_packed_launch_1, constants=((3, 'u32'),), each='tensors', together=3,
+            ),
         ),
-        score=_copy_score_4,
+    ),
+    r.Variant(
+        name='concat_packed_i8',
+        key=0xDC6891FEEC6BB522,
+        kernel='packed',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_packed_score_1,
         scores=_scores_4, place=1,
         steps=(
             r.Step(
-                name='concat_copy_i8_row_major_1_3_each',
-                key=0x5B301AAA74F7A43C,
+                name='concat_packed_i8_each',
+                key=0x10074916524C6BF7,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
                     r.Binding(3, 'tensors', 'i8', item=1),
                     r.Binding(4, 'tensors', 'i8', item=2),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+                params='<4II12xI12xI12xI12xI12xI12xIIIIII8x',
+                workgroup=_workgroup_2, launch=_packed_launch_1, constants=((3, 'u32'),), each='tensors', together=3,
             ),
         ),
     ),

@@ -1082,7 +1082,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
-    channel_quads = (C + 3) // 4
+    channel_groups = (C + 3) // 4
     OW = e.OW
     strips = (OW + 3) // 4
     program_scalars = e.program_scalars
@@ -1123,8 +1123,8 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     OH = e.OH
     return r.Launch(
-        ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, 0, strips, x_pitch),
+        ((N * OH * strips * channel_groups + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips, x_pitch),
         (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
@@ -1134,10 +1134,8 @@ def _depthwise_score_2(e: r.Env) -> float:
 
 
 def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    C = e.C
-    channel_quads = (C + 3) // 4
     OW = e.OW
-    strips = (OW + 3) // 4
+    strips = (OW + 7) // 8
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -1153,11 +1151,12 @@ def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     stride = e.stride
     stride_w = stride[1]
     dilation = e.dilation
     step_w = dilation[1]
-    x_view_runs = x_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
     program = e.program
@@ -1174,16 +1173,17 @@ def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     N = e.N
     OH = e.OH
+    C = e.C
     return r.Launch(
-        ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
+        ((N * OH * strips * C + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, C, e.has_bias, e.has_residual, e.high, e.low, 0, strips, x_pitch),
         (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _depthwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
-    channel_quads = (C + 3) // 4
+    channel_groups = (C + 3) // 4
     OW = e.OW
     strips = (OW + 3) // 4
     program_scalars = e.program_scalars
@@ -1208,8 +1208,8 @@ def _depthwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     OH = e.OH
     return r.Launch(
-        ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
+        ((N * OH * strips * channel_groups + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
         (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
@@ -7045,7 +7045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0x1EBE1EA8054D36C5,
+        key=0x9F98AB51D22DD6F9,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7068,7 +7068,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0x1EBE1EA8054D36C5,
+                key=0x9F98AB51D22DD6F9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7083,7 +7083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0x9DCC771C7808B698,
+        key=0xC7454B4ECC928E54,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7105,7 +7105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0x9DCC771C7808B698,
+                key=0xC7454B4ECC928E54,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7113,14 +7113,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I2I8x4I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
                 workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xD4B21F3AF098BFF4,
+        key=0xDB2BE648BAC32F42,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -7137,7 +7137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xD4B21F3AF098BFF4,
+                key=0xDB2BE648BAC32F42,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -7152,7 +7152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x81B6D5FD6ED4E266,
+        key=0xA8000CC206FEA655,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7176,7 +7176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x81B6D5FD6ED4E266,
+                key=0xA8000CC206FEA655,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7191,7 +7191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x53DD280A32F749A7,
+        key=0x50A929E9AA602EAC,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7214,7 +7214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x53DD280A32F749A7,
+                key=0x50A929E9AA602EAC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7222,14 +7222,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I2I8x4I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
                 workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0x6459F0B2ECD6EA59,
+        key=0x03E10ECC2E6C23B2,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -7247,7 +7247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0x6459F0B2ECD6EA59,
+                key=0x03E10ECC2E6C23B2,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -10892,7 +10892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
-        key=0xB93474CD1C58D5E9,
+        key=0xE3CC0D60FFABD40D,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -10921,7 +10921,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
-                key=0x4A1D5624F80BD87A,
+                key=0x9B773ED673B9B79E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -10949,7 +10949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x32x32',
-        key=0xFA6CF4BA6B9C07CA,
+        key=0x09EE75E52F989329,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -10978,7 +10978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
-                key=0xF46F8FE435F69B67,
+                key=0x0735D8F492DB28BF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11006,7 +11006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0xEFB39329F7DC449C,
+        key=0xF627B9BC1CB3E405,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11034,7 +11034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
-                key=0x28D1E5E7041CCB18,
+                key=0x5071D398530401C6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11062,7 +11062,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x32x32',
-        key=0x40183BE417C6E156,
+        key=0xDCDEE6BC3EEC1495,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11090,7 +11090,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
-                key=0xBB3AD1374F8B5CE7,
+                key=0xF52BD0BAA94D50DE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11118,7 +11118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0x0E32278A9BD1E2FC,
+        key=0x5236BDF4ECF16DB2,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11147,7 +11147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
-                key=0xA8BDFA26789C0539,
+                key=0x145BAD949DD53487,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11175,7 +11175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x38BD8E44F42B80A6,
+        key=0x044C5C7145CCB5D2,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11203,7 +11203,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
-                key=0xCD41C576D7AD4935,
+                key=0x554880132CE68034,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11231,7 +11231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0xF7B56EC1BECB2188,
+        key=0xE53DBD5D195DAF68,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11259,7 +11259,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
-                key=0xA78147355B21B84A,
+                key=0xEA839037C5097115,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11287,7 +11287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x48086D058AC7409B,
+        key=0xBA80EE30BD432EB3,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
@@ -11314,7 +11314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
-                key=0xCF220401F62BC60D,
+                key=0xB954E923AADA3E7A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11342,7 +11342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xAB12A75CF7DABE25,
+        key=0x673E560C35E2798D,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -11372,7 +11372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
-                key=0xF7733D13E3301135,
+                key=0x18D7152D5F90C0B5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -11410,7 +11410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xC7FD31543E3CB2C7,
+        key=0xE1DFD490A65C9510,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -11440,7 +11440,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
-                key=0x5908C08B07D21EF8,
+                key=0x2550CA7B8446465B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),

@@ -85,7 +85,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 12
+    scores = [-r.inf] * 14
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
@@ -140,86 +140,101 @@ def _scores_2(e: r.Env) -> list[float]:
             t_7 = _I % 8 == 0
             t_8 = t_7 and e.M % 4 == 0
             subgroup_size = e.device.subgroup_size
+            t_9 = 'cooperative_matrix2' in features
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_2 * channels_1
             rounds_2 = (depth_1 + 31) // 32
+            t_10 = vendor == 'nvidia'
+            t_11 = subgroup_size == 32
+            t_12 = t_1 - 0.2
+            t_13 = 0.0 if t_12 < 0.0 else t_12
+            reading_3 = 2.3 * t_1 + 8.13 * t_13
+            t_14 = t_3 * batches
+            strips = 1 if t_14 < 1 else t_14
+            t_15 = -(-(strips * t_4) // multiprocessors)
+            waves = 1 if t_15 < 1 else t_15
+            tiles_down = waves * multiprocessors // strips
+            t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+            tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
+            tiles_3 = t_3 * -(-rows // tile_rows) * batches
+            load_3 = -(-tiles_3 // multiprocessors)
+            straddles = depth_1 % 32 != 0
+            fill = tile_rows / 128.0
+            t_17 = int(straddles)
+            each_round_4 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_3 + 0.282 * ((load_3 + 1) // 2)
+            each_workgroup = 0.381 + 1.18 * fill
+            t_18 = -(2.68 + each_workgroup * load_3 + rounds_2 * each_round_4 + reading_3)
+            reading_4 = 2.12 * t_1 + 10.4 * t_13
+            tiles_4 = t_5 * t_4 * batches
+            load_4 = -(-tiles_4 // multiprocessors)
+            t_19 = t_17 * 0.0152
+            t_20 = (load_4 + 3) // 4
+            each_round_5 = (0.11 + t_19) * load_4 + 0.237 * t_20
+            t_21 = -(2.81 + 0.453 * load_4 + rounds_2 * each_round_5 + reading_4)
             if t:
-                t_9 = e.device.min_subgroup_size == subgroup_size
+                t_22 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_10 = fragment_m > 0
-                slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
-                reading_3 = 12.1 * t_1
-                t_11 = (load + 3) // 4
+                t_23 = fragment_m > 0
+                slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                reading_5 = 12.1 * t_1
+                t_24 = (load + 3) // 4
                 if t_8:
-                    if t_9:
-                        if t_10:
-                            each_round_4 = 0.17 * load + 0.238 * t_11
-                            scores[5] = -(2.72 + 0.406 * load + rounds_2 * each_round_4 + reading_3) * slowdown - 0.0
-                if t_9:
-                    if t_10:
-                        each_round_5 = 0.1892 * load + 0.5800000000000001 * t_11
-                        scores[6] = -(2.72 + 0.41229000000000005 * load + rounds_2 * each_round_5 + reading_3) * slowdown - 0.906
+                    if t_22:
+                        if t_23:
+                            each_round_6 = 0.17 * load + 0.238 * t_24
+                            scores[5] = -(2.72 + 0.406 * load + rounds_2 * each_round_6 + reading_5) * slowdown - 0.0
+                if t_22:
+                    if t_23:
+                        each_round_7 = 0.1892 * load + 0.5800000000000001 * t_24
+                        scores[6] = -(2.72 + 0.41229000000000005 * load + rounds_2 * each_round_7 + reading_5) * slowdown - 0.906
             if t_7:
                 if t:
-                    t_12 = 'cooperative_matrix2' in features
-                    t_13 = vendor == 'nvidia'
-                    t_14 = subgroup_size == 32
-                    t_15 = t_1 - 0.2
-                    t_16 = 0.0 if t_15 < 0.0 else t_15
-                    straddles = depth_1 % 32 != 0
-                    t_17 = int(straddles)
-                    reading_4 = 2.12 * t_1 + 10.4 * t_16
-                    tiles_3 = t_5 * t_4 * batches
-                    load_3 = -(-tiles_3 // multiprocessors)
-                    t_18 = t_17 * 0.0152
-                    t_19 = (load_3 + 3) // 4
                     if t_8:
-                        if t_13:
-                            if t_12:
-                                if t_14:
-                                    reading_5 = 2.3 * t_1 + 8.13 * t_16
-                                    t_20 = t_3 * batches
-                                    strips = 1 if t_20 < 1 else t_20
-                                    t_21 = -(-(strips * t_4) // multiprocessors)
-                                    waves = 1 if t_21 < 1 else t_21
-                                    tiles_down = waves * multiprocessors // strips
-                                    t_22 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
-                                    tiles_4 = t_3 * -(-rows // tile_rows) * batches
-                                    load_4 = -(-tiles_4 // multiprocessors)
-                                    fill = tile_rows / 128.0
-                                    each_round_6 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_4 + 0.282 * ((load_4 + 1) // 2)
-                                    each_workgroup = 0.381 + 1.18 * fill
-                                    reading_6 = 1.82 * t_1 + 5.92 * t_16
+                        if t_10:
+                            if t_9:
+                                if t_11:
+                                    reading_6 = 1.82 * t_1 + 5.92 * t_13
                                     rounds_3 = (depth_1 + 63) // 64
-                                    t_23 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_1 = 1 if t_23 < 1 else t_23
+                                    t_25 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_1 = 1 if t_25 < 1 else t_25
                                     tiles_down_1 = waves_1 * multiprocessors // strips
-                                    t_24 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((32 if t_24 < 32 else t_24) + 15) // 16 * 16
+                                    t_26 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((32 if t_26 < 32 else t_26) + 15) // 16 * 16
                                     tiles_5 = t_3 * -(-rows // tile_rows_1) * batches
                                     load_5 = -(-tiles_5 // multiprocessors)
                                     fill_1 = tile_rows_1 / 96.0
-                                    each_round_7 = (0.565 * fill_1 + 0.0 + 0.0 + t_17 * 0.0898) * load_5 + 0.272 * load_5
+                                    each_round_8 = (0.565 * fill_1 + 0.0 + 0.0 + t_17 * 0.0898) * load_5 + 0.272 * load_5
                                     each_workgroup_1 = 0.817 + 1.03 * fill_1
-                                    each_round_8 = (0.11 + t_18) * load_3 + 0.237 * t_19
-                                    reading_7 = 2.01 * t_1 + 4.58 * t_16
+                                    reading_7 = 2.01 * t_1 + 4.58 * t_13
                                     rounds_4 = (depth_1 + 255) // 256
                                     each_round_9 = (0.227 + t_17 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
-                                    scores[7] = -(2.68 + each_workgroup * load_4 + rounds_2 * each_round_6 + reading_5) - 0.0
-                                    scores[8] = -(2.61 + each_workgroup_1 * load_5 + rounds_3 * each_round_7 + reading_6) - 0.0
-                                    scores[9] = -(2.81 + 0.453 * load_3 + rounds_2 * each_round_8 + reading_4) - 0.0
+                                    scores[7] = t_18 - 0.0
+                                    scores[8] = -(2.61 + each_workgroup_1 * load_5 + rounds_3 * each_round_8 + reading_6) - 0.0
+                                    scores[9] = t_21 - 0.0
                                     scores[10] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_9 + reading_7) - 0.0
-                    if t_13:
-                        if t_12:
-                            if t_14:
-                                each_round_10 = (0.115 + t_18) * load_3 + 0.242 * t_19
-                                scores[11] = -(2.81 + 0.726 * load_3 + rounds_2 * each_round_10 + reading_4) - 0.25
+                    if t_10:
+                        if t_9:
+                            if t_11:
+                                each_round_10 = (0.115 + t_19) * load_4 + 0.242 * t_20
+                                scores[11] = -(2.81 + 0.726 * load_4 + rounds_2 * each_round_10 + reading_4) - 0.25
+            if _I > 0:
+                if t:
+                    if t_10:
+                        if t_9:
+                            if t_11:
+                                M = e.M
+                                t_27 = e.groups * channels_1
+                                padded_x = (e.N * e.H * e.W, t_27)
+                                padded_weight = (M * KH * KW, t_27)
+                                first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+                                t_28 = first_step + 0.0 + 0.0
+                                scores[12] = t_18 - t_28
+                                scores[13] = t_21 - t_28
     return scores
 
 
@@ -1085,6 +1100,194 @@ def _mma_score_5(e: r.Env) -> float:
     return float(-(2.81 + 0.726 * load + rounds * each_round + reading) - 0.25)
 
 
+def _padded_mma_when_1(e: r.Env) -> bool:
+    return bool(e.I > 0)
+
+
+def _padded_mma_padded_x_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    padded_x = (e.N * e.H * e.W, e.groups * channels)
+    return tuple(padded_x)
+
+
+def _padded_mma_padded_weight_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    padded_weight = (e.M * e.KH * e.KW, e.groups * channels)
+    return tuple(padded_weight)
+
+
+def _padded_mma_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.groups * channels
+    padded_x = (e.N * e.H * e.W, t)
+    KH = e.KH
+    KW = e.KW
+    padded_weight = (e.M * KH * KW, t)
+    first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    elements = r.prod(e.x) + r.prod(e.weight)
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 2.3 * t_1 + 8.13 * (0.0 if t_2 < 0.0 else t_2)
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    t_3 = (e.columns + 127) // 128
+    batches = e.batches
+    t_4 = t_3 * batches
+    strips = 1 if t_4 < 1 else t_4
+    rows = e.rows
+    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_5 < 1 else t_5
+    tiles_down = waves * multiprocessors // strips
+    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
+    tiles = t_3 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.292 * fill + 0.0 + 0.0 + int(straddles) * 0.0212) * load + 0.282 * ((load + 1) // 2)
+    each_workgroup = 0.381 + 1.18 * fill
+    return float(-(2.68 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    padded_x = (e.N * e.H * e.W, e.groups * channels)
+    t = (r.prod(padded_x) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (_I, channels, t),
+    )
+
+
+def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    padded_weight = (e.M * e.KH * e.KW, e.groups * channels)
+    t = (r.prod(padded_weight) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (_I, channels, t),
+    )
+
+
+def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t_4 = dilation[0]
+    t_5 = period_h * t_4 // stride_h
+    t_6 = dilation[1]
+    input_step = (t_5, period_w * t_6 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    channels = (e.I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.groups, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _padded_mma_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.groups * channels
+    padded_x = (e.N * e.H * e.W, t)
+    KH = e.KH
+    KW = e.KW
+    padded_weight = (e.M * KH * KW, t)
+    first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    elements = r.prod(e.x) + r.prod(e.weight)
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 2.12 * t_1 + 10.4 * (0.0 if t_2 < 0.0 else t_2)
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
+    return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _padded_mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    channels = (e.I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.groups, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
 def _device_1(e: r.Env) -> bool:
     return bool(e.device.name == 'NVIDIA H200')
 
@@ -1778,6 +1981,126 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
                 workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32',
+        key=0xF7EB3245798764E4,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major', 'padded_weight': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+            ('padded_weight', 'f16', _padded_mma_padded_weight_1),
+        ),
+        score=_padded_mma_score_1,
+        scores=_scores_2, place=12,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad_x',
+                key=0x921086509AE269DD,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_1,
+            ),
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad_weight',
+                key=0x12483C8A4957D9CF,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'padded_weight', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2,
+            ),
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_product',
+                key=0xCCBB1FCA2CEDD56B,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'padded_x', 'f16'),
+                    r.Binding(4, 'padded_weight', 'f16'),
+                ),
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIffIIIII',
+                workgroup=_workgroup_3, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32',
+        key=0x814ACB34EE9935F2,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major', 'padded_weight': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+            ('padded_weight', 'f16', _padded_mma_padded_weight_1),
+        ),
+        score=_padded_mma_score_2,
+        scores=_scores_2, place=13,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad_x',
+                key=0x6A929F4AAA76D821,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_1,
+            ),
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad_weight',
+                key=0xC60563674F1CF640,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'padded_weight', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2,
+            ),
+            r.Step(
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_product',
+                key=0xFE5803BB48B15DA7,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'padded_x', 'f16'),
+                    r.Binding(4, 'padded_weight', 'f16'),
+                ),
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_3, launch=_padded_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),

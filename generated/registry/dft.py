@@ -13,6 +13,7 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('the transform is empty or too long', n=e.n)
     e.lines = r.prod(e.x[0:-2]) * 1
     e.work = 64 * e.lines * e.n
+    e.smooth = e.n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if e.n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if e.n % p_ == 0]))
     e.bins = e.n // 2 + 1 if e.onesided and not e.inverse else e.n
     e.outs = 1 if e.mirrored else 2
     e.padded = e.L < (e.n // 2 + 1 if e.mirrored else e.n)
@@ -21,49 +22,59 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
-    max_workgroup_memory = e.device.max_workgroup_memory
-    t = max_workgroup_memory // 16
-    most = t if 4096 > t else 4096
+    t = e.device.max_workgroup_memory // 8
+    t_1 = t - 256
+    most = t_1 if 4096 > t_1 else 4096
     n = e.n
-    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+    smooth = e.smooth
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t_1 = 16 * threads
-    t_2 = r.power(2, r.log2(max_workgroup_memory // 8))
-    room = t_2 if t_1 > t_2 else t_1
-    span = r.power(2, r.log2(4 * n - 3))
-    t_3 = e.lines > 0
-    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
-    columns_1 = r.power(2, r.log2(span) // 2)
+    t_2 = 16 * threads
+    t_3 = r.power(2, r.log2(t))
+    room = t_3 if t_2 > t_3 else t_2
     scores[4] = 0.0
     if n <= most:
-        scores[0] = 2.0
-    if columns > 1:
-        rows = n // columns
-        if rows <= most:
-            scores[1] = 1.0
+        if smooth:
+            scores[0] = 2.0
+    if smooth:
+        columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+        if columns > 1:
+            rows = n // columns
+            if rows <= most:
+                scores[1] = 1.0
     if n & n - 1 == 0:
-        columns_2 = r.power(2, r.log2(n) // 2)
+        columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
-            scores[2] = 6.0
-        if columns_2 >= 32:
-            rows_1 = n // columns_2
+            scores[2] = 6.0 if n > 64 else 1.5
+        if columns_1 >= 32:
+            rows_1 = n // columns_1
             if rows_1 <= room:
                 scores[3] = 5.0
-    if 16 <= span and span <= room:
-        if t_3:
-            scores[5] = 0.6 if smooth else 4.0
-    if columns_1 >= 32:
-        rows_2 = span // columns_1
-        if rows_2 <= room:
-            if t_3:
-                scores[6] = 0.5 if smooth else 3.0
+    if e.lines > 0:
+        t_4 = 2 * n
+        t_5 = t_4 - 1
+        points = r.power(2, r.log2(16 if t_5 < 16 else t_5))
+        t_6 = n // 8
+        t_7 = r.power(2, r.log2(1024 if t_6 < 1024 else t_6))
+        columns_2 = room if t_7 > room else t_7
+        least_rows = -(-t_5 // columns_2)
+        t_8 = r.log2(least_rows) - 3
+        octave = r.power(2, 0 if t_8 < 0 else t_8)
+        rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+        if points <= room:
+            scores[5] = 0.6
+        if rows_2 <= most:
+            scores[6] = 0.5
     return scores
 
 
 def _resident_when_1(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     return bool(e.n <= most)
+
+
+def _resident_when_2(e: r.Env) -> bool:
+    return bool(e.smooth)
 
 
 def _resident_score_1(e: r.Env) -> float:
@@ -71,42 +82,71 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    n = e.n
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    t = 128 if budget == 1152 else 384 if n > 1400 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
-    most = t if 4096 > t else 4096
     n = e.n
-    full = n != n and e.lines * n >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // n
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * n
-    twos = len([i_ for i_ in r.span(1, 13) if n % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if n % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if n % r.power(5, i_) == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 4096 > t else 4096
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    t_3 = 128 if budget == 1152 else 384 if n > 1400 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
+    t_4 = together * n
+    batch = -(-t_4 // (threads * -(-t_4 // (10 * threads))))
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, n, lines),
-        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, held, rounds2, rounds3, rounds4, rounds5),
+        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_when_1(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
@@ -123,52 +163,81 @@ def _factored_score_1(e: r.Env) -> float:
     return float(1.0)
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    return (threads, 1, 1)
+
+
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
     rows = n // columns
-    full = rows != n and strands * rows >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // rows
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * rows
-    twos = len([i_ for i_ in r.span(1, 13) if rows % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if rows % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if rows % r.power(5, i_) == 0])
+    budget = 2304 if rows <= 280 else 4400
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_3 = together * rows
+    batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, n, n, strands),
-        (rows, together, held, rounds2, rounds3, rounds4, rounds5, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, strands),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, columns, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
     strands = e.lines * rows
-    full = columns != n and strands * columns >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // columns
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * columns
-    twos = len([i_ for i_ in r.span(1, 13) if columns % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if columns % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if columns % r.power(5, i_) == 0])
+    budget = 2304 if columns <= 280 else 4400
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
+    left1 = columns // radix0
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_3 = together * columns
+    batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, n, rows, n, strands),
-        (columns, together, held, rounds2, rounds3, rounds4, rounds5, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, strands),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, rows, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -188,10 +257,10 @@ def _resident16_when_2(e: r.Env) -> bool:
 
 
 def _resident16_score_1(e: r.Env) -> float:
-    return float(6.0)
+    return float(6.0 if e.n > 64 else 1.5)
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
+def _workgroup_3(e: r.Env) -> r.Extent:
     n = e.n
     held = 1024 if n < 1024 else n
     return (held // 16, 1, 1)
@@ -230,7 +299,7 @@ def _factored16_score_1(e: r.Env) -> float:
     return float(5.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
@@ -259,8 +328,8 @@ def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     together = held // rows
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, n, n, strands),
-        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, strands),
+        (rows, together, held, n, n, columns, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -280,13 +349,13 @@ def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     together = held // columns
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, n, rows, n, strands),
-        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, strands),
+        (columns, together, held, n, n, rows, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -301,198 +370,280 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _chirp_when_1(e: r.Env) -> bool:
-    span = r.power(2, r.log2(4 * e.n - 3))
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    return bool(16 <= span and span <= room)
-
-
-def _chirp_when_2(e: r.Env) -> bool:
     return bool(e.lines > 0)
 
 
-def _chirp_spectra_1(e: r.Env) -> r.Shape:
-    span = r.power(2, r.log2(4 * e.n - 3))
-    spectra = (e.lines + 1, span, 2)
-    return tuple(spectra)
+def _chirp_when_2(e: r.Env) -> bool:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_1 = 16 * threads
+    t_2 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_2 if t_1 > t_2 else t_1
+    return bool(points <= room)
+
+
+def _chirp_tables_1(e: r.Env) -> r.Shape:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    tables = (3, points, 2)
+    return tuple(tables)
 
 
 def _chirp_score_1(e: r.Env) -> float:
-    n = e.n
-    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
-    return float(0.6 if smooth else 4.0)
+    return float(0.6)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
-    span = r.power(2, r.log2(4 * e.n - 3))
-    held = 1024 if span < 1024 else span
-    return (held // 16, 1, 1)
+def _workgroup_6(e: r.Env) -> r.Extent:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    return (points // 16, 1, 1)
 
 
 def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lines = e.lines
-    count = lines + 1
     n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    held = 1024 if span < 1024 else span
-    together = held // span
+    t = 2 * n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    span = 2 * points
+    held = 1 * points
     return r.Launch(
-        (-(-count // together), 1, 1),
-        (e.L, e.bins, lines, n, span, count),
-        (span, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (2, 1, 1),
+        (e.L, e.bins, n, span),
+        (points, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
+def _workgroup_7(e: r.Env) -> r.Extent:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    return ((1024 if points < 1024 else points) // 16, 1, 1)
+
+
 def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    held = 1024 if span < 1024 else span
-    together = held // span
+    t = 2 * n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    t_1 = 1024 // points
+    together = 1 if t_1 < 1 else t_1
+    span = 2 * points
+    held = together * points
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, lines, n, span, lines),
-        (span, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, lines, n, span),
+        (points, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_when_1(e: r.Env) -> bool:
-    span = r.power(2, r.log2(4 * e.n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    return bool(columns >= 32)
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = e.device.max_workgroup_memory // 8
+    t_2 = r.power(2, r.log2(t_1))
+    room = t_2 if t > t_2 else t
+    n = e.n
+    t_3 = n // 8
+    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
+    columns = room if t_4 > room else t_4
+    least_rows = -(-(2 * n - 1) // columns)
+    t_5 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    t_6 = t_1 - 256
+    most = t_6 if 4096 > t_6 else 4096
+    return bool(rows <= most)
 
 
-def _chirp_factored_when_2(e: r.Env) -> bool:
-    span = r.power(2, r.log2(4 * e.n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    rows = span // columns
+def _chirp_factored_between_1(e: r.Env) -> r.Shape:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
     room = t_1 if t > t_1 else t
-    return bool(rows <= room)
-
-
-def _chirp_factored_between_1(e: r.Env) -> r.Shape:
-    span = r.power(2, r.log2(4 * e.n - 3))
+    n = e.n
+    t_2 = n // 8
+    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
+    columns = room if t_3 > room else t_3
+    least_rows = -(-(2 * n - 1) // columns)
+    t_4 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
     between = (e.lines + 1, span, 2)
     return tuple(between)
 
 
-def _chirp_factored_score_1(e: r.Env) -> float:
-    n = e.n
-    smooth = n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23)]))
-    return float(0.5 if smooth else 3.0)
-
-
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
     room = t_1 if t > t_1 else t
-    span = r.power(2, r.log2(4 * e.n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    rows = span // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
-    return (held // 16, 1, 1)
+    n = e.n
+    t_2 = n // 8
+    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
+    columns = room if t_3 > room else t_3
+    least_rows = -(-(2 * n - 1) // columns)
+    t_4 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    tables = (span, 2)
+    return tuple(tables)
+
+
+def _chirp_factored_score_1(e: r.Env) -> float:
+    return float(0.5)
 
 
 def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lines = e.lines
-    count = lines + 1
-    n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    strands = count * columns
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    rows = span // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
-    together = held // rows
+    t_1 = e.device.max_workgroup_memory // 8
+    t_2 = r.power(2, r.log2(t_1))
+    room = t_2 if t > t_2 else t
+    n = e.n
+    t_3 = n // 8
+    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
+    columns = room if t_4 > room else t_4
+    lines = e.lines
+    strands = (lines + 1) * columns
+    least_rows = -(-(2 * n - 1) // columns)
+    t_5 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    budget = 2304 if rows <= 280 else 4400
+    t_6 = t_1 - 256
+    most = t_6 if 4096 > t_6 else 4096
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_7 = room_each | 1
+    t_8 = (most if budget > most else budget) // t_7
+    together = r.power(2, r.log2(1 if t_8 < 1 else t_8))
+    span = rows * columns
+    pitch = t_7 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    t_9 = together * rows
+    batch = -(-t_9 // (threads * -(-t_9 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, lines, n, span, strands),
-        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, lines, strands),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
-def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lines = e.lines
-    count = lines + 1
-    n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    rows = span // columns
-    strands = count * rows
+def _workgroup_8(e: r.Env) -> r.Extent:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
     room = t_1 if t > t_1 else t
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
-    together = held // columns
+    t_2 = e.n // 8
+    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
+    columns = room if t_3 > room else t_3
+    return (columns // 16, 1, 1)
+
+
+def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t = 16 * threads
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
+    room = t_1 if t > t_1 else t
+    n = e.n
+    t_2 = n // 8
+    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
+    columns = room if t_3 > room else t_3
+    least_rows = -(-(2 * n - 1) // columns)
+    t_4 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    held = 1 * columns
     return r.Launch(
-        (-(-strands // together), 1, 1),
-        (e.L, e.bins, lines, n, rows, span, strands),
-        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (rows, 1, 1),
+        (e.L, e.bins, e.lines, n, span),
+        (columns, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    lines = e.lines
-    strands = lines * columns
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
     room = t_1 if t > t_1 else t
-    rows = span // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
-    together = held // rows
+    n = e.n
+    t_2 = n // 8
+    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
+    columns = room if t_3 > room else t_3
+    least_rows = -(-(2 * n - 1) // columns)
+    t_4 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    held = 1 * columns
     return r.Launch(
-        (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, lines, n, span, strands),
-        (rows, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.lines * rows, 1, 1),
+        (e.L, e.bins, n, rows, span),
+        (columns, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    n = e.n
-    span = r.power(2, r.log2(4 * n - 3))
-    columns = r.power(2, r.log2(span) // 2)
-    rows = span // columns
-    lines = e.lines
-    strands = lines * rows
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
-    together = held // columns
+    t_1 = e.device.max_workgroup_memory // 8
+    t_2 = r.power(2, r.log2(t_1))
+    room = t_2 if t > t_2 else t
+    n = e.n
+    t_3 = n // 8
+    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
+    columns = room if t_4 > room else t_4
+    strands = e.lines * columns
+    least_rows = -(-(2 * n - 1) // columns)
+    t_5 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    budget = 2304 if rows <= 280 else 4400
+    t_6 = t_1 - 256
+    most = t_6 if 4096 > t_6 else 4096
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_7 = room_each | 1
+    t_8 = (most if budget > most else budget) // t_7
+    together = r.power(2, r.log2(1 if t_8 < 1 else t_8))
+    span = rows * columns
+    pitch = t_7 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    t_9 = together * rows
+    batch = -(-t_9 // (threads * -(-t_9 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, lines, n, rows, span, strands),
-        (columns, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, strands),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, e.P, e.outs, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -514,35 +665,37 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident',
-        key=0x58D3452ACEB2B152,
+        key=0xEFB3440432A96F48,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('n <= most', _resident_when_1),
+            ('smooth', _resident_when_2),
         ),
         score=_resident_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='dft_resident',
-                key=0x58D3452ACEB2B152,
+                key=0xEFB3440432A96F48,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored',
-        key=0x598A397B1801D5D4,
+        key=0xD9A0B197E0EC9E92,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
+            ('smooth', _resident_when_2),
             ('columns > 1', _factored_when_1),
             ('rows <= most', _factored_when_2),
         ),
@@ -554,56 +707,56 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_columns',
-                key=0xC6EA132507A63695,
+                key=0xC85679B1295E2651,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored_rows',
-                key=0x83CC0BEB1A60E900,
+                key=0xCAF244C889C5472B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32'),
+                    r.Binding(3, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_resident16',
-        key=0xD7F4D5643BDD7C93,
+        key=0x76DE37E9EF0F529A,
         kernel='resident16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
-            ('16 <= span <= room', _resident16_when_2),
+            ('16 <= n <= room', _resident16_when_2),
         ),
         score=_resident16_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='dft_resident16',
-                key=0xD7F4D5643BDD7C93,
+                key=0x76DE37E9EF0F529A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_2, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored16',
-        key=0x9793E5575437CA63,
+        key=0x3E29A563255468EF,
         kernel='factored16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -620,25 +773,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored16_columns',
-                key=0x247D1EA8A02F8025,
+                key=0xF81DC15403E2CDD2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored16_rows',
-                key=0xEE0407335F151B1A,
+                key=0x81E08123823547B3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32'),
+                    r.Binding(3, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), sized_by_call=True,
             ),
         ),
     ),
@@ -658,115 +811,112 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_4, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_5, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp',
-        key=0x43E1CF7E6AB4FD9E,
+        key=0xA35C922169851BB4,
         kernel='chirp',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major', 'spectra': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
         when=(
-            ('16 <= span <= room', _chirp_when_1),
-            ('lines > 0', _chirp_when_2),
+            ('lines > 0', _chirp_when_1),
+            ('points <= room', _chirp_when_2),
         ),
         scratch=(
-            ('spectra', 'f32', _chirp_spectra_1),
+            ('tables', 'f32', _chirp_tables_1),
         ),
         score=_chirp_score_1,
         scores=_scores_1, place=5,
         steps=(
             r.Step(
-                name='dft_chirp_there',
-                key=0xEBA88449A5FBA53E,
+                name='dft_chirp_filter',
+                key=0xA2A44FF26947CACC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'spectra', 'f32', writable=True),
+                    r.Binding(3, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIII',
+                workgroup=_workgroup_6, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_back',
-                key=0x3ECBE3DFDC3143CA,
+                name='dft_chirp_convolve',
+                key=0x2436BA8BB8074790,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'spectra', 'f32'),
+                    r.Binding(3, 'tables', 'f32'),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_5, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_7, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_factored',
-        key=0x0D708A13CEE5238F,
+        key=0xBCA64200343CD0B8,
         kernel='chirp_factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectra': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
         when=(
-            ('columns >= 32', _chirp_factored_when_1),
-            ('rows <= room', _chirp_factored_when_2),
-            ('lines > 0', _chirp_when_2),
+            ('lines > 0', _chirp_when_1),
+            ('rows <= most', _chirp_factored_when_1),
         ),
         scratch=(
             ('between', 'f32', _chirp_factored_between_1),
-            ('spectra', 'f32', _chirp_spectra_1),
+            ('tables', 'f32', _chirp_factored_tables_1),
         ),
         score=_chirp_factored_score_1,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='dft_chirp_factored_columns_there',
-                key=0xAE0DE6B1C2A72B43,
+                name='dft_chirp_factored_there',
+                key=0xCF6226D79160AB09,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
-                    r.Binding(4, 'spectra', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_6, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_factored_rows_there',
-                key=0x5467A2959D6636B7,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32'),
-                    r.Binding(4, 'spectra', 'f32', writable=True),
-                ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_6, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
-            ),
-            r.Step(
-                name='dft_chirp_factored_columns_back',
-                key=0x1C180C508F65C31D,
+                name='dft_chirp_factored_filter',
+                key=0x82E1082415E9365C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
-                    r.Binding(4, 'spectra', 'f32'),
+                    r.Binding(4, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_6, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_factored_rows_back',
-                key=0x00A965D3E388D6FF,
+                name='dft_chirp_factored_convolve',
+                key=0x7980A3BA0B99B796,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32'),
-                    r.Binding(4, 'spectra', 'f32'),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(4, 'tables', 'f32'),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_6, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_back',
+                key=0x3852BB4F600F49D8,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
         ),
     ),

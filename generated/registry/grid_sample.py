@@ -58,14 +58,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='grid_sample_direct_f32',
-        key=0x6651C639BBC0763C,
+        key=0xF1DFE41A0B9871F6,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'places': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='grid_sample_direct_f32',
-                key=0x6651C639BBC0763C,
+                key=0xF1DFE41A0B9871F6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'places', 'f32'),
@@ -78,7 +78,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='grid_sample_direct_f16',
-        key=0xBD68D9BE487E8F66,
+        key=0xEBE7C5F19E80FAED,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'places': 'row_major', 'y': 'row_major'},
@@ -86,7 +86,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='grid_sample_direct_f16',
-                key=0xBD68D9BE487E8F66,
+                key=0xEBE7C5F19E80FAED,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'places', 'f32'),

@@ -14,10 +14,220 @@ def _derive_1(e: r.Env) -> None:
     if not (not e.has_initial or e.initial[-4] == 1):
         raise r.refusal('`initial` must have the shape [S, D, B, H]', initial=e.initial)
     e.work = e.T * e.B * r.prod(e.recurrence)
-    e.twice = not e.reset_after
+    e.batches = e.D
+    e.columns = 3 * e.H
+    e.depth = r.round_up(e.H, 32)
+    e.batched = e.batches > 1
+    e.quads = (e.columns + 3) // 4
+    e.on_cpu = e.device.kind == 'cpu'
+    e.phases = 1 if e.reset_after else 2
+    e.gating = e.gate
+    e.ending = e.gate
     e.bounded = e.gate in ('sigmoid', 'hard_sigmoid')
     e.y = (e.T, e.D, e.B, e.H)
     e.last = (1, e.D, e.B, e.H)
+
+
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 5
+    H = e.H
+    t = 2 * H - 1
+    t_1 = e.device.max_workgroup_threads // 4
+    t_2 = 256 if t > 256 else t
+    t_3 = t_1 if t_2 > t_1 else t_2
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    threads = 4 * units
+    multiprocessors = e.device.multiprocessors
+    B = e.B
+    D = e.D
+    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
+    slowdown = e.T * e.phases
+    turns = slowdown * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
+    vendor = e.device.vendor
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
+    t_4 = 3 * units * 4
+    megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
+    turn_weights = t_4 * slice_depth
+    scores[0] = -4.0 - turns * (0.5 + 6e-06 * (members * turn_weights) + 22.0 * megabytes)
+    if H > 0:
+        other_steps = 2.5 * (slowdown + 1)
+        depth = e.depth
+        columns = e.columns
+        batches = e.batches
+        elements = depth * (B + columns) * batches
+        megabytes_1 = 4e-06 / multiprocessors
+        t_5 = elements * megabytes_1
+        t_6 = t_5 - 0.1
+        spilled = 0.0 if t_6 < 0.0 else t_6
+        reach = depth * 8 // 8
+        busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+        passes = B * batches
+        quads = e.quads
+        room = quads * passes // multiprocessors
+        filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+        t_7 = filling // 2
+        t_8 = (t_7 if busy < t_7 else busy) * 256 // 256
+        t_9 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+        width = t_9 if t_8 > t_9 else t_8
+        pace = 1.0 + 1.0 / (4 * width)
+        reading = 7.78 * (passes * depth * 4 * quads * megabytes_1 * pace) + spilled * 28.7
+        rounds = (depth * width + 2047) // 2048
+        tiles = -(-quads // width) * passes
+        load = -(-tiles // multiprocessors)
+        each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+        t_10 = 0.0 + other_steps + 0.0
+        t_11 = t_5 - 0.05
+        spilled_1 = 0.0 if t_11 < 0.0 else t_11
+        passes_1 = (B + 3) // 4 * batches
+        room_1 = quads * passes_1 // multiprocessors
+        filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
+        t_12 = filling_1 // 2
+        t_13 = (t_12 if busy < t_12 else busy) * 256 // 256
+        width_1 = t_9 if t_13 > t_9 else t_13
+        pace_1 = 1.0 + 4.0 / (4 * width_1)
+        reading_1 = 5.72 * (passes_1 * depth * 4 * quads * megabytes_1 * pace_1) + spilled_1 * 6.19
+        rounds_1 = (depth * width_1 + 2047) // 2048
+        tiles_1 = -(-quads // width_1) * passes_1
+        load_1 = -(-tiles_1 // multiprocessors)
+        each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
+        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        spilling = 4 if 48 > most_kept else 1
+        reading_2 = 11.6 * t_5
+        rounds_2 = (depth + 31) // 32
+        tiles_2 = (columns + 63) // 64 * ((B + 47) // 48) * batches
+        load_2 = -(-tiles_2 // multiprocessors)
+        each_round_2 = 0.498 * load_2 + 0.283 * ((load_2 + 2) // 3)
+        rounds_3 = (depth + 127) // 128
+        tiles_3 = (columns + 31) // 32 * ((B + 15) // 16) * batches
+        load_3 = -(-tiles_3 // multiprocessors)
+        each_round_3 = 0.403 * load_3 + 0.353 * load_3
+        scores[1] = -(3.4 + 0.155 * load + rounds * each_round + reading) * slowdown - t_10
+        scores[2] = -(2.6 + 1.06 * load_1 + rounds_1 * each_round_1 + reading_1) * slowdown - t_10
+        scores[3] = -(3.82 + 0.676 * load_2 + rounds_2 * each_round_2 + reading_2) * (slowdown * spilling) - t_10
+        scores[4] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_3 + reading_2) * slowdown - t_10
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 7
+    H = e.H
+    t = 2 * H - 1
+    t_1 = e.device.max_workgroup_threads // 4
+    t_2 = 256 if t > 256 else t
+    t_3 = t_1 if t_2 > t_1 else t_2
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    threads = 4 * units
+    multiprocessors = e.device.multiprocessors
+    B = e.B
+    D = e.D
+    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
+    slowdown = e.T * e.phases
+    turns = slowdown * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
+    vendor = e.device.vendor
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
+    t_4 = 3 * units * 4
+    megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
+    turn_weights = t_4 * slice_depth
+    t_5 = H > 0
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    columns = e.columns
+    batches = e.batches
+    megabytes_1 = 2e-06 / multiprocessors
+    t_6 = 0.0 + other_steps + 0.0
+    t_7 = (columns + 63) // 64
+    t_8 = (columns + 31) // 32
+    features = e.device.features
+    scores[0] = -4.0 - turns * (0.5 + 6e-06 * (members * turn_weights) + 22.0 * megabytes)
+    if t_5:
+        elements = depth * (B + columns) * batches
+        t_9 = elements * megabytes_1
+        t_10 = t_9 - 0.1
+        spilled = 0.0 if t_10 < 0.0 else t_10
+        reach = depth * 8 // 8
+        busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+        passes = B * batches
+        quads = e.quads
+        room = quads * passes // multiprocessors
+        filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+        t_11 = filling // 2
+        t_12 = (t_11 if busy < t_11 else busy) * 256 // 256
+        t_13 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+        width = t_13 if t_12 > t_13 else t_12
+        pace = 1.0 + 1.0 / (4 * width)
+        reading = 7.78 * (passes * depth * 4 * quads * megabytes_1 * pace) + spilled * 28.7
+        rounds = (depth * width + 2047) // 2048
+        tiles = -(-quads // width) * passes
+        load = -(-tiles // multiprocessors)
+        each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+        t_14 = t_9 - 0.05
+        spilled_1 = 0.0 if t_14 < 0.0 else t_14
+        passes_1 = (B + 3) // 4 * batches
+        room_1 = quads * passes_1 // multiprocessors
+        filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
+        t_15 = filling_1 // 2
+        t_16 = (t_15 if busy < t_15 else busy) * 256 // 256
+        width_1 = t_13 if t_16 > t_13 else t_16
+        pace_1 = 2.0 + 4.0 / (4 * width_1)
+        reading_1 = 5.72 * (passes_1 * depth * 4 * quads * megabytes_1 * pace_1) + spilled_1 * 6.19
+        rounds_1 = (depth * width_1 + 2047) // 2048
+        tiles_1 = -(-quads // width_1) * passes_1
+        load_1 = -(-tiles_1 // multiprocessors)
+        each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
+        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        spilling = 4 if 48 > most_kept else 1
+        reading_2 = 11.6 * t_9
+        rounds_2 = (depth + 31) // 32
+        tiles_2 = t_7 * ((B + 47) // 48) * batches
+        load_2 = -(-tiles_2 // multiprocessors)
+        each_round_2 = 0.498 * load_2 + 0.283 * ((load_2 + 2) // 3)
+        rounds_3 = (depth + 127) // 128
+        tiles_3 = t_8 * ((B + 15) // 16) * batches
+        load_3 = -(-tiles_3 // multiprocessors)
+        each_round_3 = 0.403 * load_3 + 0.353 * load_3
+        scores[1] = -(3.4 + 0.155 * load + rounds * each_round + reading) * slowdown - t_6
+        scores[2] = -(2.6 + 1.06 * load_1 + rounds_1 * each_round_1 + reading_1) * slowdown - t_6
+        scores[3] = -(3.82 + 0.676 * load_2 + rounds_2 * each_round_2 + reading_2) * (slowdown * spilling) - t_6
+        scores[4] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_3 + reading_2) * slowdown - t_6
+    if 'cooperative_matrix' in features:
+        if 'subgroups' in features:
+            if t_5:
+                if vendor == 'nvidia':
+                    if 'cooperative_matrix2' in features:
+                        if e.device.subgroup_size == 32:
+                            rows = B * 2
+                            elements_1 = depth * (rows + columns) * batches
+                            t_17 = elements_1 * megabytes_1
+                            t_18 = t_17 - 0.2
+                            t_19 = 0.0 if t_18 < 0.0 else t_18
+                            reading_3 = 6.07 * t_17 + 18.7 * t_19
+                            rounds_4 = (depth + 255) // 256
+                            t_20 = t_7 * batches
+                            strips = 1 if t_20 < 1 else t_20
+                            t_21 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+                            waves = 1 if t_21 < 1 else t_21
+                            tiles_down = waves * multiprocessors // strips
+                            t_22 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows = ((13 if t_22 < 13 else t_22) + 7) // 8 * 8
+                            tiles_4 = t_7 * -(-rows // tile_rows) * batches
+                            load_4 = -(-tiles_4 // multiprocessors)
+                            straddles = depth % 32 != 0
+                            fill = tile_rows / 40.0
+                            t_23 = int(straddles)
+                            each_round_4 = (0.351 * fill + 0.0 + 0.0 + t_23 * 0.0829) * load_4 + 0.509 * load_4
+                            each_workgroup = 1.34 + 0.917 * fill
+                            reading_4 = 4.51 * t_17 + 14.1 * t_19
+                            rounds_5 = (depth + 511) // 512
+                            tiles_5 = t_8 * ((rows + 15) // 16) * batches
+                            load_5 = -(-tiles_5 // multiprocessors)
+                            each_round_5 = (0.161 + t_23 * 0.0259) * load_5 + 0.446 * load_5
+                            scores[5] = -(2.4 + each_workgroup * load_4 + rounds_4 * each_round_4 + reading_3) * slowdown - t_6
+                            scores[6] = -(3.28 + 0.7095 * load_5 + rounds_5 * each_round_5 + reading_4) * slowdown - t_6
+    return scores
 
 
 def _permute_1(e: r.Env) -> dict[str, object]:
@@ -28,56 +238,524 @@ def _resident_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
 
-def _workgroup_1(e: r.Env) -> r.Extent:
-    spread = e.T == 1 and not e.twice
-    B = e.B
-    crowd = B * e.D * ((e.H + 31) // 32 if spread else 1) // e.device.multiprocessors
-    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ <= (B if crowd > B else crowd) and n_ * (12 * e.H + 2048) <= e.device.max_workgroup_memory]))
-    t = 1024 // members
-    max_workgroup_threads = e.device.max_workgroup_threads
-    t_1 = max_workgroup_threads if t > max_workgroup_threads else t
-    max_workgroup_memory = e.device.max_workgroup_memory
+def _resident_score_1(e: r.Env) -> float:
     H = e.H
-    t_2 = (max_workgroup_memory - 12 * members * H) // (16 * members)
-    most = t_2 if t_1 > t_2 else t_1
-    width = r.power(2, r.log2(2 * (1 if H < 1 else H) - 1))
-    t_3 = (32 if spread else width) * ((width + 15) // 16)
-    t_4 = t_3 if most > t_3 else most
-    threads = r.power(2, r.log2(t_4 if 32 < t_4 else 32))
+    t = 2 * H - 1
+    t_1 = 256 if t > 256 else t
+    t_2 = e.device.max_workgroup_threads // 4
+    t_3 = t_2 if t_1 > t_2 else t_1
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    threads = 4 * units
+    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
+    B = e.B
+    D = e.D
+    multiprocessors = e.device.multiprocessors
+    turns = e.T * e.phases * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
+    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
+    t_4 = 3 * units * 4
+    megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
+    turn_weights = t_4 * slice_depth
+    return float(-4.0 - turns * (0.5 + 6e-06 * (members * turn_weights) + 22.0 * megabytes))
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    t = 2 * e.H - 1
+    t_1 = 256 if t > 256 else t
+    t_2 = e.device.max_workgroup_threads // 4
+    t_3 = t_2 if t_1 > t_2 else t_1
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    threads = 4 * units
     return (threads, 1, 1)
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    spread = T == 1 and not e.twice
+    H = e.H
+    slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    t = 2 * H - 1
+    t_1 = 256 if t > 256 else t
+    t_2 = e.device.max_workgroup_threads // 4
+    t_3 = t_2 if t_1 > t_2 else t_1
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    threads = 4 * units
+    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
+    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
+    banks_size = 12 * members * (1 if slice_depth < 1 else slice_depth)
+    partial_size = members * threads
     B = e.B
     D = e.D
-    crowd = B * D * ((e.H + 31) // 32 if spread else 1) // e.device.multiprocessors
-    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ <= (B if crowd > B else crowd) and n_ * (12 * e.H + 2048) <= e.device.max_workgroup_memory]))
-    H = e.H
-    t = 1 if H < 1 else H
-    width = r.power(2, r.log2(2 * t - 1))
-    t_1 = 1024 // members
-    max_workgroup_threads = e.device.max_workgroup_threads
-    t_2 = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
-    max_workgroup_memory = e.device.max_workgroup_memory
-    t_3 = (max_workgroup_memory - 12 * members * H) // (16 * members)
-    most = t_3 if t_2 > t_3 else t_2
-    t_4 = (32 if spread else width) * ((width + 15) // 16)
-    t_5 = t_4 if most > t_4 else most
-    threads = r.power(2, r.log2(t_5 if 32 < t_5 else 32))
-    t_6 = 32 if spread else threads
-    units = width if t_6 > width else t_6
-    slices = threads // units
-    depth = -(-H // slices)
-    state_size = 3 * members * t
-    partial_size = members * threads
     return r.Launch(
-        (-(-B // members), D, -(-H // units) if spread else 1),
-        (*e.alpha, *e.beta, B, D, 1, T, e.clip, e.has_bias, e.has_initial, e.has_lengths, e.reverse),
-        (('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.gate), e.reset_after, ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.candidate), H, members, units, slices, depth, state_size, partial_size),
-        workgroup_bytes=((state_size & 4294967295) * 4 + 15) // 16 * 16 + ((partial_size & 4294967295) * 16 + 15) // 16 * 16,
+        (-(-B // members), D, 1),
+        (*e.alpha, *e.beta, B, D, e.T, e.clip, e.has_bias, e.has_initial, e.has_lengths, e.reverse),
+        (H, members, units, slice_depth, in_registers, banks_size, partial_size, ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.gating), ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.candidate), e.phases),
+        workgroup_bytes=((banks_size & 4294967295) * 4 + 15) // 16 * 16 + ((partial_size & 4294967295) * 16 + 15) // 16 * 16,
     )
+
+
+def _resident_score_2(e: r.Env) -> float:
+    H = e.H
+    t = 2 * H - 1
+    t_1 = 256 if t > 256 else t
+    t_2 = e.device.max_workgroup_threads // 4
+    t_3 = t_2 if t_1 > t_2 else t_1
+    units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
+    slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    threads = 4 * units
+    members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
+    B = e.B
+    D = e.D
+    multiprocessors = e.device.multiprocessors
+    turns = e.T * e.phases * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
+    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
+    t_4 = 3 * units * 4
+    megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
+    turn_weights = t_4 * slice_depth
+    return float(-4.0 - turns * (0.5 + 6e-06 * (members * turn_weights) + 22.0 * megabytes))
+
+
+def _matvec_when_1(e: r.Env) -> bool:
+    return bool(e.H > 0)
+
+
+def _pad_1(e: r.Env) -> dict[str, object]:
+    return {'pads': (0, 0, 0, 0, 0, e.depth - e.H)}
+
+
+def _matvec_hidden_1(e: r.Env) -> r.Shape:
+    hidden = (e.D, e.B, e.depth)
+    return tuple(hidden)
+
+
+def _matvec_gate_sums_1(e: r.Env) -> r.Shape:
+    gate_sums = (e.phases, e.D, e.B, 4 * e.quads)
+    return tuple(gate_sums)
+
+
+def _matvec_score_1(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    batches = e.batches
+    elements = depth * (B + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    t = elements * megabytes - 0.1
+    spilled = 0.0 if t < 0.0 else t
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    passes = B * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t_1 = filling // 2
+    t_2 = (t_1 if busy < t_1 else busy) * 256 // 256
+    t_3 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_3 if t_2 > t_3 else t_2
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * 28.7
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+    return float(-(3.4 + 0.155 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _matvec_times_1(e: r.Env) -> int:
+    return int(e.T * e.phases)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    D = e.D
+    B = e.B
+    depth = e.depth
+    return r.Launch(
+        ((D * B * depth + 127) // 128, 1, 1),
+        (*e.alpha, *e.beta, B, D, e.H, e.T, e.clip, depth, e.has_bias, e.has_initial, e.has_lengths, e.quads, e.reverse),
+        (('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.gating), ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.candidate), e.phases),
+    )
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
+
+
+def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    B = e.B
+    batches = e.batches
+    passes = B * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t = filling // 2
+    t_1 = (t if busy < t else busy) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
+    phase = index % e.phases
+    even = depth % 8 == 0
+    return r.Launch(
+        (-(-quads // width), B, batches),
+        (e.D, e.columns, depth, phase, quads, B),
+        (width, int(even), e.batched),
+    )
+
+
+def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    phases = e.phases
+    phase = index % phases
+    step = index // phases
+    D = e.D
+    B = e.B
+    H = e.H
+    return r.Launch(
+        ((D * B * H + 127) // 128, 1, 1),
+        (*e.alpha, *e.beta, B, D, H, e.T, e.clip, e.depth, e.has_bias, e.has_initial, e.has_lengths, phase, e.quads, e.reverse, step),
+        (('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.gating), ('sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus').index(e.candidate), phases),
+    )
+
+
+def _matvec_score_2(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    batches = e.batches
+    elements = depth * (B + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes - 0.1
+    spilled = 0.0 if t < 0.0 else t
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    passes = B * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t_1 = filling // 2
+    t_2 = (t_1 if busy < t_1 else busy) * 256 // 256
+    t_3 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_3 if t_2 > t_3 else t_2
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * 28.7
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+    return float(-(3.4 + 0.155 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _matvec_score_3(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    batches = e.batches
+    elements = depth * (B + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    t = elements * megabytes - 0.05
+    spilled = 0.0 if t < 0.0 else t
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    passes = (B + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t_1 = filling // 2
+    t_2 = (t_1 if busy < t_1 else busy) * 256 // 256
+    t_3 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_3 if t_2 > t_3 else t_2
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * 6.19
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = 0.00652 * load + 0.546 * ((load + 1) // 2)
+    return float(-(2.6 + 1.06 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    B = e.B
+    t = (B + 3) // 4
+    batches = e.batches
+    passes = t * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t_1 = filling // 2
+    t_2 = (t_1 if busy < t_1 else busy) * 256 // 256
+    t_3 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_3 if t_2 > t_3 else t_2
+    phase = index % e.phases
+    even = depth % 8 == 0
+    return r.Launch(
+        (-(-quads // width), t, batches),
+        (e.D, e.columns, depth, phase, quads, B),
+        (width, int(even), e.batched),
+    )
+
+
+def _matvec_score_4(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    batches = e.batches
+    elements = depth * (B + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes - 0.05
+    spilled = 0.0 if t < 0.0 else t
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    passes = (B + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    t_1 = filling // 2
+    t_2 = (t_1 if busy < t_1 else busy) * 256 // 256
+    t_3 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_3 if t_2 > t_3 else t_2
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * 6.19
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = 0.00652 * load + 0.546 * ((load + 1) // 2)
+    return float(-(2.6 + 1.06 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _sliced_score_1(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (B + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 11.6 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((B + 47) // 48) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.498 * load + 0.283 * ((load + 2) // 3)
+    return float(-(3.82 + 0.676 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
+
+
+def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    phase = index % e.phases
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    B = e.B
+    return r.Launch(
+        ((columns + 63) // 64, (B + 47) // 48, e.batches),
+        (e.D, columns, depth, phase, e.quads, B),
+        (int(even), e.batched, e.on_cpu),
+    )
+
+
+def _sliced_score_2(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (B + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 11.6 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((B + 47) // 48) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.498 * load + 0.283 * ((load + 2) // 3)
+    return float(-(3.82 + 0.676 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
+
+
+def _sliced_score_3(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (B + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 11.6 * (elements * megabytes)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((B + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.403 * load + 0.353 * load
+    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    phase = index % e.phases
+    depth = e.depth
+    even = depth % 128 == 0
+    columns = e.columns
+    B = e.B
+    return r.Launch(
+        ((columns + 31) // 32, (B + 15) // 16, e.batches),
+        (e.D, columns, depth, phase, e.quads, B),
+        (int(even), e.batched, e.on_cpu),
+    )
+
+
+def _sliced_score_4(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    depth = e.depth
+    B = e.B
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (B + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 11.6 * (elements * megabytes)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((B + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.403 * load + 0.353 * load
+    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _mma_when_1(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _mma_when_2(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
+
+
+def _mma_when_3(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
+def _mma_hidden_1(e: r.Env) -> r.Shape:
+    rows = e.B * 2
+    hidden = (e.D, rows, e.depth)
+    return tuple(hidden)
+
+
+def _mma_gate_sums_1(e: r.Env) -> r.Shape:
+    rows = e.B * 2
+    gate_sums = (e.phases, e.D, rows, 4 * e.quads)
+    return tuple(gate_sums)
+
+
+def _mma_score_1(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    rows = e.B * 2
+    depth = e.depth
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 6.07 * t + 18.7 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    t_2 = (columns + 63) // 64
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_5 < 13 else t_5) + 7) // 8 * 8
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 40.0
+    each_round = (0.351 * fill + 0.0 + 0.0 + int(straddles) * 0.0829) * load + 0.509 * load
+    each_workgroup = 1.34 + 0.917 * fill
+    return float(-(2.4 + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.B * 2
+    columns = e.columns
+    t = (columns + 63) // 64
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_3 < 13 else t_3) + 7) // 8 * 8
+    phase = index % e.phases
+    depth = e.depth
+    even = depth % 256 == 0
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (e.D, columns, depth, phase, e.quads, rows, 0),
+        (tile_rows, int(even), e.batched),
+    )
+
+
+def _mma_score_2(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    rows = e.B * 2
+    depth = e.depth
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.51 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (0.161 + int(straddles) * 0.0259) * load + 0.446 * load
+    return float(-(3.28 + 0.7095 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.B * 2
+    phase = index % e.phases
+    depth = e.depth
+    even = depth % 512 == 0
+    columns = e.columns
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (e.D, columns, depth, phase, e.quads, rows),
+        (16, int(even), e.batched),
+    )
+
+
+def _device_1(e: r.Env) -> bool:
+    return bool(e.device.name == 'NVIDIA H200')
 
 
 OP = r.Op(
@@ -105,7 +783,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gru_resident_f32',
-        key=0x70A23D59AA0E3071,
+        key=0x9D53D81A7B25A9E0,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -116,10 +794,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _resident_faults_1),
         ),
+        score=_resident_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='gru_resident_f32',
-                key=0x70A23D59AA0E3071,
+                key=0x9D53D81A7B25A9E0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'recurrence', 'f32'),
@@ -130,14 +810,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'last', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I3f4x3fIIIIfIIII',
+                params='<4I3f4x3fIIIfIIII4x',
                 workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='gru_resident_f16',
-        key=0x984DD06EEA1A2B81,
+        key=0x24AF1F2C26C595EE,
         kernel='resident',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -149,10 +829,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _resident_faults_1),
         ),
+        score=_resident_score_2,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='gru_resident_f16',
-                key=0x984DD06EEA1A2B81,
+                key=0x24AF1F2C26C595EE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'recurrence', 'f16'),
@@ -163,9 +845,707 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'last', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I3f4x3fIIIIfIIII',
+                params='<4I3f4x3fIIIfIIII4x',
                 workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
+    r.Variant(
+        name='gru_matvec_1x256_f32',
+        key=0x035742179674D21C,
+        kernel='matvec',
+        axes={'tile': {'name': '1x256', 'rows': 1, 'threads': 256}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_matvec_score_1,
+        scores=_scores_1, place=1,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_matvec_1x256_f32_start',
+                key=0xD52D560778656DAC,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_matvec_1x256_f32_product',
+                key=0x57D5425D52AC29F4,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f32'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+            r.Step(
+                name='gru_matvec_1x256_f32_update',
+                key=0x8A81E6FE991FD8DE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_matvec_1x256_f16',
+        key=0x447FA42678C522BA,
+        kernel='matvec',
+        axes={'tile': {'name': '1x256', 'rows': 1, 'threads': 256}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_matvec_score_2,
+        scores=_scores_2, place=1,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_matvec_1x256_f16_start',
+                key=0xFEEBE2F731A88EF5,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_matvec_1x256_f16_product',
+                key=0x620F46C3595477BD,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+            r.Step(
+                name='gru_matvec_1x256_f16_update',
+                key=0x235CF7BB0C160F0C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_matvec_4x256_f32',
+        key=0x6C2FF7CBB20B87B1,
+        kernel='matvec',
+        axes={'tile': {'name': '4x256', 'rows': 4, 'threads': 256}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_matvec_score_3,
+        scores=_scores_1, place=2,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_matvec_4x256_f32_start',
+                key=0x787B319629B3A55D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_matvec_4x256_f32_product',
+                key=0xA16DC3C23AFA1484,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f32'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='gru_matvec_4x256_f32_update',
+                key=0x658229ADE01E68BC,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_matvec_4x256_f16',
+        key=0xB34BF706BAAB2623,
+        kernel='matvec',
+        axes={'tile': {'name': '4x256', 'rows': 4, 'threads': 256}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_matvec_score_4,
+        scores=_scores_2, place=2,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_matvec_4x256_f16_start',
+                key=0x3ACEE017A7DC6FC8,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_matvec_4x256_f16_product',
+                key=0x0EA75C9854155862,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='gru_matvec_4x256_f16_update',
+                key=0xE0D1A8B7784329AC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_sliced_48x64x32_f32',
+        key=0xB10D502EA5D45985,
+        kernel='sliced',
+        axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_sliced_score_1,
+        scores=_scores_1, place=3,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_sliced_48x64x32_f32_start',
+                key=0x9B8CE8AF962FEB84,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_sliced_48x64x32_f32_product',
+                key=0x7E6CC85851B84C1B,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f32'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+            ),
+            r.Step(
+                name='gru_sliced_48x64x32_f32_update',
+                key=0x112777EBE3245256,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_sliced_48x64x32_f16',
+        key=0x2F85C8FEBB5F91AF,
+        kernel='sliced',
+        axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_sliced_score_2,
+        scores=_scores_2, place=3,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_sliced_48x64x32_f16_start',
+                key=0x6DC56426E368F0F9,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_sliced_48x64x32_f16_product',
+                key=0xFAEE30E6ED5B08FE,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+            ),
+            r.Step(
+                name='gru_sliced_48x64x32_f16_update',
+                key=0xCD9144EAF59A17C6,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_sliced_16x32x128_f32',
+        key=0xF9AD727BCA78367A,
+        kernel='sliced',
+        axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_sliced_score_3,
+        scores=_scores_1, place=4,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_sliced_16x32x128_f32_start',
+                key=0x62D71626DA89BD18,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_sliced_16x32x128_f32_product',
+                key=0xD8812E54FF77F504,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f32'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+            ),
+            r.Step(
+                name='gru_sliced_16x32x128_f32_update',
+                key=0xD9604D1CB0AE2851,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_sliced_16x32x128_f16',
+        key=0xF5373EFCF5EE3CFE,
+        kernel='sliced',
+        axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f32', _matvec_hidden_1),
+            ('gate_sums', 'f32', _matvec_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_sliced_score_4,
+        scores=_scores_2, place=4,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_sliced_16x32x128_f16_start',
+                key=0x811C8CB607334516,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f32', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_sliced_16x32x128_f16_product',
+                key=0xC583FECD21A06251,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f32'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+            ),
+            r.Step(
+                name='gru_sliced_16x32x128_f16_update',
+                key=0x769D11D19D38AF7E,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f32', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_mma_40x64x256_f16',
+        key=0x1EEBD9EAA0142450,
+        kernel='mma',
+        axes={'tile': {'name': '40x64x256', 'm': 40, 'n': 64, 'k': 256, 'slices': 4}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f16', _mma_hidden_1),
+            ('gate_sums', 'f32', _mma_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_mma_score_1,
+        scores=_scores_2, place=5,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_mma_40x64x256_f16_start',
+                key=0x5D1D235E5A325414,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f16', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_mma_40x64x256_f16_product',
+                key=0x11BAB9D88DD2D8A1,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f16'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41984,
+                wgsl=False,
+            ),
+            r.Step(
+                name='gru_mma_40x64x256_f16_update',
+                key=0x3FB776FE14C05483,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f16', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gru_mma_16x32x512_f16',
+        key=0x344EE83199EF4918,
+        kernel='mma',
+        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'slices': 8}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f16', _mma_hidden_1),
+            ('gate_sums', 'f32', _mma_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_mma_score_2,
+        scores=_scores_2, place=6,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_mma_16x32x512_f16_start',
+                key=0x913CEF22AD16A84C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f16', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_mma_16x32x512_f16_product',
+                key=0x4D1FB840EB520BAE,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f16'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+            r.Step(
+                name='gru_mma_16x32x512_f16_update',
+                key=0x3289101669FF3B78,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f16', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+)
+
+DEVICE_COSTS: r.DeviceCosts = (
+    (_device_1, None),
 )

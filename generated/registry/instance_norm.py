@@ -30,17 +30,17 @@ def _scores_1(e: r.Env) -> list[float]:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
+    t_1 = length < 4
     quads = e.quads
-    t_1 = r.prod(e.x) // 65536 + 1
-    t_2 = 2 * quads - 1
+    t_2 = r.prod(e.x) // 65536 + 1
+    t_3 = 2 * quads - 1
     wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
     if t == 0:
-        t_3 = length // 4
-        fewest = 8 if t_3 > 8 else t_3
+        fewest = 1 if t_1 else min(length // 4, 8)
         has_scale = e.has_scale
         most_wanted = 4 if has_scale and quads <= 1024 else 8
-        wanted_1 = t_1 if most_wanted > t_1 else most_wanted
-        t_4 = t_2 // wanted_1
+        wanted_1 = t_2 if most_wanted > t_2 else most_wanted
+        t_4 = t_3 // wanted_1
         t_5 = fewest if 1 < fewest else 1
         t_6 = t_4 if t_5 < t_4 else t_5
         lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
@@ -49,9 +49,9 @@ def _scores_1(e: r.Env) -> list[float]:
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
-        fewest_1 = 32 if length > 32 else length
-        wanted_2 = t_1 if 8 > t_1 else 8
-        t_7 = t_2 // wanted_2
+        fewest_1 = 1 if t_1 else 32 if length > 32 else length
+        wanted_2 = t_2 if 8 > t_2 else 8
+        t_7 = t_3 // wanted_2
         t_8 = fewest_1 if 1 < fewest_1 else 1
         t_9 = t_7 if t_8 < t_7 else t_8
         lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
@@ -72,7 +72,7 @@ def _scores_2(e: r.Env) -> list[float]:
         beside = 16 if C > 16 else C
         across = beside > 1
         length = e.length
-        fewest = 1 if across else 32 if length > 32 else length
+        fewest = 1 if across or length < 4 else 32 if length > 32 else length
         t = r.prod(x)
         t_1 = t // 65536 + 1
         wanted = t_1 if 8 > t_1 else 8
@@ -99,7 +99,7 @@ def _scores_3(e: r.Env) -> list[float]:
         beside = 32 if C > 32 else C
         across = beside > 1
         length = e.length
-        fewest = 1 if across else 32 if length > 32 else length
+        fewest = 1 if across or length < 4 else 32 if length > 32 else length
         t = r.prod(x)
         t_1 = t // 65536 + 1
         wanted = t_1 if 8 > t_1 else 8
@@ -123,16 +123,16 @@ def _registers_when_1(e: r.Env) -> bool:
 def _registers_when_2(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    t = e.length // 4
-    fewest = 8 if t > 8 else t
+    length = e.length
+    fewest = 1 if length < 4 else min(length // 4, 8)
     most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if most_wanted > t_1 else most_wanted
-    t_2 = fewest if 1 < fewest else 1
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if most_wanted > t else most_wanted
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
-    t_3 = (2 * quads - 1) // wanted
-    t_4 = t_3 if t_2 < t_3 else t_2
-    lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     items = -(-quads // lanes)
     return bool(items <= 16)
 
@@ -148,16 +148,16 @@ def _registers_score_1(e: r.Env) -> float:
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    t = e.length // 4
-    fewest = 8 if t > 8 else t
+    length = e.length
+    fewest = 1 if length < 4 else min(length // 4, 8)
     most_wanted = 4 if e.has_scale and e.quads <= 1024 else 8
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if most_wanted > t_1 else most_wanted
-    t_2 = fewest if 1 < fewest else 1
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if most_wanted > t else most_wanted
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
-    t_3 = (2 * quads - 1) // wanted
-    t_4 = t_3 if t_2 < t_3 else t_2
-    lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     return (128 if lanes < 128 else lanes, 1, 1)
 
 
@@ -165,17 +165,16 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t = length // 4
-    fewest = 8 if t > 8 else t
+    fewest = 1 if length < 4 else min(length // 4, 8)
     has_scale = e.has_scale
     most_wanted = 4 if has_scale and e.quads <= 1024 else 8
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if most_wanted > t_1 else most_wanted
-    t_2 = fewest if 1 < fewest else 1
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if most_wanted > t else most_wanted
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
-    t_3 = (2 * quads - 1) // wanted
-    t_4 = t_3 if t_2 < t_3 else t_2
-    lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
@@ -195,12 +194,12 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step2 = program[2]
     program_step3 = program[3]
     rows = e.rows
-    t_5 = workgroup[0]
+    t_4 = workgroup[0]
     return r.Launch(
-        (-(-rows // (t_5 // lanes)), 1, 1),
+        (-(-rows // (t_4 // lanes)), 1, 1),
         (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, length, 0, rows),
         (lanes, items, 0, int(has_scale), e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
-        workgroup_bytes=((t_5 & 4294967295) * 4 + 15) // 16 * 16,
+        workgroup_bytes=((t_4 & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -212,7 +211,7 @@ def _registers_when_4(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    fewest = 32 if length > 32 else length
+    fewest = 1 if length < 4 else 32 if length > 32 else length
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -232,7 +231,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    fewest = 32 if length > 32 else length
+    fewest = 1 if length < 4 else 32 if length > 32 else length
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -246,7 +245,7 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    fewest = 32 if length > 32 else length
+    fewest = 1 if length < 4 else 32 if length > 32 else length
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -375,7 +374,7 @@ def _pixels_when_2(e: r.Env) -> bool:
     C = e.C
     beside = 16 if C > 16 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -393,7 +392,7 @@ def _workgroup_4(e: r.Env) -> r.Extent:
     C = e.C
     beside = 16 if C > 16 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -410,7 +409,7 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
     beside = 16 if C > 16 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -453,7 +452,7 @@ def _pixels_when_3(e: r.Env) -> bool:
     C = e.C
     beside = 32 if C > 32 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -471,7 +470,7 @@ def _workgroup_5(e: r.Env) -> r.Extent:
     C = e.C
     beside = 32 if C > 32 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -488,7 +487,7 @@ def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
     beside = 32 if C > 32 else C
     across = beside > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1

@@ -25,26 +25,27 @@ def _scores_1(e: r.Env) -> list[float]:
     inner = e.inner
     across = inner > 1
     length = e.length
-    t_1 = r.prod(e.x)
-    t_2 = t_1 // 65536 + 1
-    wanted = t_2 if 8 > t_2 else 8
+    t_1 = across or length < 4
+    t_2 = r.prod(e.x)
+    t_3 = t_2 // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
     quads = e.quads
-    t_3 = (2 * quads - 1) // wanted
-    wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_1 > 524288) or (length > 32768 and t != 0)
+    t_4 = (2 * quads - 1) // wanted
+    wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_2 > 524288) or (length > 32768 and t != 0)
     if t == 0:
-        fewest = 1 if across else min(length // 4, 8)
-        t_4 = fewest if 1 < fewest else 1
-        t_5 = t_3 if t_4 < t_3 else t_4
-        lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
+        fewest = 1 if t_1 else min(length // 4, 8)
+        t_5 = fewest if 1 < fewest else 1
+        t_6 = t_4 if t_5 < t_4 else t_5
+        lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
         items = -(-quads // lanes)
         scores[2] = float(14 if wanted_1 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
-        fewest_1 = 1 if across else 32 if length > 32 else length
-        t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_3 if t_6 < t_3 else t_6
-        lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+        fewest_1 = 1 if t_1 else 32 if length > 32 else length
+        t_7 = fewest_1 if 1 < fewest_1 else 1
+        t_8 = t_4 if t_7 < t_4 else t_7
+        lanes_1 = r.power(2, r.log2(t_8 if most_lanes > t_8 else most_lanes))
         items_1 = -(-quads // lanes_1)
         scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
@@ -63,7 +64,7 @@ def _registers_when_2(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
-    fewest = 1 if across else min(e.length // 4, 8)
+    fewest = 1 if across or e.length < 4 else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -87,7 +88,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
-    fewest = 1 if across else min(e.length // 4, 8)
+    fewest = 1 if across or e.length < 4 else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -102,7 +103,7 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
-    fewest = 1 if across else min(e.length // 4, 8)
+    fewest = 1 if across or e.length < 4 else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -141,7 +142,7 @@ def _registers_when_4(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -161,7 +162,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -177,7 +178,7 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     inner = e.inner
     across = inner > 1
-    fewest = 1 if across else min(e.length, 32)
+    fewest = 1 if across or e.length < 4 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1

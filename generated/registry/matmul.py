@@ -184,13 +184,13 @@ def _scores_1(e: r.Env) -> list[float]:
     reading_11 = 10.5 * t + 0.00116 * (rounds_8 * load_10 * lines)
     t_45 = (load_10 + 7) // 8
     each_round_9 = 0.0359 * load_10 + 0.374 * t_45
-    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_1 - 1.51
-    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
-    scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
-    scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
-    scores[12] = -(3.82 + 0.6828200000000001 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 1.4
-    scores[13] = -(2.87 + 0.57671 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.667
-    scores[14] = -(2.37 + 1.2261199999999999 * load_4 + rounds_3 * each_round_6 + reading_4) - 0.542
+    scores[5] = -(3.22 + 6.1899999999999995 * load + rounds_1 * each_round + reading) * t_1 - 1.51
+    scores[6] = -(4.76 + 1.4529999999999998 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
+    scores[7] = -(3.18 + 2.077 * load_1 + rounds * each_round_2 + reading_2) - 1.93
+    scores[8] = -(3.26 + 0.518 * load_2 + rounds * each_round_3 + reading_3) - 1.46
+    scores[12] = -(3.82 + 1.529 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 1.4
+    scores[13] = -(2.87 + 0.855 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.667
+    scores[14] = -(2.37 + 1.3619999999999999 * load_4 + rounds_3 * each_round_6 + reading_4) - 0.542
     scores[25] = -(3.4 + 0.1808 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.388
     scores[26] = -(2.6 + 1.0699100000000001 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.15
     scores[30] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) * slowdown_1 - 0.529
@@ -316,13 +316,13 @@ def _scores_2(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.1744 * load_1 + 0.478 * ((load_1 + 3) // 4)
-    scores[0] = -(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
-    scores[1] = -(3.26 + 0.24014000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
+    scores[0] = -(4.76 + 1.4529999999999998 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
+    scores[1] = -(3.26 + 0.518 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 64
+    scores = [-r.inf] * 67
     K = e.K
     across = e.across
     N = e.N
@@ -471,14 +471,14 @@ def _scores_3(e: r.Env) -> list[float]:
     t_49 = (load_9 + 7) // 8
     each_round_6 = 0.0359 * load_9 + 0.374 * t_49
     features = e.device.features
-    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_5 - 1.51
-    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_3 - 3.24
-    scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
-    scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
+    scores[5] = -(3.22 + 6.1899999999999995 * load + rounds_1 * each_round + reading) * t_5 - 1.51
+    scores[6] = -(4.76 + 1.4529999999999998 * load_1 + rounds_1 * each_round_1 + reading_1) * t_3 - 3.24
+    scores[7] = -(3.18 + 2.077 * load_1 + rounds * each_round_2 + reading_2) - 1.93
+    scores[8] = -(3.26 + 0.518 * load_2 + rounds * each_round_3 + reading_3) - 1.46
     scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
     scores[23] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
     scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
-    scores[63] = -1e+30
+    scores[66] = -1e+30
     if aligned:
         if t:
             reading_10 = 14.7 * t_1
@@ -583,7 +583,9 @@ def _scores_3(e: r.Env) -> list[float]:
         load_13 = -(-tiles_8 // multiprocessors)
         t_61 = subgroup_size == 32
         t_62 = (columns + 255) // 256
+        reading_15 = 16.4 * t_1
         t_63 = depth > 0
+        padded_depth = rounds * 32
         padded_columns = t_62 * 256
         if 'subgroups' in features:
             aligned_2 = t_27 and (not across or N % 8 == 0)
@@ -598,17 +600,17 @@ def _scores_3(e: r.Env) -> list[float]:
             fragment_m = fragment[0]
             t_66 = fragment_m > 0
             t_67 = fragment_m >= 16
-            reading_15 = 24.4 * t_1
+            reading_16 = 24.4 * t_1
             suitable_1 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
             t_68 = fragment_m_1 > 0
-            reading_16 = 34.6 * t_1
+            reading_17 = 34.6 * t_1
             suitable_2 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
             t_69 = fragment_m_2 > 0
-            reading_17 = 19.4 * t_1
+            reading_18 = 19.4 * t_1
             t_70 = depth > 64
             t_71 = multiprocessors * 3
             t_72 = t_71 // tiles_1
@@ -619,7 +621,7 @@ def _scores_3(e: r.Env) -> list[float]:
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = 0.125 * -(-splits_4 // team_4)
-            reading_18 = 19.9 * t_1
+            reading_19 = 19.9 * t_1
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
@@ -628,30 +630,36 @@ def _scores_3(e: r.Env) -> list[float]:
             t_77 = vendor == 'nvidia'
             t_78 = t_62 * batches
             strips = 1 if t_78 < 1 else t_78
-            t_79 = -(-(strips * tiles_down) // multiprocessors)
+            t_79 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
             waves = 1 if t_79 < 1 else t_79
             tiles_down_2 = waves * multiprocessors // strips
             t_80 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((42 if t_80 < 42 else t_80) + 15) // 16 * 16
+            tile_rows = ((58 if t_80 < 58 else t_80) + 15) // 16 * 16
             tiles_9 = t_62 * -(-rows // tile_rows) * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            fill = tile_rows / 128.0
-            t_81 = int(across)
-            t_82 = t_2 * batches
-            strips_1 = 1 if t_82 < 1 else t_82
-            t_83 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_83 < 1 else t_83
+            fill = tile_rows / 176.0
+            t_81 = t_2 * batches
+            strips_1 = 1 if t_81 < 1 else t_81
+            t_82 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_82 < 1 else t_82
             tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_84 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_84 < 26 else t_84) + 15) // 16 * 16
+            t_83 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_83 < 26 else t_83) + 15) // 16 * 16
             tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_85 = 17.8 * spilled_1
-            t_86 = (load_2 + 2) // 3
+            t_84 = (load_2 + 2) // 3
+            t_85 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_85 < 1 else t_85
+            tiles_down_4 = waves_2 * multiprocessors // strips
+            t_86 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_86 < 42 else t_86) + 15) // 16 * 16
+            tiles_11 = t_62 * -(-rows // tile_rows_2) * batches
+            load_17 = -(-tiles_11 // multiprocessors)
+            fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
-            copies_right = N % 32 != 0 if across else copies_left
+            copies_right = across or copies_left
             if aligned_2:
                 if t:
                     suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -665,24 +673,24 @@ def _scores_3(e: r.Env) -> list[float]:
                         fragment_m_4 = fragment_4[0]
                         if t_87:
                             if t_88:
-                                reading_19 = 24.7 * t_1
+                                reading_20 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_19) * slowdown_2 - 0.0
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_20) * slowdown_2 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
-                                reading_20 = 21.2 * t_1
+                                reading_21 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_20) * slowdown_2 - 0.0
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_21) * slowdown_2 - 0.0
                         if t_66:
                             if t_67:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_7
-                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - 0.0
                         if t_68:
                             each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - 0.0
                         if t_69:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_11
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - 0.0
                     if t_19:
                         if t_64:
                             if t_87:
@@ -694,12 +702,12 @@ def _scores_3(e: r.Env) -> list[float]:
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = 0.129 * -(-splits_5 // team_5)
-                                    reading_21 = 0.514 * t_1
+                                    reading_22 = 0.514 * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_17 = -(-workgroups_6 // multiprocessors)
-                                    each_round_31 = 0.0122 * load_17 + 0.919 * ((load_17 + 1) // 2)
-                                    scores[36] = -(5.19 + 4.21 * load_17 + rounds_19 * each_round_31 + reading_21) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
+                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    each_round_31 = 0.0122 * load_18 + 0.919 * ((load_18 + 1) // 2)
+                                    scores[36] = -(5.19 + 4.21 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
                     if t_70:
                         if t_64:
                             suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -708,248 +716,286 @@ def _scores_3(e: r.Env) -> list[float]:
                             if t_66:
                                 if t_67:
                                     each_round_32 = 0.34 * load_14 + 0.0115 * t_75
-                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_18) * slowdown_2 - (t_76 + 0.0)
+                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_76 + 0.0)
                             if fragment_m_5 > 0:
-                                tiles_11 = t_2 * t_12 * batches
-                                t_91 = t_71 // tiles_11
+                                tiles_12 = t_2 * t_12 * batches
+                                t_91 = t_71 // tiles_12
                                 t_92 = t_73 if t_91 > t_73 else t_91
                                 aim_6 = 256 if t_92 > 256 else t_92
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = 0.174 * -(-splits_6 // team_6)
-                                reading_22 = 25.3 * t_1
+                                reading_23 = 25.3 * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_11 * splits_6
-                                load_18 = -(-workgroups_7 // multiprocessors)
-                                each_round_33 = 0.334 * load_18 + 0.0121 * ((load_18 + 2) // 3)
-                                scores[38] = -(5.65 + 0.465 * load_18 + rounds_20 * each_round_33 + reading_22) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
+                                workgroups_7 = tiles_12 * splits_6
+                                load_19 = -(-workgroups_7 // multiprocessors)
+                                each_round_33 = 0.334 * load_19 + 0.0121 * ((load_19 + 2) // 3)
+                                scores[38] = -(5.65 + 0.465 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
             if t_64:
                 if t_66:
                     if t_67:
                         each_round_34 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
-                        scores[33] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_34 + reading_15) * slowdown_2 - 0.414
+                        scores[33] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_2 - 0.414
                 if t_68:
                     each_round_35 = 0.241 * load_1 + 0.569 * t_7
-                    scores[34] = -(2.85 + 0.5856199999999999 * load_1 + rounds * each_round_35 + reading_16) * slowdown_2 - 0.301
+                    scores[34] = -(2.85 + 1.286 * load_1 + rounds * each_round_35 + reading_17) * slowdown_2 - 0.301
                 if t_69:
                     each_round_36 = 0.374 * load_2 + 1.059 * t_11
-                    scores[35] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_36 + reading_17) * slowdown_2 - 0.289
+                    scores[35] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_2 - 0.289
             if t_70:
                 if t_64:
                     if t_66:
                         if t_67:
                             each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
-                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_37 + reading_18) * slowdown_2 - (t_76 + 0.372)
+                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_76 + 0.372)
             if aligned_1:
-                reading_23 = 13.0 * t_1 + 11.9 * spilled_1
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_93 = 0.732 * fill
-                t_94 = t_81 * 0.311
-                t_95 = int(straddles)
-                t_96 = t_95 * 0.167
+                t_93 = int(across)
+                t_94 = int(straddles)
                 reading_24 = 10.2 * t_1 + 13.8 * spilled_1
-                t_97 = 0.731 * fill_1
-                t_98 = t_81 * 0.274
-                t_99 = t_95 * 0.186
+                t_95 = 0.731 * fill_1
+                t_96 = t_93 * 0.274
+                t_97 = t_94 * 0.186
                 reading_25 = 1.53 * t_1 + 48.5 * spilled_1
-                tiles_12 = t_8 * tiles_down * batches
-                load_19 = -(-tiles_12 // multiprocessors)
-                t_100 = t_81 * 0.0555
-                t_101 = t_95 * 0.0194
-                t_102 = (load_19 + 3) // 4
-                reading_26 = 3.04 * t_1 + t_85
-                t_103 = t_81 * 0.115
-                t_104 = t_95 * 0.032
+                tiles_13 = t_8 * tiles_down * batches
+                load_20 = -(-tiles_13 // multiprocessors)
+                t_98 = t_93 * 0.0555
+                t_99 = t_94 * 0.0194
+                t_100 = (load_20 + 3) // 4
+                reading_26 = 3.04 * t_1 + 17.8 * spilled_1
+                t_101 = t_93 * 0.115
+                t_102 = t_94 * 0.032
                 reading_27 = 4.51 * t_1 + 14.1 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                t_105 = t_81 * 0.218
-                t_106 = t_95 * 0.0259
+                t_103 = t_93 * 0.218
+                t_104 = t_94 * 0.0259
                 if t:
                     if t_77:
                         if t_60:
                             if t_61:
-                                each_round_38 = (t_93 + 0.0 + t_94 + t_96) * load_15 + 0.481 * load_15
-                                each_workgroup = 0.705 + 3.4 * fill
-                                reading_28 = 4.01 * t_1 + 63.4 * spilled_1
-                                t_107 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_2 = 1 if t_107 < 1 else t_107
-                                tiles_down_4 = waves_2 * multiprocessors // strips_1
-                                t_108 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                                tile_rows_2 = ((42 if t_108 < 42 else t_108) + 15) // 16 * 16
-                                tiles_13 = t_2 * -(-rows // tile_rows_2) * batches
-                                load_20 = -(-tiles_13 // multiprocessors)
-                                fill_2 = tile_rows_2 / 128.0
-                                each_round_39 = (0.264 * fill_2 + 0.0 + t_81 * 0.0561 + t_95 * 0.0525) * load_20 + 0.228 * ((load_20 + 1) // 2)
-                                each_workgroup_1 = 0.297 + 1.22 * fill_2
-                                each_round_40 = (t_97 + 0.0 + t_98 + t_99) * load_16 + 0.306 * load_16
-                                each_workgroup_2 = 1.24 + 2.19 * fill_1
-                                reading_29 = 6.93 * t_1 + 11.7 * spilled_1
-                                t_109 = (rows + 39) // 40
-                                t_110 = -(-(strips_1 * t_109) // multiprocessors)
-                                waves_3 = 1 if t_110 < 1 else t_110
-                                tiles_down_5 = waves_3 * multiprocessors // strips_1
-                                t_111 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((13 if t_111 < 13 else t_111) + 7) // 8 * 8
-                                tiles_14 = t_2 * -(-rows // tile_rows_3) * batches
+                                reading_28 = 12.6 * t_1 + 55.7 * spilled_1
+                                each_round_38 = (0.612 * fill + 0.0 + t_93 * 0.178 + t_94 * 0.0547) * load_15 + 0.288 * load_15
+                                each_workgroup = 0.597 + 4.07 * fill
+                                reading_29 = 3.64 * t_1 + 7.42 * spilled_1
+                                t_105 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_105 < 1 else t_105
+                                tiles_down_5 = waves_3 * multiprocessors // strips
+                                t_106 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_106 < 48 else t_106) + 15) // 16 * 16
+                                tiles_14 = t_62 * -(-rows // tile_rows_3) * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                fill_3 = tile_rows_3 / 40.0
-                                each_round_41 = (0.548 * fill_3 + 0.0 + t_81 * 0.532 + t_95 * 0.219) * load_21 + 0.893 * load_21
-                                each_workgroup_3 = 1.67 + 1.26 * fill_3
-                                reading_30 = 6.07 * t_1 + 18.7 * spilled_1
-                                t_112 = t_6 * batches
-                                strips_2 = 1 if t_112 < 1 else t_112
-                                t_113 = -(-(strips_2 * t_109) // multiprocessors)
-                                waves_4 = 1 if t_113 < 1 else t_113
-                                tiles_down_6 = waves_4 * multiprocessors // strips_2
-                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((13 if t_114 < 13 else t_114) + 7) // 8 * 8
-                                tiles_15 = t_6 * -(-rows // tile_rows_4) * batches
+                                fill_3 = tile_rows_3 / 144.0
+                                each_round_39 = (1.03 * fill_3 + 0.0 + t_93 * 0.33 + t_94 * 0.144) * load_21 + 0.413 * load_21
+                                each_workgroup_1 = 1.15 + 2.8 * fill_3
+                                reading_30 = 4.85 * t_1 + 37.0 * spilled_1
+                                t_107 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_107 < 1 else t_107
+                                tiles_down_6 = waves_4 * multiprocessors // strips_1
+                                t_108 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_108 < 53 else t_108) + 15) // 16 * 16
+                                tiles_15 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
-                                fill_4 = tile_rows_4 / 40.0
-                                each_round_42 = (0.351 * fill_4 + 0.0 + t_81 * 0.261 + t_95 * 0.0829) * load_22 + 0.509 * load_22
-                                each_workgroup_4 = 1.34 + 0.917 * fill_4
-                                each_round_43 = (0.118 + t_100 + t_101) * load_19 + 0.162 * t_102
-                                each_round_44 = (0.312 + t_103 + t_104) * load_2 + 0.212 * t_86
-                                each_round_45 = (0.161 + t_105 + t_106) * load_3 + 0.446 * load_3
-                                scores[40] = -(2.33 + each_workgroup * load_15 + rounds_2 * each_round_38 + reading_23) - 0.0
-                                scores[41] = -(2.93 + each_workgroup_1 * load_20 + rounds * each_round_39 + reading_28) - 0.0
-                                scores[42] = -(2.36 + each_workgroup_2 * load_16 + rounds_3 * each_round_40 + reading_24) - 0.0
-                                scores[43] = -(2.45 + each_workgroup_3 * load_21 + rounds_18 * each_round_41 + reading_29) - 0.0
-                                scores[44] = -(2.4 + each_workgroup_4 * load_22 + rounds_18 * each_round_42 + reading_30) - 0.0
-                                scores[45] = -(2.91 + 0.442 * load_19 + rounds * each_round_43 + reading_25) - 0.0
-                                scores[46] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_44 + reading_26) - 0.0
-                                scores[47] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_45 + reading_27) - 0.0
+                                fill_4 = tile_rows_4 / 160.0
+                                each_round_40 = (0.655 * fill_4 + 0.0 + t_93 * 0.181 + t_94 * 0.0988) * load_22 + 0.27 * load_22
+                                each_workgroup_2 = 0.904 + 3.24 * fill_4
+                                reading_31 = 4.01 * t_1 + 63.4 * spilled_1
+                                t_109 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_109 < 1 else t_109
+                                tiles_down_7 = waves_5 * multiprocessors // strips_1
+                                t_110 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_110 < 42 else t_110) + 15) // 16 * 16
+                                tiles_16 = t_2 * -(-rows // tile_rows_5) * batches
+                                load_23 = -(-tiles_16 // multiprocessors)
+                                fill_5 = tile_rows_5 / 128.0
+                                each_round_41 = (0.264 * fill_5 + 0.0 + t_93 * 0.0561 + t_94 * 0.0525) * load_23 + 0.228 * ((load_23 + 1) // 2)
+                                each_workgroup_3 = 0.297 + 1.22 * fill_5
+                                each_round_42 = (t_95 + 0.0 + t_96 + t_97) * load_16 + 0.306 * load_16
+                                each_workgroup_4 = 1.24 + 2.19 * fill_1
+                                reading_32 = 6.93 * t_1 + 11.7 * spilled_1
+                                t_111 = (rows + 39) // 40
+                                t_112 = -(-(strips_1 * t_111) // multiprocessors)
+                                waves_6 = 1 if t_112 < 1 else t_112
+                                tiles_down_8 = waves_6 * multiprocessors // strips_1
+                                t_113 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_113 < 13 else t_113) + 7) // 8 * 8
+                                tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                load_24 = -(-tiles_17 // multiprocessors)
+                                fill_6 = tile_rows_6 / 40.0
+                                each_round_43 = (0.548 * fill_6 + 0.0 + t_93 * 0.532 + t_94 * 0.219) * load_24 + 0.893 * load_24
+                                each_workgroup_5 = 1.67 + 1.26 * fill_6
+                                reading_33 = 6.07 * t_1 + 18.7 * spilled_1
+                                t_114 = t_6 * batches
+                                strips_2 = 1 if t_114 < 1 else t_114
+                                t_115 = -(-(strips_2 * t_111) // multiprocessors)
+                                waves_7 = 1 if t_115 < 1 else t_115
+                                tiles_down_9 = waves_7 * multiprocessors // strips_2
+                                t_116 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_116 < 13 else t_116) + 7) // 8 * 8
+                                tiles_18 = t_6 * -(-rows // tile_rows_7) * batches
+                                load_25 = -(-tiles_18 // multiprocessors)
+                                fill_7 = tile_rows_7 / 40.0
+                                each_round_44 = (0.351 * fill_7 + 0.0 + t_93 * 0.261 + t_94 * 0.0829) * load_25 + 0.509 * load_25
+                                each_workgroup_6 = 1.34 + 0.917 * fill_7
+                                each_round_45 = (0.118 + t_98 + t_99) * load_20 + 0.162 * t_100
+                                each_round_46 = (0.312 + t_101 + t_102) * load_2 + 0.212 * t_84
+                                each_round_47 = (0.161 + t_103 + t_104) * load_3 + 0.446 * load_3
+                                scores[40] = -(1.74 + each_workgroup * load_15 + rounds * each_round_38 + reading_28) - 0.0
+                                scores[41] = -(2.67 + each_workgroup_1 * load_21 + rounds_2 * each_round_39 + reading_29) - 0.0
+                                scores[42] = -(2.17 + each_workgroup_2 * load_22 + rounds_2 * each_round_40 + reading_30) - 0.0
+                                scores[43] = -(2.93 + each_workgroup_3 * load_23 + rounds * each_round_41 + reading_31) - 0.0
+                                scores[44] = -(2.36 + each_workgroup_4 * load_16 + rounds_3 * each_round_42 + reading_24) - 0.0
+                                scores[45] = -(2.45 + each_workgroup_5 * load_24 + rounds_18 * each_round_43 + reading_32) - 0.0
+                                scores[46] = -(2.4 + each_workgroup_6 * load_25 + rounds_18 * each_round_44 + reading_33) - 0.0
+                                scores[47] = -(2.91 + 0.442 * load_20 + rounds * each_round_45 + reading_25) - 0.0
+                                scores[48] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_46 + reading_26) - 0.0
+                                scores[49] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_47 + reading_27) - 0.0
                     if t_70:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    t_115 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_5 = ((42 if t_115 < 42 else t_115) + 15) // 16 * 16
-                                    tiles_16 = t_62 * -(-rows // tile_rows_5) * batches
-                                    t_116 = multiprocessors // tiles_16
-                                    t_117 = t_73 if t_116 > t_73 else t_116
-                                    aim_7 = 256 if t_117 > 256 else t_117
+                                    t_117 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_117 < 42 else t_117) + 15) // 16 * 16
+                                    tiles_19 = t_62 * -(-rows // tile_rows_8) * batches
+                                    t_118 = multiprocessors // tiles_19
+                                    t_119 = t_73 if t_118 > t_73 else t_118
+                                    aim_7 = 256 if t_119 > 256 else t_119
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
-                                    other_steps_7 = 0.122 * -(-splits_7 // team_7)
-                                    reading_31 = 12.9 * t_1 + 9.38 * spilled_1
+                                    other_steps_7 = 0.0679 * -(-splits_7 // team_7)
+                                    reading_34 = reading_15 + 4.89 * spilled_1
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_16 * splits_7
-                                    load_23 = -(-workgroups_8 // multiprocessors)
-                                    fill_5 = tile_rows_5 / 128.0
-                                    each_round_46 = (0.991 * fill_5 + 0.0 + t_81 * 0.147 + t_95 * 0.158) * load_23 + 0.322 * load_23
-                                    each_workgroup_5 = 3.68 + 6.05 * fill_5
-                                    t_118 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_6 = ((21 if t_118 < 21 else t_118) + 15) // 16 * 16
-                                    tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
-                                    t_119 = t_20 // tiles_17
-                                    t_120 = t_73 if t_119 > t_73 else t_119
-                                    aim_8 = 256 if t_120 > 256 else t_120
+                                    workgroups_8 = tiles_19 * splits_7
+                                    load_26 = -(-workgroups_8 // multiprocessors)
+                                    fill_8 = tile_rows_8 / 128.0
+                                    each_round_48 = (1.06 * fill_8 + 0.0 + t_93 * 0.174 + t_94 * 0.0983) * load_26 + 0.227 * load_26
+                                    each_workgroup_7 = 5.8 + 4.65 * fill_8
+                                    t_120 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_120 < 21 else t_120) + 15) // 16 * 16
+                                    tiles_20 = t_2 * -(-rows // tile_rows_9) * batches
+                                    t_121 = t_20 // tiles_20
+                                    t_122 = t_73 if t_121 > t_73 else t_121
+                                    aim_8 = 256 if t_122 > 256 else t_122
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
                                     other_steps_8 = 0.177 * -(-splits_8 // team_8)
-                                    reading_32 = 3.88 * t_1 + 18.6 * spilled_1
+                                    reading_35 = 3.88 * t_1 + 18.6 * spilled_1
                                     rounds_23 = (chunk_8 + 63) // 64
-                                    workgroups_9 = tiles_17 * splits_8
-                                    load_24 = -(-workgroups_9 // multiprocessors)
-                                    fill_6 = tile_rows_6 / 64.0
-                                    each_round_47 = (0.132 * fill_6 + 0.0 + t_81 * 0.109 + t_95 * 0.0683) * load_24 + 0.62 * ((load_24 + 1) // 2)
-                                    each_workgroup_6 = 0.333 + 1.94 * fill_6
-                                    scores[53] = -(1.5 + each_workgroup_5 * load_23 + rounds_22 * each_round_46 + reading_31) - (0.0 + other_steps_7 + 0.0)
-                                    scores[54] = -(4.48 + each_workgroup_6 * load_24 + rounds_23 * each_round_47 + reading_32) - (0.0 + other_steps_8 + 0.0)
+                                    workgroups_9 = tiles_20 * splits_8
+                                    load_27 = -(-workgroups_9 // multiprocessors)
+                                    fill_9 = tile_rows_9 / 64.0
+                                    each_round_49 = (0.132 * fill_9 + 0.0 + t_93 * 0.109 + t_94 * 0.0683) * load_27 + 0.62 * ((load_27 + 1) // 2)
+                                    each_workgroup_8 = 0.333 + 1.94 * fill_9
+                                    scores[55] = -(1.59 + each_workgroup_7 * load_26 + rounds_22 * each_round_48 + reading_34) - (0.0 + other_steps_7 + 0.0)
+                                    scores[56] = -(4.48 + each_workgroup_8 * load_27 + rounds_23 * each_round_49 + reading_35) - (0.0 + other_steps_8 + 0.0)
                 if t_77:
                     if t_60:
                         if t_61:
-                            each_round_48 = (t_93 + 0.00486 + t_94 + t_96) * load_15 + 0.48585999999999996 * load_15
-                            each_workgroup_7 = 0.705 + 9.63 * fill
-                            each_round_49 = (t_97 + 0.00467 + t_98 + t_99) * load_16 + 0.31067 * load_16
-                            each_workgroup_8 = 1.24 + 4.3 * fill_1
-                            each_round_50 = (0.12589 + t_100 + t_101) * load_19 + 0.16836 * t_102
-                            each_round_51 = (0.31596 + t_103 + t_104) * load_2 + 0.21656 * t_86
-                            each_round_52 = (0.16505 + t_105 + t_106) * load_3 + 0.45005 * load_3
-                            scores[48] = -(2.33 + each_workgroup_7 * load_15 + rounds_2 * each_round_48 + reading_23) - 0.246
-                            scores[49] = -(2.36 + each_workgroup_8 * load_16 + rounds_3 * each_round_49 + reading_24) - 0.212
-                            scores[50] = -(2.91 + 1.452 * load_19 + rounds * each_round_50 + reading_25) - 0.27
-                            scores[51] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_51 + reading_26) - 0.193
-                            scores[52] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_52 + reading_27) - 0.193
+                            reading_36 = 5.41 * t_1 + 4.98 * spilled_1
+                            each_round_50 = (0.852 * fill_2 + 0.00486 + t_93 * 0.324 + t_94 * 0.141) * load_17 + 0.44686 * load_17
+                            each_workgroup_9 = 1.07 + 8.84 * fill_2
+                            each_round_51 = (t_95 + 0.00467 + t_96 + t_97) * load_16 + 0.31067 * load_16
+                            each_workgroup_10 = 1.24 + 4.3 * fill_1
+                            each_round_52 = (0.12589 + t_98 + t_99) * load_20 + 0.16836 * t_100
+                            each_round_53 = (0.31596 + t_101 + t_102) * load_2 + 0.21656 * t_84
+                            each_round_54 = (0.16505 + t_103 + t_104) * load_3 + 0.45005 * load_3
+                            scores[50] = -(2.71 + each_workgroup_9 * load_17 + rounds_2 * each_round_50 + reading_36) - 0.246
+                            scores[51] = -(2.36 + each_workgroup_10 * load_16 + rounds_3 * each_round_51 + reading_24) - 0.212
+                            scores[52] = -(2.91 + 1.452 * load_20 + rounds * each_round_52 + reading_25) - 0.27
+                            scores[53] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_53 + reading_26) - 0.193
+                            scores[54] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_54 + reading_27) - 0.193
             if copies_left or copies_right:
-                padded_rows = r.round_up(rows, tile_rows)
-                padded_depth = rounds_2 * 64
-                t_121 = batches if copies_left else 0
-                left_copy = (t_121, padded_rows, padded_depth)
-                t_122 = batches if copies_right else 0
-                right_copy = (t_122, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                t_123 = r.prod(left_copy) + r.prod(right_copy)
-                t_124 = t_123 <= 268435456
-                first_step = 105.0 * (t_123 * megabytes)
-                reading_33 = 12.0 * t_1 + t_85
-                t_125 = 0.641 * fill
-                t_126 = t_81 * 0.575
-                t_127 = first_step + 0.0
+                t_123 = batches if copies_left else 0
+                t_124 = batches if copies_right else 0
+                shuffles = across and not copies_right
+                t_125 = int(shuffles)
+                padded_rows = r.round_up(rows, tile_rows_2)
+                padded_depth_1 = rounds_2 * 64
+                left_copy = (t_123, padded_rows, padded_depth_1)
+                right_copy = (t_124, padded_columns, padded_depth_1)
+                t_126 = r.prod(left_copy) + r.prod(right_copy)
+                t_127 = t_126 <= 268435456
+                first_step = 75.5 * (t_126 * megabytes)
+                reading_37 = 12.2 * t_1 + 12.7 * spilled_1
+                t_128 = 1.07 * fill_2
+                t_129 = t_125 * 0.575
+                t_130 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
-                padded_depth_1 = rounds_3 * 128
-                left_copy_1 = (t_121, padded_rows_1, padded_depth_1)
+                padded_depth_2 = rounds_3 * 128
+                left_copy_1 = (t_123, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_122, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-                t_128 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_129 = t_128 <= 268435456
-                first_step_1 = 96.1 * (t_128 * megabytes)
-                reading_34 = 11.8 * t_1 + 16.9 * spilled_1
-                t_130 = 0.925 * fill_1
-                t_131 = t_81 * 0.587
-                t_132 = first_step_1 + 0.0
+                right_copy_1 = (t_124, padded_columns_1, padded_depth_2)
+                t_131 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_132 = t_131 <= 268435456
+                first_step_1 = 96.1 * (t_131 * megabytes)
+                reading_38 = 11.8 * t_1 + 16.9 * spilled_1
+                t_133 = 0.925 * fill_1
+                t_134 = t_125 * 0.587
+                t_135 = first_step_1 + 0.0
                 if t:
                     if t_63:
-                        if t_124:
+                        padded_rows_2 = r.round_up(rows, tile_rows)
+                        left_copy_2 = (t_123, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_124, padded_columns, padded_depth)
+                        t_136 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_136 <= 268435456:
                             if t_77:
                                 if t_60:
                                     if t_61:
-                                        each_round_53 = (t_125 + 0.0 + t_126 + 0.0) * load_15 + 0.439 * load_15
-                                        each_workgroup_9 = 0.735 + 2.97 * fill
-                                        scores[55] = -(5.09 + each_workgroup_9 * load_15 + rounds_2 * each_round_53 + reading_33) - (t_127 + 0.0)
-                        if t_129:
+                                        first_step_2 = 90.8 * (t_136 * megabytes)
+                                        reading_39 = 14.1 * t_1 + 61.0 * spilled_1
+                                        each_round_55 = (0.635 * fill + 0.0 + t_125 * 0.222 + 0.0) * load_15 + 0.265 * load_15
+                                        each_workgroup_11 = 0.842 + 5.13 * fill
+                                        scores[57] = -(4.0 + each_workgroup_11 * load_15 + rounds * each_round_55 + reading_39) - (first_step_2 + 0.0 + 0.0)
+                        if t_127:
                             if t_77:
                                 if t_60:
                                     if t_61:
-                                        each_round_54 = (t_130 + 0.0 + t_131 + 0.0) * load_16 + 0.174 * load_16
-                                        each_workgroup_10 = 0.863 + 1.46 * fill_1
-                                        scores[56] = -(5.52 + each_workgroup_10 * load_16 + rounds_3 * each_round_54 + reading_34) - (t_132 + 0.0)
+                                        each_round_56 = (t_128 + 0.0 + t_129 + 0.0) * load_17 + 0.259 * load_17
+                                        each_workgroup_12 = 0.597 + 3.93 * fill_2
+                                        scores[58] = -(5.8 + each_workgroup_12 * load_17 + rounds_2 * each_round_56 + reading_37) - (t_130 + 0.0)
+                        if t_132:
+                            if t_77:
+                                if t_60:
+                                    if t_61:
+                                        each_round_57 = (t_133 + 0.0 + t_134 + 0.0) * load_16 + 0.174 * load_16
+                                        each_workgroup_13 = 0.863 + 1.46 * fill_1
+                                        scores[59] = -(5.52 + each_workgroup_13 * load_16 + rounds_3 * each_round_57 + reading_38) - (t_135 + 0.0)
                 if t_63:
-                    padded_rows_2 = t_9 * 32
-                    padded_depth_2 = rounds_18 * 256
-                    left_copy_2 = (t_121, padded_rows_2, padded_depth_2)
+                    padded_rows_3 = t_9 * 32
+                    padded_depth_3 = rounds_18 * 256
+                    left_copy_3 = (t_123, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_8 * 32
-                    right_copy_2 = (t_122, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_133 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_124:
+                    right_copy_3 = (t_124, padded_columns_2, padded_depth_3)
+                    t_137 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_127:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    each_round_55 = (t_125 + 0.00461 + t_126 + 0.0) * load_15 + 0.44361 * load_15
-                                    each_workgroup_11 = 0.735 + 8.27 * fill
-                                    scores[57] = -(5.09 + each_workgroup_11 * load_15 + rounds_2 * each_round_55 + reading_33) - (t_127 + 0.276)
-                    if t_129:
+                                    each_round_58 = (t_128 + 0.00461 + t_129 + 0.0) * load_17 + 0.26361 * load_17
+                                    each_workgroup_14 = 0.597 + 9.23 * fill_2
+                                    scores[60] = -(5.8 + each_workgroup_14 * load_17 + rounds_2 * each_round_58 + reading_37) - (t_130 + 0.276)
+                    if t_132:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    each_round_56 = (t_130 + 0.00453 + t_131 + 0.0) * load_16 + 0.17853 * load_16
-                                    each_workgroup_12 = 0.863 + 4.1899999999999995 * fill_1
-                                    scores[58] = -(5.52 + each_workgroup_12 * load_16 + rounds_3 * each_round_56 + reading_34) - (t_132 + 0.2)
-                    if t_133 <= 268435456:
+                                    each_round_59 = (t_133 + 0.00453 + t_134 + 0.0) * load_16 + 0.17853 * load_16
+                                    each_workgroup_15 = 0.863 + 4.1899999999999995 * fill_1
+                                    scores[61] = -(5.52 + each_workgroup_15 * load_16 + rounds_3 * each_round_59 + reading_38) - (t_135 + 0.2)
+                    if t_137 <= 268435456:
                         if t_77:
                             if t_60:
                                 if t_61:
-                                    first_step_2 = 92.1 * (t_133 * megabytes)
-                                    reading_35 = 2.66 * t_1 + 15.3 * spilled_1
-                                    each_round_57 = (0.35196 + t_81 * 0.0837 + 0.0) * load_2 + 0.19155 * t_86
-                                    scores[59] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_2 + 0.0 + 0.194)
+                                    first_step_3 = 92.1 * (t_137 * megabytes)
+                                    reading_40 = 2.66 * t_1 + 15.3 * spilled_1
+                                    each_round_60 = (0.35196 + t_125 * 0.0837 + 0.0) * load_2 + 0.19155 * t_84
+                                    scores[62] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_60 + reading_40) - (first_step_3 + 0.0 + 0.194)
         if t_60:
-            tiles_18 = t_62 * tiles_down * batches
-            load_25 = -(-tiles_18 // multiprocessors)
-            t_134 = (load_25 + 1) // 2
+            tiles_21 = t_62 * tiles_down * batches
+            load_28 = -(-tiles_21 // multiprocessors)
+            t_138 = (load_28 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
@@ -958,26 +1004,26 @@ def _scores_3(e: r.Env) -> list[float]:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_36 = 31.5 * t_1
-                                        each_round_58 = 0.766 * load_25 + 0.0 * t_134
-                                        scores[60] = -(0.786 + 10.3 * load_25 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
+                                        reading_41 = 31.5 * t_1
+                                        each_round_61 = 0.766 * load_28 + 0.0 * t_138
+                                        scores[63] = -(0.786 + 10.3 * load_28 + rounds * each_round_61 + reading_41) * slowdown_3 - 0.0
                                     if N >= 64:
-                                        reading_37 = 16.4 * t_1
-                                        t_135 = 0.278 * load_13
-                                        each_round_59 = t_135 + t_135
-                                        scores[61] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_3 - 0.0
+                                        t_139 = 0.278 * load_13
+                                        each_round_62 = t_139 + t_139
+                                        scores[64] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_62 + reading_15) * slowdown_3 - 0.0
             if t_61:
                 if t_63:
-                    padded_rows_3 = tiles_down * 128
-                    padded_depth_3 = rounds * 32
-                    left_copy_3 = (batches, padded_rows_3, padded_depth_3)
-                    right_copy_3 = (batches, padded_depth_3 if across else padded_columns, padded_columns if across else padded_depth_3)
-                    t_136 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_136 <= 268435456:
-                        first_step_3 = 38.1 * (t_136 * megabytes)
-                        reading_38 = 12.4 * t_1
-                        each_round_60 = 1.021 * load_25 + 0.1081 * t_134
-                        scores[62] = -(7.38 + 6.36465 * load_25 + rounds * each_round_60 + reading_38) - (first_step_3 + 0.0 + 0.591)
+                    padded_rows_4 = tiles_down * 128
+                    left_copy_4 = (batches, padded_rows_4, padded_depth)
+                    right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                    t_140 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_140 <= 268435456:
+                        first_step_4 = 38.1 * (t_140 * megabytes)
+                        partial = (1, batches, rows, 4 * quads)
+                        other_steps_9 = 150.0 * (4e-06 * r.prod(partial) / multiprocessors)
+                        reading_42 = 12.4 * t_1
+                        each_round_63 = 1.021 * load_28 + 0.1081 * t_138
+                        scores[65] = -(7.38 + 6.36465 * load_28 + rounds * each_round_63 + reading_42) - (first_step_4 + other_steps_9 + 0.591)
     return scores
 
 
@@ -1004,8 +1050,8 @@ def _scores_4(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.1744 * load_1 + 0.478 * ((load_1 + 3) // 4)
-    scores[0] = -(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
-    scores[1] = -(3.26 + 0.24014000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
+    scores[0] = -(4.76 + 1.4529999999999998 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
+    scores[1] = -(3.26 + 0.518 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
     return scores
 
 
@@ -1455,7 +1501,7 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.376 * load + 0.3024 * ((load + 1) // 2)
-    return float(-(3.22 + 1.6459899999999998 * load + rounds * each_round + reading) * (1 * spilling) - 1.51)
+    return float(-(3.22 + 6.1899999999999995 * load + rounds * each_round + reading) * (1 * spilling) - 1.51)
 
 
 def _tiled_score_7(e: r.Env) -> float:
@@ -1474,7 +1520,7 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
-    return float(-(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
+    return float(-(4.76 + 1.4529999999999998 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -1490,7 +1536,7 @@ def _tiled_score_8(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.6883 * load + 0.474 * ((load + 1) // 2)
-    return float(-(3.18 + 0.94294 * load + rounds * each_round + reading) - 1.93)
+    return float(-(3.18 + 2.077 * load + rounds * each_round + reading) - 1.93)
 
 
 def _tiled_score_9(e: r.Env) -> float:
@@ -1506,7 +1552,7 @@ def _tiled_score_9(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.1744 * load + 0.478 * ((load + 3) // 4)
-    return float(-(3.26 + 0.24014000000000002 * load + rounds * each_round + reading) - 1.46)
+    return float(-(3.26 + 0.518 * load + rounds * each_round + reading) - 1.46)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1974,7 +2020,7 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.376 * load + 0.3024 * ((load + 1) // 2)
-    return float(-(3.22 + 1.6459899999999998 * load + rounds * each_round + reading) * (1.08 * spilling) - 1.51)
+    return float(-(3.22 + 6.1899999999999995 * load + rounds * each_round + reading) * (1.08 * spilling) - 1.51)
 
 
 def _tiled_score_16(e: r.Env) -> float:
@@ -1993,7 +2039,7 @@ def _tiled_score_16(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
-    return float(-(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
+    return float(-(4.76 + 1.4529999999999998 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
 
 
 def _tiled_score_17(e: r.Env) -> float:
@@ -2009,7 +2055,7 @@ def _tiled_score_17(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.6883 * load + 0.474 * ((load + 1) // 2)
-    return float(-(3.18 + 0.94294 * load + rounds * each_round + reading) - 1.93)
+    return float(-(3.18 + 2.077 * load + rounds * each_round + reading) - 1.93)
 
 
 def _tiled_score_18(e: r.Env) -> float:
@@ -2025,7 +2071,7 @@ def _tiled_score_18(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.1744 * load + 0.478 * ((load + 3) // 4)
-    return float(-(3.26 + 0.24014000000000002 * load + rounds * each_round + reading) - 1.46)
+    return float(-(3.26 + 0.518 * load + rounds * each_round + reading) - 1.46)
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2335,7 +2381,7 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.4991 * load + 0.43599999999999994 * ((load + 2) // 3)
-    return float(-(3.82 + 0.6828200000000001 * load + rounds * each_round + reading) * (1 * spilling) - 1.4)
+    return float(-(3.82 + 1.529 * load + rounds * each_round + reading) * (1 * spilling) - 1.4)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -2351,7 +2397,7 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.4512 * load + 0.365 * ((load + 1) // 2)
-    return float(-(2.87 + 0.57671 * load + rounds * each_round + reading) - 0.667)
+    return float(-(2.87 + 0.855 * load + rounds * each_round + reading) - 0.667)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -2367,7 +2413,7 @@ def _sliced_score_6(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.4476 * load + 0.53 * load
-    return float(-(2.37 + 1.2261199999999999 * load + rounds * each_round + reading) - 0.542)
+    return float(-(2.37 + 1.3619999999999999 * load + rounds * each_round + reading) - 0.542)
 
 
 def _sliced_score_7(e: r.Env) -> float:
@@ -4964,7 +5010,7 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.42300000000000004 * load + 0.9989999999999999 * ((load + 1) // 2)
-    return float(-(2.68 + 1.02652 * load + rounds * each_round + reading) * slowdown - 0.414)
+    return float(-(2.68 + 1.726 * load + rounds * each_round + reading) * slowdown - 0.414)
 
 
 def _fragments_score_7(e: r.Env) -> float:
@@ -4981,7 +5027,7 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.241 * load + 0.569 * ((load + 1) // 2)
-    return float(-(2.85 + 0.5856199999999999 * load + rounds * each_round + reading) * slowdown - 0.301)
+    return float(-(2.85 + 1.286 * load + rounds * each_round + reading) * slowdown - 0.301)
 
 
 def _fragments_score_8(e: r.Env) -> float:
@@ -4998,7 +5044,7 @@ def _fragments_score_8(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.374 * load + 1.059 * ((load + 1) // 2)
-    return float(-(2.6 + 0.53666 * load + rounds * each_round + reading) * slowdown - 0.289)
+    return float(-(2.6 + 0.708 * load + rounds * each_round + reading) * slowdown - 0.289)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -5476,24 +5522,24 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 13.0 * t + 11.9 * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 63) // 64
+    reading = 12.6 * t + 55.7 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 31) // 32
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_4 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
     t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tile_rows = ((58 if t_5 < 58 else t_5) + 15) // 16 * 16
     tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
-    fill = tile_rows / 128.0
+    fill = tile_rows / 176.0
     across = e.across
-    each_round = (0.732 * fill + 0.0 + int(across) * 0.311 + int(straddles) * 0.167) * load + 0.481 * load
-    each_workgroup = 0.705 + 3.4 * fill
-    return float(-(2.33 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (0.612 * fill + 0.0 + int(across) * 0.178 + int(straddles) * 0.0547) * load + 0.288 * load
+    each_workgroup = 0.597 + 4.07 * fill
+    return float(-(1.74 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5504,11 +5550,111 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_2(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 3.64 * t + 7.42 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 255) // 256
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((48 if t_5 < 48 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 144.0
+    across = e.across
+    each_round = (1.03 * fill + 0.0 + int(across) * 0.33 + int(straddles) * 0.144) * load + 0.413 * load
+    each_workgroup = 1.15 + 2.8 * fill
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -5566,7 +5712,107 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_2(e: r.Env) -> float:
+def _mma_score_3(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.85 * t + 37.0 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
+    fill = tile_rows / 160.0
+    across = e.across
+    each_round = (0.655 * fill + 0.0 + int(across) * 0.181 + int(straddles) * 0.0988) * load + 0.27 * load
+    each_workgroup = 0.904 + 3.24 * fill
+    return float(-(2.17 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_4(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5596,7 +5842,7 @@ def _mma_score_2(e: r.Env) -> float:
     return float(-(2.93 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -5666,7 +5912,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
+def _mma_score_5(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5696,7 +5942,7 @@ def _mma_score_3(e: r.Env) -> float:
     return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -5766,7 +6012,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
+def _mma_score_6(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5796,7 +6042,7 @@ def _mma_score_4(e: r.Env) -> float:
     return float(-(2.45 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -5866,7 +6112,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_5(e: r.Env) -> float:
+def _mma_score_7(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5896,7 +6142,7 @@ def _mma_score_5(e: r.Env) -> float:
     return float(-(2.4 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 63) // 64
     batches = e.batches
@@ -5966,7 +6212,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_6(e: r.Env) -> float:
+def _mma_score_8(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5986,7 +6232,7 @@ def _mma_score_6(e: r.Env) -> float:
     return float(-(2.91 + 0.442 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6046,7 +6292,7 @@ def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_7(e: r.Env) -> float:
+def _mma_score_9(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6066,7 +6312,7 @@ def _mma_score_7(e: r.Env) -> float:
     return float(-(3.29 + 0.5936 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6126,7 +6372,7 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_8(e: r.Env) -> float:
+def _mma_score_10(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6146,7 +6392,7 @@ def _mma_score_8(e: r.Env) -> float:
     return float(-(3.28 + 0.7095 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6206,7 +6452,7 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_9(e: r.Env) -> float:
+def _mma_score_11(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6216,7 +6462,7 @@ def _mma_score_9(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 13.0 * t + 11.9 * (0.0 if t_1 < 0.0 else t_1)
+    reading = 5.41 * t + 4.98 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -6231,12 +6477,82 @@ def _mma_score_9(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.732 * fill + 0.00486 + int(across) * 0.311 + int(straddles) * 0.167) * load + 0.48585999999999996 * load
-    each_workgroup = 0.705 + 9.63 * fill
-    return float(-(2.33 + each_workgroup * load + rounds * each_round + reading) - 0.246)
+    each_round = (0.852 * fill + 0.00486 + int(across) * 0.324 + int(straddles) * 0.141) * load + 0.44686 * load
+    each_workgroup = 1.07 + 8.84 * fill
+    return float(-(2.71 + each_workgroup * load + rounds * each_round + reading) - 0.246)
 
 
-def _mma_score_10(e: r.Env) -> float:
+def _mma_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    depth = e.depth
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, tile_rows, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_12(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6266,7 +6582,7 @@ def _mma_score_10(e: r.Env) -> float:
     return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - 0.212)
 
 
-def _mma_score_11(e: r.Env) -> float:
+def _mma_score_13(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6286,7 +6602,7 @@ def _mma_score_11(e: r.Env) -> float:
     return float(-(2.91 + 1.452 * load + rounds * each_round + reading) - 0.27)
 
 
-def _mma_score_12(e: r.Env) -> float:
+def _mma_score_14(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6306,7 +6622,7 @@ def _mma_score_12(e: r.Env) -> float:
     return float(-(3.29 + 0.6524 * load + rounds * each_round + reading) - 0.193)
 
 
-def _mma_score_13(e: r.Env) -> float:
+def _mma_score_15(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -6361,21 +6677,21 @@ def _mma_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.122 * -(-splits // team)
+    other_steps = 0.0679 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.9 * t_4 + 9.38 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 16.4 * t_4 + 4.89 * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (0.991 * fill + 0.0 + int(across) * 0.147 + int(straddles) * 0.158) * load + 0.322 * load
-    each_workgroup = 3.68 + 6.05 * fill
-    return float(-(1.5 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    each_round = (1.06 * fill + 0.0 + int(across) * 0.174 + int(straddles) * 0.0983) * load + 0.227 * load
+    each_workgroup = 5.8 + 4.65 * fill
+    return float(-(1.59 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6624,7 +6940,7 @@ def _mma_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_when_1(e: r.Env) -> bool:
     copies_left = e.K % 32 != 0
-    copies_right = e.N % 32 != 0 if e.across else copies_left
+    copies_right = e.across or copies_left
     return bool(copies_left or copies_right)
 
 
@@ -6639,19 +6955,18 @@ def _padded_when_3(e: r.Env) -> bool:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
-    padded_depth = (e.depth + 63) // 64 * 64
+    padded_depth = (e.depth + 31) // 32 * 32
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
@@ -6661,25 +6976,24 @@ def _padded_left_copy_1(e: r.Env) -> r.Shape:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((58 if t_2 < 58 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
-    padded_depth = (e.depth + 63) // 64 * 64
+    padded_depth = (e.depth + 31) // 32 * 32
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     return tuple(left_copy)
 
 
 def _padded_right_copy_1(e: r.Env) -> r.Shape:
-    copies_left = e.K % 32 != 0
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
-    padded_depth = (e.depth + 63) // 64 * 64
     padded_columns = (e.columns + 255) // 256 * 256
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    padded_depth = (e.depth + 31) // 32 * 32
+    copies_left = e.K % 32 != 0
+    copies_right = e.across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
 
@@ -6692,32 +7006,33 @@ def _padded_score_1(e: r.Env) -> float:
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 105.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = 90.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.0 * t_4 + 17.8 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 14.1 * t_4 + 61.0 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
-    each_round = (0.641 * fill + 0.0 + int(across) * 0.575 + 0.0) * load + 0.439 * load
-    each_workgroup = 0.735 + 2.97 * fill
-    return float(-(5.09 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    shuffles = across and not copies_right
+    fill = tile_rows / 176.0
+    each_round = (0.635 * fill + 0.0 + int(shuffles) * 0.222 + 0.0) * load + 0.265 * load
+    each_workgroup = 0.842 + 5.13 * fill
+    return float(-(4.0 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6728,21 +7043,21 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
+    padded_depth = (depth + 31) // 32 * 32
     K = e.K
     copies_left = K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6753,7 +7068,7 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_spans = b_view[5:9]
     b_view_runs = b_view[0]
     b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     a_view_runs = a_view[0]
     t_4 = r.prod(left_copy)
     t_5 = r.prod(right_copy)
@@ -6762,7 +7077,7 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_7 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((t_4 // 8 + t_5 // (4 if across else 8) + 255) // 256, 1, 1),
+        ((t_4 // 8 + t_5 // (32 if across else 8) + 255) // 256, 1, 1),
         (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
         (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
@@ -6776,11 +7091,11 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((58 if t_3 < 58 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6791,7 +7106,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_spans = b_view[5:9]
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
+    padded_depth = (depth + 31) // 32 * 32
     K = e.K
     copies_left = K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
@@ -6808,17 +7123,17 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
     b_view_runs = b_view[0]
     b_pitch = b_view[4] if b_view_runs > 0 else e.N
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -6848,6 +7163,220 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_when_4(e: r.Env) -> bool:
+    t = (e.columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    copies_right = e.across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _padded_left_copy_2(e: r.Env) -> r.Shape:
+    batches = e.batches
+    t = (e.columns + 255) // 256 * batches
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_2(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 255) // 256 * 256
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    copies_right = e.across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _padded_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = 75.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 12.2 * t_4 + 12.7 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
+    fill = tile_rows / 128.0
+    each_round = (1.07 * fill + 0.0 + int(shuffles) * 0.575 + 0.0) * load + 0.259 * load
+    each_workgroup = 0.597 + 3.93 * fill
+    return float(-(5.8 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    t_4 = r.prod(left_copy)
+    t_5 = r.prod(right_copy)
+    lead = e._lead
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((t_4 // 8 + t_5 // (32 if across else 8) + 255) // 256, 1, 1),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
+    )
+
+
+def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    padded_columns = t * 256
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), tile_rows, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _padded_when_5(e: r.Env) -> bool:
     t = (e.columns + 127) // 128
     batches = e.batches
     t_1 = t * batches
@@ -6863,14 +7392,13 @@ def _padded_when_4(e: r.Env) -> bool:
     padded_depth = (e.depth + 127) // 128 * 128
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_left_copy_2(e: r.Env) -> r.Shape:
+def _padded_left_copy_3(e: r.Env) -> r.Shape:
     batches = e.batches
     t = (e.columns + 127) // 128 * batches
     strips = 1 if t < 1 else t
@@ -6888,17 +7416,16 @@ def _padded_left_copy_2(e: r.Env) -> r.Shape:
     return tuple(left_copy)
 
 
-def _padded_right_copy_2(e: r.Env) -> r.Shape:
-    copies_left = e.K % 32 != 0
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
-    padded_depth = (e.depth + 127) // 128 * 128
+def _padded_right_copy_3(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 127) // 128 * 128
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    padded_depth = (e.depth + 127) // 128 * 128
+    copies_left = e.K % 32 != 0
+    copies_right = e.across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
 
-def _padded_score_2(e: r.Env) -> float:
+def _padded_score_3(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -6918,10 +7445,10 @@ def _padded_score_2(e: r.Env) -> float:
     padded_depth = rounds * 128
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
@@ -6929,13 +7456,14 @@ def _padded_score_2(e: r.Env) -> float:
     reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (0.925 * fill + 0.0 + int(across) * 0.587 + 0.0) * load + 0.174 * load
+    each_round = (0.925 * fill + 0.0 + int(shuffles) * 0.587 + 0.0) * load + 0.174 * load
     each_workgroup = 0.863 + 1.46 * fill
     return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -6954,10 +7482,10 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -6977,13 +7505,13 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_7 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((t_4 // 8 + t_5 // (4 if across else 8) + 255) // 256, 1, 1),
+        ((t_4 // 8 + t_5 // (32 if across else 8) + 255) // 256, 1, 1),
         (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
         (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
-def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -7023,10 +7551,10 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -7062,7 +7590,7 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_score_3(e: r.Env) -> float:
+def _padded_score_4(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -7082,24 +7610,25 @@ def _padded_score_3(e: r.Env) -> float:
     padded_depth = rounds * 64
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 256
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = 105.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = 75.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.0 * t_4 + 17.8 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 12.2 * t_4 + 12.7 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
     fill = tile_rows / 128.0
-    each_round = (0.641 * fill + 0.00461 + int(across) * 0.575 + 0.0) * load + 0.44361 * load
-    each_workgroup = 0.735 + 8.27 * fill
-    return float(-(5.09 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.276))
+    each_round = (1.07 * fill + 0.00461 + int(shuffles) * 0.575 + 0.0) * load + 0.26361 * load
+    each_workgroup = 0.597 + 9.23 * fill
+    return float(-(5.8 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.276))
 
 
-def _padded_score_4(e: r.Env) -> float:
+def _padded_score_5(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -7119,10 +7648,10 @@ def _padded_score_4(e: r.Env) -> float:
     padded_depth = rounds * 128
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = t * 128
-    right_copy = (batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
@@ -7130,25 +7659,25 @@ def _padded_score_4(e: r.Env) -> float:
     reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (0.925 * fill + 0.00453 + int(across) * 0.587 + 0.0) * load + 0.17853 * load
+    each_round = (0.925 * fill + 0.00453 + int(shuffles) * 0.587 + 0.0) * load + 0.17853 * load
     each_workgroup = 0.863 + 4.1899999999999995 * fill
     return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.2))
 
 
-def _padded_when_5(e: r.Env) -> bool:
+def _padded_when_6(e: r.Env) -> bool:
     padded_rows = (e.rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     padded_columns = (e.columns + 31) // 32 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    copies_right = e.across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_left_copy_3(e: r.Env) -> r.Shape:
+def _padded_left_copy_4(e: r.Env) -> r.Shape:
     padded_rows = (e.rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
@@ -7156,17 +7685,16 @@ def _padded_left_copy_3(e: r.Env) -> r.Shape:
     return tuple(left_copy)
 
 
-def _padded_right_copy_3(e: r.Env) -> r.Shape:
-    copies_left = e.K % 32 != 0
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
-    padded_depth = (e.depth + 255) // 256 * 256
+def _padded_right_copy_4(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 31) // 32 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    padded_depth = (e.depth + 255) // 256 * 256
+    copies_left = e.K % 32 != 0
+    copies_right = e.across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
 
-def _padded_score_5(e: r.Env) -> float:
+def _padded_score_6(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -7177,12 +7705,12 @@ def _padded_score_5(e: r.Env) -> float:
     padded_depth = rounds * 256
     copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 92.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
@@ -7191,11 +7719,12 @@ def _padded_score_5(e: r.Env) -> float:
     reading = 2.66 * t_2 + 15.3 * (0.0 if t_3 < 0.0 else t_3)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (0.35196 + int(across) * 0.0837 + 0.0) * load + 0.19155 * ((load + 2) // 3)
+    shuffles = across and not copies_right
+    each_round = (0.35196 + int(shuffles) * 0.0837 + 0.0) * load + 0.19155 * ((load + 2) // 3)
     return float(-(5.75 + 0.7464999999999999 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.194))
 
 
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     padded_rows = (rows + 31) // 32 * 32
     depth = e.depth
@@ -7203,11 +7732,11 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     padded_columns = (columns + 31) // 32 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -7227,13 +7756,13 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
+        ((t // 8 + t_1 // (32 if across else 8) + 255) // 256, 1, 1),
         (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
         (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
-def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -7263,12 +7792,12 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    across = e.across
-    copies_right = e.N % 32 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
-    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    across = e.across
+    copies_right = across or copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -7480,12 +8009,14 @@ def _copied_matrix_score_1(e: r.Env) -> float:
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     first_step = 38.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    partial = (1, batches, rows, 4 * e.quads)
+    other_steps = 150.0 * (4e-06 * r.prod(partial) / multiprocessors)
     elements = depth * (rows + columns) * batches
     reading = 12.4 * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.021 * load + 0.1081 * ((load + 1) // 2)
-    return float(-(7.38 + 6.36465 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.591))
+    return float(-(7.38 + 6.36465 * load + rounds * each_round + reading) - (first_step + other_steps + 0.591))
 
 
 def _copied_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -10778,10 +11309,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_128x256x64',
-        key=0x92E6E9EE91E611E2,
+        name='matmul_mma_f16_row_major_vector_176x256x32',
+        key=0xAAA2734B44C0A3AB,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '176x256x32', 'm': 176, 'n': 256, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10802,8 +11333,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=40,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_128x256x64_product',
-                key=0xF726543DA4B76D49,
+                name='matmul_mma_f16_row_major_vector_176x256x32_product',
+                key=0x0E3B15E2EAE56FD9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10815,7 +11346,93 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=22656,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_144x256x64',
+        key=0xF8428A94C135BF23,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
+        score=_mma_score_2,
+        scores=_scores_3, place=41,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_144x256x64_product',
+                key=0x6010BC0CFE61BC60,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=37120,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_160x128x64',
+        key=0xD4CA98D6E87A6A8C,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
+        score=_mma_score_3,
+        scores=_scores_3, place=42,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_160x128x64_product',
+                key=0x327822C9CA40A028,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41216,
                 wgsl=False,
             ),
         ),
@@ -10841,8 +11458,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_2,
-        scores=_scores_3, place=41,
+        score=_mma_score_4,
+        scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
@@ -10858,7 +11475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
@@ -10884,8 +11501,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_3,
-        scores=_scores_3, place=42,
+        score=_mma_score_5,
+        scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_80x128x128_product',
@@ -10901,7 +11518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
@@ -10927,8 +11544,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_4,
-        scores=_scores_3, place=43,
+        score=_mma_score_6,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x128x256_product',
@@ -10944,7 +11561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
+                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
                 wgsl=False,
             ),
         ),
@@ -10970,8 +11587,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_5,
-        scores=_scores_3, place=44,
+        score=_mma_score_7,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x64x256_product',
@@ -10987,7 +11604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
+                workgroup=_workgroup_1, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41984,
                 wgsl=False,
             ),
         ),
@@ -11013,8 +11630,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_6,
-        scores=_scores_3, place=45,
+        score=_mma_score_8,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
@@ -11030,7 +11647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -11056,8 +11673,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_7,
-        scores=_scores_3, place=46,
+        score=_mma_score_9,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
@@ -11073,7 +11690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11099,8 +11716,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_3),
             r.Strided('y', 4, _needs_3),
         ),
-        score=_mma_score_8,
-        scores=_scores_3, place=47,
+        score=_mma_score_10,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
@@ -11116,7 +11733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_1, launch=_mma_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11141,8 +11758,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_mma_score_9,
-        scores=_scores_3, place=48,
+        score=_mma_score_11,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x256x64_product',
@@ -11158,7 +11775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_mma_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
@@ -11183,8 +11800,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_mma_score_10,
-        scores=_scores_3, place=49,
+        score=_mma_score_12,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_80x128x128_product',
@@ -11200,7 +11817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
@@ -11225,8 +11842,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_mma_score_11,
-        scores=_scores_3, place=50,
+        score=_mma_score_13,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
@@ -11242,7 +11859,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -11267,8 +11884,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_mma_score_12,
-        scores=_scores_3, place=51,
+        score=_mma_score_14,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
@@ -11284,7 +11901,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11309,8 +11926,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_mma_score_13,
-        scores=_scores_3, place=52,
+        score=_mma_score_15,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
@@ -11326,7 +11943,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_1, launch=_mma_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11357,7 +11974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_128x256x64_product',
@@ -11414,7 +12031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_split_score_2,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
@@ -11446,10 +12063,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_128x256x64',
-        key=0x353048B5541CE977,
+        name='matmul_padded_f16_row_major_vector_176x256x32',
+        key=0xBA5563F53159533A,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '176x256x32', 'm': 176, 'n': 256, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -11473,11 +12090,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x256x64_copy',
-                key=0x2DB2808FC1E9198A,
+                name='matmul_padded_f16_row_major_vector_176x256x32_copy',
+                key=0x0753B633C4DFACA1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11488,8 +12105,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x256x64_product',
-                key=0x26C8380240D29F13,
+                name='matmul_padded_f16_row_major_vector_176x256x32_product',
+                key=0xEBACDC30B2754A2B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11501,19 +12118,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                     r.Binding(9, 'left_copy', 'f16'),
                     r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=22656,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_80x128x128',
-        key=0x8B98D22AE20AA743,
+        name='matmul_padded_f16_row_major_vector_128x256x64',
+        key=0xCB71EB9CB926A126,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -11537,11 +12153,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_80x128x128_copy',
-                key=0xDCC5FEB21717F21F,
+                name='matmul_padded_f16_row_major_vector_128x256x64_copy',
+                key=0xB4F8172212A78AC0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11552,8 +12168,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_80x128x128_product',
-                key=0x6AA9ACB5E1C4596F,
+                name='matmul_padded_f16_row_major_vector_128x256x64_product',
+                key=0xA86B316DAE9A07B8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11565,46 +12181,46 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                     r.Binding(9, 'left_copy', 'f16'),
                     r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_128x256x64',
-        key=0xD076721CE6F57856,
+        name='matmul_padded_f16_row_major_vector_80x128x128',
+        key=0xD5360C570714EDA7,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
             ('copies_left or copies_right', _padded_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_2),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         scratch=(
-            ('left_copy', 'f16', _padded_left_copy_1),
-            ('right_copy', 'f16', _padded_right_copy_1),
+            ('left_copy', 'f16', _padded_left_copy_3),
+            ('right_copy', 'f16', _padded_right_copy_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
             r.Strided('b', 8, _needs_7),
-            r.Strided('residual', 1, _needs_3),
-            r.Strided('y', 1, _needs_3),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x256x64_copy',
-                key=0xCA2AF209A7BBACCF,
+                name='matmul_padded_f16_row_major_vector_80x128x128_copy',
+                key=0xA04D527576C90986,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11612,11 +12228,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x256x64_product',
-                key=0x465A1FA38E3387E8,
+                name='matmul_padded_f16_row_major_vector_80x128x128_product',
+                key=0x248B1AEBEBC6533E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11628,19 +12244,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                     r.Binding(9, 'left_copy', 'f16'),
                     r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_80x128x128',
-        key=0x553E6FEF30A2F4EC,
+        name='matmul_padded_f16_row_major_novector_128x256x64',
+        key=0x4D31379B98422AC1,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -11663,11 +12278,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_80x128x128_copy',
-                key=0x6AEF59DCF76AE026,
+                name='matmul_padded_f16_row_major_novector_128x256x64_copy',
+                key=0x8710868B86CD1FBB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11678,8 +12293,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_80x128x128_product',
-                key=0x866F60E96CECEFD6,
+                name='matmul_padded_f16_row_major_novector_128x256x64_product',
+                key=0x415BD9CB86D21DE3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11691,19 +12306,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                     r.Binding(9, 'left_copy', 'f16'),
                     r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0xD32545D69F99D48A,
+        name='matmul_padded_f16_row_major_novector_80x128x128',
+        key=0xF46FA0B873C190E2,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -11726,11 +12340,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_5,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_32x32x256_copy',
-                key=0x04C688BA1668C8D1,
+                name='matmul_padded_f16_row_major_novector_80x128x128_copy',
+                key=0xBA8ED279A67FC863,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11741,8 +12355,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0x75A894B27985E25B,
+                name='matmul_padded_f16_row_major_novector_80x128x128_product',
+                key=0xE9A8320A49DF444A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11754,10 +12368,71 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                     r.Binding(9, 'left_copy', 'f16'),
                     r.Binding(10, 'right_copy', 'f16'),
-                    r.Binding(11, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_novector_32x32x256',
+        key=0x813E71CF241E4BD4,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('copies_left or copies_right', _padded_when_1),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_6),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_4),
+            ('right_copy', 'f16', _padded_right_copy_4),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_padded_score_6,
+        scores=_scores_3, place=62,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_32x32x256_copy',
+                key=0xC0E7570E2845B552,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_32x32x256_product',
+                key=0xEB6E3ED9DF69A95E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -11780,7 +12455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_6),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=60,
+        scores=_scores_3, place=63,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -11816,7 +12491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_7),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_3, place=61,
+        scores=_scores_3, place=64,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -11836,7 +12511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0xBE0302703CEC30C1,
+        key=0x66A41D15ADFBABB5,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
@@ -11859,11 +12534,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_copied_matrix_score_1,
-        scores=_scores_3, place=62,
+        scores=_scores_3, place=65,
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
-                key=0x939111F121B89580,
+                key=0xC51F9DB1D42DD2E6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11963,7 +12638,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=63,
+        scores=_scores_3, place=66,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',

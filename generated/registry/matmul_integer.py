@@ -17,10 +17,11 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 7
     features = e.device.features
     t = 'dot_product' in features
-    t_1 = 2 if e.M <= 24 or 3 * r.prod(e.y) < 8192 * e.device.multiprocessors else 0
+    M = e.M
+    t_1 = 2 if M <= 24 or 3 * r.prod(e.y) < 8192 * e.device.multiprocessors else 0
     scores[0] = 1.0
     scores[2] = float(0 + t_1)
     if t:
@@ -33,7 +34,26 @@ def _scores_1(e: r.Env) -> list[float]:
                     if 'subgroups' in features:
                         if e.device.min_subgroup_size == 32:
                             if e.device.subgroup_size == 32:
-                                scores[4] = 10.0 + (1.5 if e.K > 512 or r.prod(e.y) > 4096 * e.device.multiprocessors else 0.5)
+                                multiprocessors = e.device.multiprocessors
+                                N = e.N
+                                t_2 = (N + 127) // 128
+                                batches = e.batches
+                                load = -(-(t_2 * ((M + 127) // 128) * batches) // multiprocessors)
+                                runs = e.runs
+                                t_3 = (runs + 3) // 4
+                                micros = 4.0 + t_3 * (0.3 * ((load + 1) // 2) + 0.46 * load)
+                                t_4 = 3.0 + e.work / (170000 * multiprocessors)
+                                beats_rows = micros < t_4
+                                t_5 = (M + 63) // 64
+                                load_1 = -(-(t_2 * t_5 * batches) // multiprocessors)
+                                micros_1 = 4.0 + t_3 * (0.19999999999999998 * ((load_1 + 2) // 3) + 0.36 * load_1)
+                                beats_rows_1 = micros_1 < t_4
+                                load_2 = -(-((N + 63) // 64 * t_5 * batches) // multiprocessors)
+                                micros_2 = 4.0 + (runs + 7) // 8 * (0.19999999999999998 * ((load_2 + 2) // 3) + 0.46 * load_2)
+                                beats_rows_2 = micros_2 < t_4
+                                scores[4] = 10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
+                                scores[5] = 10.0 + 1.0 / (micros_1 + 2.0) + (2 if beats_rows_1 else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
+                                scores[6] = 10.0 + 1.0 / (micros_2 + 2.0) + (2 if beats_rows_2 else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
     return scores
 
 
@@ -102,7 +122,11 @@ def _matrices_when_2(e: r.Env) -> bool:
 
 
 def _matrices_score_1(e: r.Env) -> float:
-    return float(10.0 + (1.5 if e.K > 512 or r.prod(e.y) > 4096 * e.device.multiprocessors else 0.5))
+    multiprocessors = e.device.multiprocessors
+    load = -(-((e.N + 127) // 128 * ((e.M + 127) // 128) * e.batches) // multiprocessors)
+    micros = 4.0 + (e.runs + 3) // 4 * (0.3 * ((load + 1) // 2) + 0.46 * load)
+    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
+    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -118,8 +142,52 @@ def _matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((N + 127) // 128, (M + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.has_a_zero, e.has_b_zero, e.runs),
-        (e.aligned,),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _matrices_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    load = -(-((e.N + 127) // 128 * ((e.M + 63) // 64) * e.batches) // multiprocessors)
+    micros = 4.0 + (e.runs + 3) // 4 * (0.19999999999999998 * ((load + 2) // 3) + 0.36 * load)
+    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
+    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
+
+
+def _matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 127) // 128, (M + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _matrices_score_3(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    load = -(-((e.N + 63) // 64 * ((e.M + 63) // 64) * e.batches) // multiprocessors)
+    micros = 4.0 + (e.runs + 7) // 8 * (0.19999999999999998 * ((load + 2) // 3) + 0.46 * load)
+    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
+    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
+
+
+def _matrices_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 63) // 64, (M + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
     )
 
 
@@ -139,7 +207,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_integer_tiled_i8_i8',
-        key=0x732FB564A3BE2CF4,
+        key=0xBEC793B6858D4570,
         kernel='tiled',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -151,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_i8_i8',
-                key=0x732FB564A3BE2CF4,
+                key=0xBEC793B6858D4570,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -166,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_i8_u8',
-        key=0x9E7E34DB102869AC,
+        key=0xF4743D54D7996F86,
         kernel='tiled',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -178,7 +246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_i8_u8',
-                key=0x9E7E34DB102869AC,
+                key=0xF4743D54D7996F86,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -193,7 +261,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_u8_i8',
-        key=0x1510AEDD08308930,
+        key=0x3A50854896389979,
         kernel='tiled',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -205,7 +273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_u8_i8',
-                key=0x1510AEDD08308930,
+                key=0x3A50854896389979,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -220,7 +288,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_u8_u8',
-        key=0xCF70B7DC23583B5A,
+        key=0xCC9ED54BB92F358B,
         kernel='tiled',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -232,7 +300,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_u8_u8',
-                key=0xCF70B7DC23583B5A,
+                key=0xCC9ED54BB92F358B,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -247,7 +315,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_i8_i8',
-        key=0xAE794E3C05CA9438,
+        key=0x0A24E1382F67AF18,
         kernel='tiled_dot',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -260,7 +328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_i8_i8',
-                key=0xAE794E3C05CA9438,
+                key=0x0A24E1382F67AF18,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -275,7 +343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_i8_u8',
-        key=0xB21F1DC134983A39,
+        key=0x22AEFE036697E6FF,
         kernel='tiled_dot',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -288,7 +356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_i8_u8',
-                key=0xB21F1DC134983A39,
+                key=0x22AEFE036697E6FF,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -303,7 +371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_u8_i8',
-        key=0x2264DF2216B38ADD,
+        key=0xFE81D948258BD7B7,
         kernel='tiled_dot',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -316,7 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_u8_i8',
-                key=0x2264DF2216B38ADD,
+                key=0xFE81D948258BD7B7,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -331,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_u8_u8',
-        key=0x72EFAA067DCA1D07,
+        key=0xDE6C444DFA34A2EC,
         kernel='tiled_dot',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -344,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_u8_u8',
-                key=0x72EFAA067DCA1D07,
+                key=0xDE6C444DFA34A2EC,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -359,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_i8_i8',
-        key=0x34010147B73F96B9,
+        key=0x492DF0107967973B,
         kernel='rows',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -371,7 +439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_i8_i8',
-                key=0x34010147B73F96B9,
+                key=0x492DF0107967973B,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -386,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_i8_u8',
-        key=0xE440DE2270B70228,
+        key=0x9D36A1D37B5732C7,
         kernel='rows',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -398,7 +466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_i8_u8',
-                key=0xE440DE2270B70228,
+                key=0x9D36A1D37B5732C7,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -413,7 +481,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_u8_i8',
-        key=0x123B630116D0123D,
+        key=0xA7AA834824B28BE2,
         kernel='rows',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -425,7 +493,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_u8_i8',
-                key=0x123B630116D0123D,
+                key=0xA7AA834824B28BE2,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -440,7 +508,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_u8_u8',
-        key=0x13F607ACC82C9982,
+        key=0x99063E6B664F4CD0,
         kernel='rows',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -452,7 +520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_u8_u8',
-                key=0x13F607ACC82C9982,
+                key=0x99063E6B664F4CD0,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -467,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_i8_i8',
-        key=0x17F3D46E24CF9872,
+        key=0x290EF417D09DC062,
         kernel='rows_dot',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -480,7 +548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_i8_i8',
-                key=0x17F3D46E24CF9872,
+                key=0x290EF417D09DC062,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -495,7 +563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_i8_u8',
-        key=0x40647E78D0DB9710,
+        key=0x8FC6FF449E0A7909,
         kernel='rows_dot',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -508,7 +576,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_i8_u8',
-                key=0x40647E78D0DB9710,
+                key=0x8FC6FF449E0A7909,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -523,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_u8_i8',
-        key=0x8FA7F62C8BF026A2,
+        key=0xE120CB54E203F29D,
         kernel='rows_dot',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -536,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_u8_i8',
-                key=0x8FA7F62C8BF026A2,
+                key=0xE120CB54E203F29D,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -551,7 +619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_u8_u8',
-        key=0x928E867821EF6FE9,
+        key=0xDB764334B718C295,
         kernel='rows_dot',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -564,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_u8_u8',
-                key=0x928E867821EF6FE9,
+                key=0xDB764334B718C295,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -578,10 +646,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_i8_i8',
-        key=0xBAA5D14BC6E34807,
+        name='matmul_integer_matrices_128x128x64_i8_i8',
+        key=0xD4B82D9CB58CE099,
         kernel='matrices',
-        axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -595,8 +663,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_i8_i8',
-                key=0xBAA5D14BC6E34807,
+                name='matmul_integer_matrices_128x128x64_i8_i8',
+                key=0xD4B82D9CB58CE099,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -604,17 +672,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'b_zero', 'i8'),
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'),), workgroup_bytes=40960,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=21504,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_i8_u8',
-        key=0x2BCB789CDAAB135B,
+        name='matmul_integer_matrices_128x128x64_i8_u8',
+        key=0xD1C27F639A2AB5AC,
         kernel='matrices',
-        axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -628,8 +696,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_i8_u8',
-                key=0x2BCB789CDAAB135B,
+                name='matmul_integer_matrices_128x128x64_i8_u8',
+                key=0xD1C27F639A2AB5AC,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -637,17 +705,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'b_zero', 'u8'),
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'),), workgroup_bytes=40960,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=21504,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_u8_i8',
-        key=0xDB87C3D672558B47,
+        name='matmul_integer_matrices_128x128x64_u8_i8',
+        key=0x6FED1BC3F8E99CDC,
         kernel='matrices',
-        axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -661,8 +729,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_u8_i8',
-                key=0xDB87C3D672558B47,
+                name='matmul_integer_matrices_128x128x64_u8_i8',
+                key=0x6FED1BC3F8E99CDC,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -670,17 +738,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'b_zero', 'i8'),
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'),), workgroup_bytes=40960,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=21504,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_u8_u8',
-        key=0x47114D1176C388C5,
+        name='matmul_integer_matrices_128x128x64_u8_u8',
+        key=0x847DA91FB38ED837,
         kernel='matrices',
-        axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -694,8 +762,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_u8_u8',
-                key=0x47114D1176C388C5,
+                name='matmul_integer_matrices_128x128x64_u8_u8',
+                key=0x847DA91FB38ED837,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -703,8 +771,272 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'b_zero', 'u8'),
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'),), workgroup_bytes=40960,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=21504,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x128x64_i8_i8',
+        key=0xED88EC80EA2D49B3,
+        kernel='matrices',
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x128x64_i8_i8',
+                key=0xED88EC80EA2D49B3,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x128x64_i8_u8',
+        key=0xF534C0C12D829F37,
+        kernel='matrices',
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x128x64_i8_u8',
+                key=0xF534C0C12D829F37,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x128x64_u8_i8',
+        key=0x952B880A7ABCAAFA,
+        kernel='matrices',
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x128x64_u8_i8',
+                key=0x952B880A7ABCAAFA,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x128x64_u8_u8',
+        key=0xCEE4C316A8846056,
+        kernel='matrices',
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x128x64_u8_u8',
+                key=0xCEE4C316A8846056,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x64x128_i8_i8',
+        key=0x5D07F3741AD869B1,
+        kernel='matrices',
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_i8_i8',
+                key=0x5D07F3741AD869B1,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x64x128_i8_u8',
+        key=0x6573341E6A76207C,
+        kernel='matrices',
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_i8_u8',
+                key=0x6573341E6A76207C,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x64x128_u8_i8',
+        key=0x323AEA70846EA40F,
+        kernel='matrices',
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_u8_i8',
+                key=0x323AEA70846EA40F,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x64x128_u8_u8',
+        key=0x3942CD51D0C4C53B,
+        kernel='matrices',
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_u8_u8',
+                key=0x3942CD51D0C4C53B,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),

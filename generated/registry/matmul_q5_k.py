@@ -68,13 +68,13 @@ def _scores_1(e: r.Env) -> list[float]:
     each_round_1 = t_7 + 1.24 * load_1
     scores[0] = t_4 * preference
     scores[1] = t_4 * preference_1
-    scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) * 1.4 - 0.0
     scores[3] = -(12.1 + t_7 + rounds_3 * each_round_1 + reading_1) - 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 10
+    scores = [-r.inf] * 14
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
@@ -121,7 +121,7 @@ def _scores_2(e: r.Env) -> list[float]:
     each_round_1 = t_11 + 1.24 * load_1
     scores[0] = t_5 * preference
     scores[1] = t_5 * preference_1
-    scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) * 1.4 - 0.0
     scores[4] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'dot_product' in features:
         if t_8:
@@ -146,11 +146,14 @@ def _scores_2(e: r.Env) -> list[float]:
             t_17 = vendor == 'nvidia'
             t_18 = 'cooperative_matrix2' in features
             t_19 = subgroup_size == 32
-            t_20 = t_10 - 0.2
-            t_21 = 0.0 if t_20 < 0.0 else t_20
+            t_20 = (columns + 255) // 256
+            tiles_down = (rows + 127) // 128
+            t_21 = t_10 - 0.2
+            t_22 = 0.0 if t_21 < 0.0 else t_21
             straddles = depth % 32 != 0
-            t_22 = int(straddles)
-            t_23 = (columns + 127) // 128
+            t_23 = int(straddles)
+            t_24 = t_23 * 0.064
+            t_25 = (columns + 127) // 128
             if t_9:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -164,70 +167,153 @@ def _scores_2(e: r.Env) -> list[float]:
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
                     scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
+                strips = 1 if t_20 < 1 else t_20
+                t_26 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_26 < 1 else t_26
+                tiles_down_1 = waves * multiprocessors // strips
+                t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
+                tiles_1 = t_20 * -(-rows // tile_rows)
+                load_2 = -(-tiles_1 // multiprocessors)
+                fill = tile_rows / 128.0
+                strips_1 = 1 if t_25 < 1 else t_25
                 if t_17:
                     if t_18:
                         if t_19:
-                            reading_3 = 7.82 * t_10 + 18.4 * t_21
-                            t_24 = (columns + 255) // 256
-                            strips = 1 if t_24 < 1 else t_24
-                            t_25 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-                            waves = 1 if t_25 < 1 else t_25
-                            tiles_down = waves * multiprocessors // strips
-                            t_26 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows = ((42 if t_26 < 42 else t_26) + 15) // 16 * 16
-                            tiles_1 = t_24 * -(-rows // tile_rows)
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            fill = tile_rows / 128.0
-                            each_round_3 = (0.916 * fill + 0.0 + 0.0 + t_22 * 0.064) * load_2 + 0.512 * load_2
-                            each_workgroup = 0.474 + 1.99 * fill
-                            reading_4 = 4.21 * t_10 + 13.9 * t_21
-                            rounds_6 = (depth + 255) // 256
-                            strips_1 = 1 if t_23 < 1 else t_23
-                            t_27 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_1 = 1 if t_27 < 1 else t_27
-                            tiles_down_1 = waves_1 * multiprocessors // strips_1
-                            t_28 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_1 = ((13 if t_28 < 13 else t_28) + 7) // 8 * 8
-                            tiles_2 = t_23 * -(-rows // tile_rows_1)
+                            t_28 = 1 * rounds_5
+                            first_step = 0.424 * (t_28 * load_2)
+                            reading_3 = 6.74 * t_10 + 18.2 * t_22
+                            each_round_3 = (1.05 * fill + 0.0 + 0.0 + t_24) * load_2 + 0.434 * load_2
+                            each_workgroup = 0.495 + 2.59 * fill
+                            t_29 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_29 < 1 else t_29
+                            tiles_down_2 = waves_1 * multiprocessors // strips_1
+                            t_30 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((42 if t_30 < 42 else t_30) + 15) // 16 * 16
+                            tiles_2 = t_25 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            fill_1 = tile_rows_1 / 40.0
-                            each_round_4 = (0.836 * fill_1 + 0.0 + 0.0 + t_22 * 0.256) * load_3 + 0.449 * load_3
-                            each_workgroup_1 = 0.769 + 1.29 * fill_1
-                            scores[6] = -(2.7 + each_workgroup * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
-                            scores[7] = -(2.67 + each_workgroup_1 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
+                            first_step_1 = 0.233 * (t_28 * load_3)
+                            reading_4 = 4.98 * t_10 + 23.2 * t_22
+                            fill_1 = tile_rows_1 / 128.0
+                            each_round_4 = (0.617 * fill_1 + 0.0 + 0.0 + t_24) * load_3 + 0.269 * load_3
+                            each_workgroup_1 = 0.593 + 1.39 * fill_1
+                            t_31 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_31 < 1 else t_31
+                            tiles_down_3 = waves_2 * multiprocessors // strips_1
+                            t_32 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_32 < 13 else t_32) + 7) // 8 * 8
+                            tiles_3 = t_25 * -(-rows // tile_rows_2)
+                            load_4 = -(-tiles_3 // multiprocessors)
+                            rounds_6 = (depth + 255) // 256
+                            first_step_2 = 0.9 * (1 * rounds_6 * load_4)
+                            reading_5 = 4.21 * t_10 + 13.9 * t_22
+                            fill_2 = tile_rows_2 / 40.0
+                            each_round_5 = (0.836 * fill_2 + 0.0 + 0.0 + t_23 * 0.256) * load_4 + 0.449 * load_4
+                            each_workgroup_2 = 0.769 + 1.29 * fill_2
+                            scores[6] = -(2.94 + each_workgroup * load_2 + rounds_5 * each_round_3 + reading_3) - (first_step + 0.0 + 0.0)
+                            scores[7] = -(2.63 + each_workgroup_1 * load_3 + rounds_5 * each_round_4 + reading_4) - (first_step_1 + 0.0 + 0.0)
+                            scores[8] = -(2.67 + each_workgroup_2 * load_4 + rounds_6 * each_round_5 + reading_5) - (first_step_2 + 0.0 + 0.0)
+                if depth > 0:
+                    padded_rows = r.round_up(rows, tile_rows)
+                    padded_depth = rounds_5 * 64
+                    left_copy = (0, padded_rows, padded_depth)
+                    padded_columns = t_20 * 256
+                    right_copy = (1, padded_columns, padded_depth)
+                    t_33 = r.prod(left_copy) + r.prod(right_copy)
+                    elements_2 = K * (M + N)
+                    t_34 = elements_2 * megabytes
+                    t_35 = t_34 - 0.2
+                    t_36 = 0.0 if t_35 < 0.0 else t_35
+                    t_37 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_3 = 1 if t_37 < 1 else t_37
+                    tiles_down_4 = waves_3 * multiprocessors // strips_1
+                    t_38 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_3)
+                    left_copy_1 = (0, padded_rows_1, padded_depth)
+                    padded_columns_1 = t_25 * 128
+                    right_copy_1 = (1, padded_columns_1, padded_depth)
+                    t_39 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_33 <= 268435456:
+                        if t_17:
+                            if t_18:
+                                if t_19:
+                                    first_step_3 = 52.3 * (t_33 * megabytes)
+                                    reading_6 = 12.0 * t_34 + 32.5 * t_36
+                                    each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
+                                    each_workgroup_3 = 1.25 + 2.95 * fill
+                                    scores[12] = -(4.01 + each_workgroup_3 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0)
+                    if t_39 <= 268435456:
+                        if t_17:
+                            if t_18:
+                                if t_19:
+                                    first_step_4 = 49.1 * (t_39 * megabytes)
+                                    reading_7 = 11.9 * t_34 + 86.6 * t_36
+                                    tiles_4 = t_25 * -(-rows // tile_rows_3)
+                                    load_5 = -(-tiles_4 // multiprocessors)
+                                    fill_3 = tile_rows_3 / 160.0
+                                    each_round_7 = (0.727 * fill_3 + 0.0 + 0.0 + 0.0) * load_5 + 0.205 * load_5
+                                    each_workgroup_4 = 0.83 + 2.56 * fill_3
+                                    scores[13] = -(4.36 + each_workgroup_4 * load_5 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0)
             if t_17:
                 if t_18:
                     if t_19:
-                        reading_5 = 6.12 * t_10 + 23.7 * t_21
+                        tiles_5 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_6 = -(-tiles_5 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        tiles_3 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = (0.35 + t_22 * 0.512) * load_4 + 0.341 * ((load_4 + 2) // 3)
-                        scores[8] = -(3.08 + 0.8007 * load_4 + rounds_7 * each_round_5 + reading_5) - 0.0
+                        first_step_5 = 1.3 * (1 * rounds_7 * load_6)
+                        reading_8 = 6.12 * t_10 + 23.7 * t_22
+                        each_round_8 = (0.35 + t_23 * 0.512) * load_6 + 0.341 * ((load_6 + 2) // 3)
+                        scores[9] = -(3.08 + 0.8007 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0)
+            if depth > 64:
+                if t_17:
+                    if t_18:
+                        if t_19:
+                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_4 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
+                            tiles_6 = t_20 * -(-rows // tile_rows_4)
+                            t_41 = multiprocessors // tiles_6
+                            t_42 = depth // 128
+                            t_43 = t_42 if t_41 > t_42 else t_41
+                            aim = 256 if t_43 > 256 else t_43
+                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+                            splits = -(-depth // chunk)
+                            workgroups_1 = tiles_6 * splits
+                            load_7 = -(-workgroups_1 // multiprocessors)
+                            rounds_8 = (chunk + 63) // 64
+                            first_step_6 = 0.412 * (1 * rounds_8 * load_7)
+                            team = 8 if splits > 12 else 1
+                            other_steps = 0.111 * -(-splits // team)
+                            reading_9 = 4.84 * t_10 + 17.6 * t_22
+                            fill_4 = tile_rows_4 / 128.0
+                            each_round_9 = (1.08 * fill_4 + 0.0 + 0.0 + t_24) * load_7 + 0.425 * load_7
+                            each_workgroup_5 = 2.62 + 8.31 * fill_4
+                            scores[10] = -(2.36 + each_workgroup_5 * load_7 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0)
             if depth > 128:
                 if t_17:
                     if t_18:
                         if t_19:
-                            tiles_down_2 = (rows + 79) // 80
-                            t_29 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_2 = ((26 if t_29 < 26 else t_29) + 15) // 16 * 16
-                            tiles_4 = t_23 * -(-rows // tile_rows_2)
-                            t_30 = multiprocessors // tiles_4
-                            t_31 = depth // 256
-                            t_32 = t_31 if t_30 > t_31 else t_30
-                            aim = 256 if t_32 > 256 else t_32
-                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
-                            splits = -(-depth // chunk)
-                            team = 8 if splits > 12 else 1
-                            other_steps = 0.177 * -(-splits // team)
-                            reading_6 = 5.58 * t_10 + 17.3 * t_21
-                            rounds_8 = (chunk + 127) // 128
-                            workgroups_1 = tiles_4 * splits
-                            load_5 = -(-workgroups_1 // multiprocessors)
-                            fill_2 = tile_rows_2 / 80.0
-                            each_round_6 = (0.867 * fill_2 + 0.0 + 0.0 + t_22 * 0.128) * load_5 + 0.312 * load_5
-                            each_workgroup_2 = 1.39 + 3.47 * fill_2
-                            scores[9] = -(4.26 + each_workgroup_2 * load_5 + rounds_8 * each_round_6 + reading_6) - (0.0 + other_steps + 0.0)
+                            tiles_down_5 = (rows + 79) // 80
+                            t_44 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_5 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
+                            tiles_7 = t_25 * -(-rows // tile_rows_5)
+                            t_45 = multiprocessors // tiles_7
+                            t_46 = depth // 256
+                            t_47 = t_46 if t_45 > t_46 else t_45
+                            aim_1 = 256 if t_47 > 256 else t_47
+                            chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
+                            splits_1 = -(-depth // chunk_1)
+                            workgroups_2 = tiles_7 * splits_1
+                            load_8 = -(-workgroups_2 // multiprocessors)
+                            rounds_9 = (chunk_1 + 127) // 128
+                            first_step_7 = 0.42 * (1 * rounds_9 * load_8)
+                            team_1 = 8 if splits_1 > 12 else 1
+                            other_steps_1 = 0.177 * -(-splits_1 // team_1)
+                            reading_10 = 5.58 * t_10 + 17.3 * t_22
+                            fill_5 = tile_rows_5 / 80.0
+                            each_round_10 = (0.867 * fill_5 + 0.0 + 0.0 + t_23 * 0.128) * load_8 + 0.312 * load_8
+                            each_workgroup_6 = 1.39 + 3.47 * fill_5
+                            scores[11] = -(4.26 + each_workgroup_6 * load_8 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0)
     return scores
 
 
@@ -475,7 +561,7 @@ def _rows_score_1(e: r.Env) -> float:
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) * 1.4 - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -516,7 +602,7 @@ def _rows_score_2(e: r.Env) -> float:
     workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) * 1.4 - 0.0)
 
 
 def _tiled_score_1(e: r.Env) -> float:
@@ -654,29 +740,30 @@ def _mma_when_4(e: r.Env) -> bool:
 
 
 def _mma_score_1(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.82 * t + 18.4 * (0.0 if t_1 < 0.0 else t_1)
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = 0.424 * (1 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 6.74 * t_3 + 18.2 * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (0.916 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.512 * load
-    each_workgroup = 0.474 + 1.99 * fill
-    return float(-(2.7 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (1.05 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.434 * load
+    each_workgroup = 0.495 + 2.59 * fill
+    return float(-(2.94 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:
@@ -719,32 +806,95 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_score_2(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    first_step = 0.233 * (1 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 4.21 * t + 13.9 * (0.0 if t_1 < 0.0 else t_1)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 4.98 * t_3 + 23.2 * (0.0 if t_4 < 0.0 else t_4)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.617 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.269 * load
+    each_workgroup = 0.593 + 1.39 * fill
+    return float(-(2.63 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (0, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 255) // 256
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = 0.9 * (1 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 4.21 * t_3 + 13.9 * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 40.0
     each_round = (0.836 * fill + 0.0 + 0.0 + int(straddles) * 0.256) * load + 0.449 * load
     each_workgroup = 0.769 + 1.29 * fill
-    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     strips = 1 if t < 1 else t
@@ -779,23 +929,24 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+def _mma_score_4(e: r.Env) -> float:
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    first_step = 1.3 * (1 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
     reading = 6.12 * t + 23.7 * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
-    load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.35 + int(straddles) * 0.512) * load + 0.341 * ((load + 2) // 3)
-    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -823,10 +974,124 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_split_when_1(e: r.Env) -> bool:
-    return bool(e.depth > 128)
+    return bool(e.depth > 64)
 
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, 1, rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _mma_split_score_1(e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 63) // 64
+    first_step = 0.412 * (1 * rounds * load)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.111 * -(-splits // team)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 4.84 * t_4 + 17.6 * (0.0 if t_5 < 0.0 else t_5)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.08 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.425 * load
+    each_workgroup = 2.62 + 8.31 * fill
+    return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
+
+
+def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 255) // 256
+    t_2 = -(-rows // tile_rows)
+    tiles = t_1 * t_2
+    t_3 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    even = depth % 64 == 0
+    return r.Launch(
+        (t_1, t_2, 1 * splits),
+        (e.K, 1, e.block_count, chunk, columns, depth, e.quads, e.row_blocks, rows, 0),
+        (0, 1, tile_rows, int(even), 0),
+    )
+
+
+def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    quads = e.quads
+    return r.Launch(
+        ((1 * rows * quads * team + 127) // 128, 1, 1),
+        (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_split_when_2(e: r.Env) -> bool:
+    return bool(e.depth > 128)
+
+
+def _mma_split_partial_2(e: r.Env) -> r.Shape:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -843,7 +1108,7 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
     return tuple(partial)
 
 
-def _mma_split_score_1(e: r.Env) -> float:
+def _mma_split_score_2(e: r.Env) -> float:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -857,6 +1122,10 @@ def _mma_split_score_1(e: r.Env) -> float:
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 127) // 128
+    first_step = 0.42 * (1 * rounds * load)
     team = 8 if splits > 12 else 1
     other_steps = 0.177 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
@@ -864,17 +1133,14 @@ def _mma_split_score_1(e: r.Env) -> float:
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
     reading = 5.58 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
-    rounds = (chunk + 127) // 128
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
     each_round = (0.867 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.312 * load
     each_workgroup = 1.39 + 3.47 * fill
-    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
 
 
-def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -898,7 +1164,7 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -932,6 +1198,286 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((1 * rows * quads * team + 127) // 128, 1, 1),
         (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _decoded_when_1(e: r.Env) -> bool:
+    return bool(e.depth > 0)
+
+
+def _decoded_when_2(e: r.Env) -> bool:
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _decoded_left_copy_1(e: r.Env) -> r.Shape:
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _decoded_right_copy_1(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 255) // 256 * 256
+    padded_depth = (e.depth + 63) // 64 * 64
+    right_copy = (1, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _decoded_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = 52.3 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 12.0 * t_3 + 32.5 * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 128.0
+    each_round = (0.98 * fill + 0.0 + 0.0 + 0.0) * load + 0.286 * load
+    each_workgroup = 1.25 + 2.95 * fill
+    return float(-(4.01 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    t_3 = r.prod(left_copy)
+    t_4 = r.prod(right_copy)
+    return r.Launch(
+        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        (*r.nchw(left_copy), *r.nchw(right_copy), e.K, e.block_count, columns, depth, t_3, t_4, e.row_blocks, rows, 0),
+        (0, 1, int(even), 0),
+    )
+
+
+def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*r.nchw(left_copy), *program_scalars0, *program_scalars1, *r.nchw(right_copy), e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (0, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, 0, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _decoded_when_3(e: r.Env) -> bool:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _decoded_left_copy_2(e: r.Env) -> r.Shape:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _decoded_right_copy_2(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 127) // 128 * 128
+    padded_depth = (e.depth + 63) // 64 * 64
+    right_copy = (1, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _decoded_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = 49.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 11.9 * t_3 + 86.6 * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 160.0
+    each_round = (0.727 * fill + 0.0 + 0.0 + 0.0) * load + 0.205 * load
+    each_workgroup = 0.83 + 2.56 * fill
+    return float(-(4.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    t_3 = r.prod(left_copy)
+    t_4 = r.prod(right_copy)
+    return r.Launch(
+        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        (*r.nchw(left_copy), *r.nchw(right_copy), e.K, e.block_count, columns, depth, t_3, t_4, e.row_blocks, rows, 0),
+        (0, 1, int(even), 0),
+    )
+
+
+def _decoded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*r.nchw(left_copy), *program_scalars0, *program_scalars1, *r.nchw(right_copy), e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (0, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 1, 0, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1379,10 +1925,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_q5_k_mma_40x128x256_f16',
-        key=0x6E58E92BD0A3789A,
+        name='matmul_q5_k_mma_128x128x64_f16',
+        key=0x45EF7D88EA7BD420,
         kernel='mma',
-        axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1399,6 +1945,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=7,
         steps=(
             r.Step(
+                name='matmul_q5_k_mma_128x128x64_f16_product',
+                key=0x4A3FD79E4AE8C7DB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_5, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_k_mma_40x128x256_f16',
+        key=0x6E58E92BD0A3789A,
+        kernel='mma',
+        axes={'tile': {'name': '40x128x256', 'm': 40, 'n': 128, 'k': 256, 'slices': 2, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        score=_mma_score_3,
+        scores=_scores_2, place=8,
+        steps=(
+            r.Step(
                 name='matmul_q5_k_mma_40x128x256_f16_product',
                 key=0x22303F13D849AEB6,
                 bindings=(
@@ -1409,7 +1991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_7, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_7, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
@@ -1430,8 +2012,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
-        score=_mma_score_3,
-        scores=_scores_2, place=8,
+        score=_mma_score_4,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='matmul_q5_k_mma_16x32x512_f16_product',
@@ -1444,16 +2026,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_5, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_5, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_k_mma_split_80x128x128_f16',
-        key=0x764CCA3EAF5A97E5,
+        name='matmul_q5_k_mma_split_128x256x64_f16',
+        key=0xD399191C2EECAEDB,
         kernel='mma_split',
-        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1470,7 +2052,56 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_2, place=9,
+        scores=_scores_2, place=10,
+        steps=(
+            r.Step(
+                name='matmul_q5_k_mma_split_128x256x64_f16_product',
+                key=0x830A571270388864,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_7, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_q5_k_mma_split_128x256x64_f16_sum',
+                key=0x049F3EF9CB073EEC,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4IIIffIIIII12x',
+                workgroup=_workgroup_5, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_k_mma_split_80x128x128_f16',
+        key=0x764CCA3EAF5A97E5,
+        kernel='mma_split',
+        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('depth > granule', _mma_split_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _mma_split_partial_2),
+        ),
+        score=_mma_split_score_2,
+        scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='matmul_q5_k_mma_split_80x128x128_f16_product',
@@ -1481,7 +2112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_7, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_7, launch=_mma_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(
@@ -1494,7 +2125,119 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4IIIffIIIII12x',
-                workgroup=_workgroup_5, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_5, launch=_mma_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_k_decoded_128x256x64_f16',
+        key=0x20F62225CE5D2449,
+        kernel='decoded',
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ('depth > 0', _decoded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _decoded_left_copy_1),
+            ('right_copy', 'f16', _decoded_right_copy_1),
+        ),
+        score=_decoded_score_1,
+        scores=_scores_2, place=12,
+        steps=(
+            r.Step(
+                name='matmul_q5_k_decoded_128x256x64_f16_copy',
+                key=0x783E7F761EEEAA73,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_7, launch=_decoded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_q5_k_decoded_128x256x64_f16_product',
+                key=0xE7AC01C94FD620A4,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'left_copy', 'f16'),
+                    r.Binding(7, 'right_copy', 'f16'),
+                ),
+                params='<4I4I4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_7, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_k_decoded_160x128x64_f16',
+        key=0xD5CA390BFBF52D75,
+        kernel='decoded',
+        axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ('depth > 0', _decoded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_3),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _decoded_left_copy_2),
+            ('right_copy', 'f16', _decoded_right_copy_2),
+        ),
+        score=_decoded_score_2,
+        scores=_scores_2, place=13,
+        steps=(
+            r.Step(
+                name='matmul_q5_k_decoded_160x128x64_f16_copy',
+                key=0x1DBAD61FDFF4CB94,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_7, launch=_decoded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_q5_k_decoded_160x128x64_f16_product',
+                key=0x0D052AA3A3F43491,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'left_copy', 'f16'),
+                    r.Binding(7, 'right_copy', 'f16'),
+                ),
+                params='<4I4I4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_7, launch=_decoded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41216,
+                wgsl=False,
             ),
         ),
     ),

@@ -38,7 +38,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     t_2 = extents[-1]
-    narrow = t_2 < 3
+    narrow = t_2 < 3 or depth > 2
     mode = e.mode
     repeats = mode != 'constant' and t - 1 in changed
     aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
@@ -73,7 +73,7 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = 2147483647.0 if value > 2147483647.0 else value
     whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
     t_3 = extents[-1]
-    narrow = t_3 < 3
+    narrow = t_3 < 3 or depth > 2
     mode = e.mode
     repeats = mode != 'constant' and t - 1 in changed
     aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
@@ -108,7 +108,7 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = 4294967295.0 if value > 4294967295.0 else value
     unsigned = int(t_2 if -2147483648.0 < t_2 else -2147483648.0) % 4294967296
     t_3 = extents[-1]
-    narrow = t_3 < 3
+    narrow = t_3 < 3 or depth > 2
     mode = e.mode
     repeats = mode != 'constant' and t - 1 in changed
     aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
@@ -141,7 +141,7 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     t_3 = extents[-1]
-    narrow = t_3 < 3
+    narrow = t_3 < 3 or depth > 2
     mode = e.mode
     repeats = mode != 'constant' and t - 1 in changed
     aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
@@ -171,14 +171,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pad_direct_f32',
-        key=0x59F47D865FAEE33C,
+        key=0x9B4DB34329F4B191,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_f32',
-                key=0x59F47D865FAEE33C,
+                key=0x9B4DB34329F4B191,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_f16',
-        key=0x1242DFF5E333C215,
+        key=0x80776FFEFA7C0DCD,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_direct_f16',
-                key=0x1242DFF5E333C215,
+                key=0x80776FFEFA7C0DCD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -212,14 +212,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_i32',
-        key=0xBA490A33431047AE,
+        key=0x96DC1C7C5A80F0F3,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i32',
-                key=0xBA490A33431047AE,
+                key=0x96DC1C7C5A80F0F3,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -232,14 +232,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_bool',
-        key=0x39AE1C5854B010C7,
+        key=0x6ED2FF27B70F539B,
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bool',
-                key=0x39AE1C5854B010C7,
+                key=0x6ED2FF27B70F539B,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -252,14 +252,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_bf16',
-        key=0x9F36CC6409DFEDEC,
+        key=0x841DF11C3E9DBB16,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bf16',
-                key=0x9F36CC6409DFEDEC,
+                key=0x841DF11C3E9DBB16,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -271,14 +271,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_i8',
-        key=0x5CBB1B8C716F46EC,
+        key=0x9ADD177FB3918524,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i8',
-                key=0x5CBB1B8C716F46EC,
+                key=0x9ADD177FB3918524,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -290,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_u8',
-        key=0x71B3DD7417F2DC97,
+        key=0x5F9785B3EA9E9971,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u8',
-                key=0x71B3DD7417F2DC97,
+                key=0x5F9785B3EA9E9971,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -309,14 +309,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_u32',
-        key=0xDA239512951B8DCC,
+        key=0xBBE05DCB09BC97DE,
         kernel='direct',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u32',
-                key=0xDA239512951B8DCC,
+                key=0xBBE05DCB09BC97DE,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'x', 'u32'),
@@ -329,14 +329,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_pixels_f32_channels_last',
-        key=0xDD2CAEE35EE12A3E,
+        key=0x6E099256BDAFC7C5,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pad_pixels_f32_channels_last',
-                key=0xDD2CAEE35EE12A3E,
+                key=0x6E099256BDAFC7C5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -349,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_pixels_f16_channels_last',
-        key=0x3B03B086E59C9EA9,
+        key=0x1E7E90CD745D3140,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -357,7 +357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_pixels_f16_channels_last',
-                key=0x3B03B086E59C9EA9,
+                key=0x1E7E90CD745D3140,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),

@@ -34,21 +34,21 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 13
+    scores = [-r.inf] * 17
     features = e.device.features
     t = 'subgroups' in features
     N = e.N
     vendor = e.device.vendor
     subgroup_size = e.device.subgroup_size
+    columns = e.columns
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    depth = e.depth
     K = e.K
     M = e.M
     elements = K * (M + N // 4)
-    multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t_1 = elements * megabytes
-    depth = e.depth
-    columns = e.columns
-    rows = e.rows
     runs = e.runs
     t_2 = (runs + 255) // 256
     rounds = 1 if t_2 < 1 else t_2
@@ -79,85 +79,148 @@ def _scores_1(e: r.Env) -> list[float]:
     load_1 = -(-tiles // multiprocessors)
     t_11 = 0.0 * load_1
     each_round_1 = t_11 + 1.24 * load_1
-    scores[5] = -1e+30
-    scores[6] = t_7 * preference
-    scores[7] = t_7 * preference_1
-    scores[9] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[10] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[6] = -1e+30
+    scores[7] = t_7 * preference
+    scores[8] = t_7 * preference_1
+    scores[10] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[11] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if t:
             t_12 = vendor == 'nvidia'
             t_13 = 'cooperative_matrix2' in features
             t_14 = subgroup_size == 32
-            t_15 = t_1 - 0.2
-            t_16 = 0.0 if t_15 < 0.0 else t_15
+            t_15 = (columns + 255) // 256
+            tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
+            t_16 = t_1 - 0.2
+            t_17 = 0.0 if t_16 < 0.0 else t_16
             straddles = depth % 32 != 0
-            t_17 = int(straddles)
-            t_18 = (columns + 127) // 128
-            tiles_down = (rows + 79) // 80
-            t_19 = t_17 * 0.128
+            t_18 = int(straddles)
+            t_19 = t_18 * 0.064
+            t_20 = (columns + 127) // 128
+            tiles_down_1 = (rows + 79) // 80
+            t_21 = t_18 * 0.128
             if N % 4 == 0:
+                strips = 1 if t_15 < 1 else t_15
+                t_22 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_22 < 1 else t_22
+                tiles_down_2 = waves * multiprocessors // strips
+                t_23 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                tile_rows = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
+                tiles_1 = t_15 * -(-rows // tile_rows)
+                load_2 = -(-tiles_1 // multiprocessors)
+                fill = tile_rows / 128.0
+                strips_1 = 1 if t_20 < 1 else t_20
                 if t_12:
                     if t_13:
                         if t_14:
-                            reading_2 = 7.82 * t_1 + 18.4 * t_16
-                            t_20 = (columns + 255) // 256
-                            strips = 1 if t_20 < 1 else t_20
-                            t_21 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-                            waves = 1 if t_21 < 1 else t_21
-                            tiles_down_1 = waves * multiprocessors // strips
-                            t_22 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
-                            tiles_1 = t_20 * -(-rows // tile_rows)
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            fill = tile_rows / 128.0
-                            each_round_2 = (0.916 * fill + 0.0 + 0.0 + t_17 * 0.064) * load_2 + 0.512 * load_2
-                            each_workgroup = 0.474 + 1.99 * fill
-                            reading_3 = 5.23 * t_1 + 15.8 * t_16
-                            rounds_5 = (depth + 127) // 128
-                            strips_1 = 1 if t_18 < 1 else t_18
-                            t_23 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_23 < 1 else t_23
-                            tiles_down_2 = waves_1 * multiprocessors // strips_1
-                            t_24 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_1 = ((26 if t_24 < 26 else t_24) + 15) // 16 * 16
-                            tiles_2 = t_18 * -(-rows // tile_rows_1)
-                            load_3 = -(-tiles_2 // multiprocessors)
-                            fill_1 = tile_rows_1 / 80.0
-                            each_round_3 = (0.856 * fill_1 + 0.0 + 0.0 + t_19) * load_3 + 0.301 * load_3
-                            each_workgroup_1 = 0.974 + 1.5 * fill_1
-                            reading_4 = 4.21 * t_1 + 13.9 * t_16
-                            rounds_6 = (depth + 255) // 256
-                            t_25 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_2 = 1 if t_25 < 1 else t_25
-                            tiles_down_3 = waves_2 * multiprocessors // strips_1
+                            t_24 = 0 * rounds_4
+                            first_step = 0.424 * (t_24 * load_2)
+                            reading_2 = 6.74 * t_1 + 18.2 * t_17
+                            each_round_2 = (1.05 * fill + 0.0 + 0.0 + t_19) * load_2 + 0.434 * load_2
+                            each_workgroup = 0.495 + 2.59 * fill
+                            t_25 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_25 < 1 else t_25
+                            tiles_down_3 = waves_1 * multiprocessors // strips_1
                             t_26 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_2 = ((13 if t_26 < 13 else t_26) + 7) // 8 * 8
-                            tiles_3 = t_18 * -(-rows // tile_rows_2)
+                            tile_rows_1 = ((42 if t_26 < 42 else t_26) + 15) // 16 * 16
+                            tiles_2 = t_20 * -(-rows // tile_rows_1)
+                            load_3 = -(-tiles_2 // multiprocessors)
+                            first_step_1 = 0.233 * (t_24 * load_3)
+                            reading_3 = 4.98 * t_1 + 23.2 * t_17
+                            fill_1 = tile_rows_1 / 128.0
+                            each_round_3 = (0.617 * fill_1 + 0.0 + 0.0 + t_19) * load_3 + 0.269 * load_3
+                            each_workgroup_1 = 0.593 + 1.39 * fill_1
+                            t_27 = -(-(strips_1 * tiles_down_1) // multiprocessors)
+                            waves_2 = 1 if t_27 < 1 else t_27
+                            tiles_down_4 = waves_2 * multiprocessors // strips_1
+                            t_28 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                            tile_rows_2 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
+                            tiles_3 = t_20 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
-                            fill_2 = tile_rows_2 / 40.0
-                            each_round_4 = (0.836 * fill_2 + 0.0 + 0.0 + t_17 * 0.256) * load_4 + 0.449 * load_4
-                            each_workgroup_2 = 0.769 + 1.29 * fill_2
-                            scores[0] = -(2.7 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - 0.0
-                            scores[1] = -(2.76 + each_workgroup_1 * load_3 + rounds_5 * each_round_3 + reading_3) - 0.0
-                            scores[2] = -(2.67 + each_workgroup_2 * load_4 + rounds_6 * each_round_4 + reading_4) - 0.0
+                            rounds_5 = (depth + 127) // 128
+                            first_step_2 = 0.66 * (0 * rounds_5 * load_4)
+                            reading_4 = 5.23 * t_1 + 15.8 * t_17
+                            fill_2 = tile_rows_2 / 80.0
+                            each_round_4 = (0.856 * fill_2 + 0.0 + 0.0 + t_21) * load_4 + 0.301 * load_4
+                            each_workgroup_2 = 0.974 + 1.5 * fill_2
+                            t_29 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_3 = 1 if t_29 < 1 else t_29
+                            tiles_down_5 = waves_3 * multiprocessors // strips_1
+                            t_30 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_3 = ((13 if t_30 < 13 else t_30) + 7) // 8 * 8
+                            tiles_4 = t_20 * -(-rows // tile_rows_3)
+                            load_5 = -(-tiles_4 // multiprocessors)
+                            rounds_6 = (depth + 255) // 256
+                            first_step_3 = 0.9 * (0 * rounds_6 * load_5)
+                            reading_5 = 4.21 * t_1 + 13.9 * t_17
+                            fill_3 = tile_rows_3 / 40.0
+                            each_round_5 = (0.836 * fill_3 + 0.0 + 0.0 + t_18 * 0.256) * load_5 + 0.449 * load_5
+                            each_workgroup_3 = 0.769 + 1.29 * fill_3
+                            scores[0] = -(2.94 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - (first_step + 0.0 + 0.0)
+                            scores[1] = -(2.63 + each_workgroup_1 * load_3 + rounds_4 * each_round_3 + reading_3) - (first_step_1 + 0.0 + 0.0)
+                            scores[2] = -(2.76 + each_workgroup_2 * load_4 + rounds_5 * each_round_4 + reading_4) - (first_step_2 + 0.0 + 0.0)
+                            scores[3] = -(2.67 + each_workgroup_3 * load_5 + rounds_6 * each_round_5 + reading_5) - (first_step_3 + 0.0 + 0.0)
+                if depth > 0:
+                    padded_rows = r.round_up(rows, tile_rows)
+                    padded_depth = rounds_4 * 64
+                    left_copy = (0, padded_rows, padded_depth)
+                    padded_columns = t_15 * 256
+                    right_copy = (1, padded_columns, padded_depth)
+                    t_31 = r.prod(left_copy) + r.prod(right_copy)
+                    elements_2 = K * (M + N)
+                    t_32 = elements_2 * megabytes
+                    t_33 = t_32 - 0.2
+                    t_34 = 0.0 if t_33 < 0.0 else t_33
+                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_35 < 1 else t_35
+                    tiles_down_6 = waves_4 * multiprocessors // strips_1
+                    t_36 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_4)
+                    left_copy_1 = (0, padded_rows_1, padded_depth)
+                    padded_columns_1 = t_20 * 128
+                    right_copy_1 = (1, padded_columns_1, padded_depth)
+                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_31 <= 268435456:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    first_step_4 = 52.3 * (t_31 * megabytes)
+                                    reading_6 = 12.0 * t_32 + 32.5 * t_34
+                                    each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
+                                    each_workgroup_4 = 1.25 + 2.95 * fill
+                                    scores[15] = -(4.01 + each_workgroup_4 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0)
+                    if t_37 <= 268435456:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    first_step_5 = 49.1 * (t_37 * megabytes)
+                                    reading_7 = 11.9 * t_32 + 86.6 * t_34
+                                    tiles_5 = t_20 * -(-rows // tile_rows_4)
+                                    load_6 = -(-tiles_5 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 160.0
+                                    each_round_7 = (0.727 * fill_4 + 0.0 + 0.0 + 0.0) * load_6 + 0.205 * load_6
+                                    each_workgroup_5 = 0.83 + 2.56 * fill_4
+                                    scores[16] = -(4.36 + each_workgroup_5 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0)
             if t_12:
                 if t_13:
                     if t_14:
-                        reading_5 = 6.12 * t_1 + 23.7 * t_16
+                        t_38 = (columns + 31) // 32
+                        tiles_6 = t_38 * ((rows + 15) // 16)
+                        load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        t_27 = (columns + 31) // 32
-                        tiles_4 = t_27 * ((rows + 15) // 16)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = (0.35 + t_17 * 0.512) * load_5 + 0.341 * ((load_5 + 2) // 3)
-                        reading_6 = 6.11 * t_1 + 16.5 * t_16
+                        first_step_6 = 1.3 * (0 * rounds_7 * load_7)
+                        reading_8 = 6.12 * t_1 + 23.7 * t_17
+                        each_round_8 = (0.35 + t_18 * 0.512) * load_7 + 0.341 * ((load_7 + 2) // 3)
+                        tiles_7 = t_38 * ((rows + 7) // 8)
+                        load_8 = -(-tiles_7 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
-                        tiles_5 = t_27 * ((rows + 7) // 8)
-                        load_6 = -(-tiles_5 // multiprocessors)
-                        each_round_6 = (0.404 + t_17 * 1.02) * load_6 + 1.3 * ((load_6 + 3) // 4)
-                        scores[3] = -(3.08 + 0.8007 * load_5 + rounds_7 * each_round_5 + reading_5) - 0.0
-                        scores[4] = -(3.1 + 0.7505999999999999 * load_6 + rounds_8 * each_round_6 + reading_6) - 0.0
+                        first_step_7 = 1.32 * (0 * rounds_8 * load_8)
+                        reading_9 = 6.11 * t_1 + 16.5 * t_17
+                        each_round_9 = (0.404 + t_18 * 1.02) * load_8 + 1.3 * ((load_8 + 3) // 4)
+                        scores[4] = -(3.08 + 0.8007 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0)
+                        scores[5] = -(3.1 + 0.7505999999999999 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0)
             if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -167,49 +230,74 @@ def _scores_1(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_7 = 24.4 * t_1
-                    each_round_7 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[11] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_7 + reading_7) * slowdown - 0.0
+                    reading_10 = 24.4 * t_1
+                    each_round_10 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[12] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_10 + reading_10) * slowdown - 0.0
+            if depth > 64:
+                if t_12:
+                    if t_13:
+                        if t_14:
+                            t_39 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_39 < 42 else t_39) + 15) // 16 * 16
+                            tiles_8 = t_15 * -(-rows // tile_rows_5)
+                            t_40 = multiprocessors // tiles_8
+                            t_41 = depth // 128
+                            t_42 = t_41 if t_40 > t_41 else t_40
+                            aim = 256 if t_42 > 256 else t_42
+                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+                            splits = -(-depth // chunk)
+                            workgroups_1 = tiles_8 * splits
+                            load_9 = -(-workgroups_1 // multiprocessors)
+                            rounds_9 = (chunk + 63) // 64
+                            first_step_8 = 0.412 * (0 * rounds_9 * load_9)
+                            team = 8 if splits > 12 else 1
+                            other_steps = 0.111 * -(-splits // team)
+                            reading_11 = 4.84 * t_1 + 17.6 * t_17
+                            fill_5 = tile_rows_5 / 128.0
+                            each_round_11 = (1.08 * fill_5 + 0.0 + 0.0 + t_19) * load_9 + 0.425 * load_9
+                            each_workgroup_6 = 2.62 + 8.31 * fill_5
+                            scores[13] = -(2.36 + each_workgroup_6 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0)
             if depth > 128:
                 if t_12:
                     if t_13:
                         if t_14:
-                            t_28 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_3 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
-                            tiles_6 = t_18 * -(-rows // tile_rows_3)
-                            t_29 = multiprocessors // tiles_6
-                            t_30 = depth // 256
-                            t_31 = t_30 if t_29 > t_30 else t_29
-                            aim = 256 if t_31 > 256 else t_31
-                            chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
-                            splits = -(-depth // chunk)
-                            team = 8 if splits > 12 else 1
-                            other_steps = 0.177 * -(-splits // team)
-                            reading_8 = 5.58 * t_1 + 17.3 * t_16
-                            rounds_9 = (chunk + 127) // 128
-                            workgroups_1 = tiles_6 * splits
-                            load_7 = -(-workgroups_1 // multiprocessors)
-                            fill_3 = tile_rows_3 / 80.0
-                            each_round_8 = (0.867 * fill_3 + 0.0 + 0.0 + t_19) * load_7 + 0.312 * load_7
-                            each_workgroup_3 = 1.39 + 3.47 * fill_3
-                            scores[12] = -(4.26 + each_workgroup_3 * load_7 + rounds_9 * each_round_8 + reading_8) - (0.0 + other_steps + 0.0)
+                            t_43 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_6 = ((26 if t_43 < 26 else t_43) + 15) // 16 * 16
+                            tiles_9 = t_20 * -(-rows // tile_rows_6)
+                            t_44 = multiprocessors // tiles_9
+                            t_45 = depth // 256
+                            t_46 = t_45 if t_44 > t_45 else t_44
+                            aim_1 = 256 if t_46 > 256 else t_46
+                            chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
+                            splits_1 = -(-depth // chunk_1)
+                            workgroups_2 = tiles_9 * splits_1
+                            load_10 = -(-workgroups_2 // multiprocessors)
+                            rounds_10 = (chunk_1 + 127) // 128
+                            first_step_9 = 0.42 * (0 * rounds_10 * load_10)
+                            team_1 = 8 if splits_1 > 12 else 1
+                            other_steps_1 = 0.177 * -(-splits_1 // team_1)
+                            reading_12 = 5.58 * t_1 + 17.3 * t_17
+                            fill_6 = tile_rows_6 / 80.0
+                            each_round_12 = (0.867 * fill_6 + 0.0 + 0.0 + t_21) * load_10 + 0.312 * load_10
+                            each_workgroup_7 = 1.39 + 3.47 * fill_6
+                            scores[14] = -(4.26 + each_workgroup_7 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0)
     if 'dot_product' in features:
         if t:
             if K > 0:
                 if K % 8 == 0:
                     if t_10:
                         if subgroup_size >= 8:
-                            t_32 = 1 if subgroup_size < 1 else subgroup_size
-                            t_33 = 32 * t_32
+                            t_47 = 1 if subgroup_size < 1 else subgroup_size
+                            t_48 = 32 * t_47
                             max_workgroup_threads = e.device.max_workgroup_threads
-                            t_34 = t_33 if 512 > t_33 else 512
-                            t_35 = -(-runs // (max_workgroup_threads if t_34 > max_workgroup_threads else t_34))
-                            rounds_10 = 1 if t_35 < 1 else t_35
-                            t_36 = -(-runs // (rounds_10 * t_32))
-                            subgroups = 1 if t_36 < 1 else t_36
+                            t_49 = t_48 if 512 > t_48 else 512
+                            t_50 = -(-runs // (max_workgroup_threads if t_49 > max_workgroup_threads else t_49))
+                            rounds_11 = 1 if t_50 < 1 else t_50
+                            t_51 = -(-runs // (rounds_11 * t_47))
+                            subgroups = 1 if t_51 < 1 else t_51
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_10 * threads and e.scale_span > 8
-                            scores[8] = (2.0 if suits else 0.5) if t_6 else -1e+20
+                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
+                            scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
 
@@ -276,29 +364,30 @@ def _mma_when_4(e: r.Env) -> bool:
 
 
 def _mma_score_1(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 7.82 * t + 18.4 * (0.0 if t_1 < 0.0 else t_1)
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_4 < 42 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = 0.424 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 6.74 * t_3 + 18.2 * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (0.916 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.512 * load
-    each_workgroup = 0.474 + 1.99 * fill
-    return float(-(2.7 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    each_round = (1.05 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.434 * load
+    each_workgroup = 0.495 + 2.59 * fill
+    return float(-(2.94 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -341,32 +430,99 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_score_2(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    first_step = 0.233 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 5.23 * t + 15.8 * (0.0 if t_1 < 0.0 else t_1)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 4.98 * t_3 + 23.2 * (0.0 if t_4 < 0.0 else t_4)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (0.617 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.269 * load
+    each_workgroup = 0.593 + 1.39 * fill
+    return float(-(2.63 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((26 if t_2 < 26 else t_2) + 15) // 16 * 16
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 127) // 128
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((26 if t_4 < 26 else t_4) + 15) // 16 * 16
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = 0.66 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 5.23 * t_3 + 15.8 * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
     each_round = (0.856 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.301 * load
     each_workgroup = 0.974 + 1.5 * fill
-    return float(-(2.76 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.76 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     strips = 1 if t < 1 else t
@@ -401,33 +557,34 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+def _mma_score_4(e: r.Env) -> float:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
     multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 4.21 * t + 13.9 * (0.0 if t_1 < 0.0 else t_1)
+    t_1 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((13 if t_2 < 13 else t_2) + 7) // 8 * 8
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 255) // 256
-    t_2 = (e.columns + 127) // 128
-    strips = 1 if t_2 < 1 else t_2
-    rows = e.rows
-    t_3 = -(-(strips * ((rows + 39) // 40)) // multiprocessors)
-    waves = 1 if t_3 < 1 else t_3
-    tiles_down = waves * multiprocessors // strips
-    t_4 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((13 if t_4 < 13 else t_4) + 7) // 8 * 8
-    tiles = t_2 * -(-rows // tile_rows)
-    load = -(-tiles // multiprocessors)
+    first_step = 0.9 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 4.21 * t_3 + 13.9 * (0.0 if t_4 < 0.0 else t_4)
     straddles = depth % 32 != 0
     fill = tile_rows / 40.0
     each_round = (0.836 * fill + 0.0 + 0.0 + int(straddles) * 0.256) * load + 0.449 * load
     each_workgroup = 0.769 + 1.29 * fill
-    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     strips = 1 if t < 1 else t
@@ -462,27 +619,24 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+def _mma_score_5(e: r.Env) -> float:
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 511) // 512
+    first_step = 1.3 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
     reading = 6.12 * t + 23.7 * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
-    load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.35 + int(straddles) * 0.512) * load + 0.341 * ((load + 2) // 3)
-    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.08 + 0.8007 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
-
-
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -509,23 +663,24 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_5(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
+def _mma_score_6(e: r.Env) -> float:
+    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
     multiprocessors = e.device.multiprocessors
+    load = -(-tiles // multiprocessors)
+    depth = e.depth
+    rounds = (depth + 1023) // 1024
+    first_step = 1.32 * (0 * rounds * load)
+    elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
     reading = 6.11 * t + 16.5 * (0.0 if t_1 < 0.0 else t_1)
-    depth = e.depth
-    rounds = (depth + 1023) // 1024
-    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
-    load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.404 + int(straddles) * 1.02) * load + 1.3 * ((load + 3) // 4)
-    return float(-(3.1 + 0.7505999999999999 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.1 + 0.7505999999999999 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -1004,10 +1159,124 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_split_when_1(e: r.Env) -> bool:
-    return bool(e.depth > 128)
+    return bool(e.depth > 64)
 
 
 def _mma_split_partial_1(e: r.Env) -> r.Shape:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, 1, rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _mma_split_score_1(e: r.Env) -> float:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    multiprocessors = e.device.multiprocessors
+    t_1 = multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 63) // 64
+    first_step = 0.412 * (0 * rounds * load)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.111 * -(-splits // team)
+    elements = e.K * (e.M + e.N // 4)
+    megabytes = 2e-06 / multiprocessors
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 4.84 * t_4 + 17.6 * (0.0 if t_5 < 0.0 else t_5)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.08 * fill + 0.0 + 0.0 + int(straddles) * 0.064) * load + 0.425 * load
+    each_workgroup = 2.62 + 8.31 * fill
+    return float(-(2.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
+
+
+def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    columns = e.columns
+    t_1 = (columns + 255) // 256
+    t_2 = -(-rows // tile_rows)
+    tiles = t_1 * t_2
+    t_3 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    even = depth % 64 == 0
+    return r.Launch(
+        (t_1, t_2, 1 * splits),
+        (e.K, 1, chunk, columns, depth, e.groups, e.quads, rows, e.words, 0),
+        (1, e.scale_span, e.has_offsets, e.format_constant, tile_rows, int(even), 0),
+    )
+
+
+def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    tiles_down = (rows + 127) // 128
+    t = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t < 42 else t) + 15) // 16 * 16
+    tiles = (e.columns + 255) // 256 * -(-rows // tile_rows)
+    t_1 = e.device.multiprocessors // tiles
+    depth = e.depth
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    quads = e.quads
+    return r.Launch(
+        ((1 * rows * quads * team + 127) // 128, 1, 1),
+        (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_split_when_2(e: r.Env) -> bool:
+    return bool(e.depth > 128)
+
+
+def _mma_split_partial_2(e: r.Env) -> r.Shape:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -1024,7 +1293,7 @@ def _mma_split_partial_1(e: r.Env) -> r.Shape:
     return tuple(partial)
 
 
-def _mma_split_score_1(e: r.Env) -> float:
+def _mma_split_score_2(e: r.Env) -> float:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -1038,6 +1307,10 @@ def _mma_split_score_1(e: r.Env) -> float:
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    rounds = (chunk + 127) // 128
+    first_step = 0.42 * (0 * rounds * load)
     team = 8 if splits > 12 else 1
     other_steps = 0.177 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
@@ -1045,17 +1318,14 @@ def _mma_split_score_1(e: r.Env) -> float:
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
     reading = 5.58 * t_4 + 17.3 * (0.0 if t_5 < 0.0 else t_5)
-    rounds = (chunk + 127) // 128
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 80.0
     each_round = (0.867 * fill + 0.0 + 0.0 + int(straddles) * 0.128) * load + 0.312 * load
     each_workgroup = 1.39 + 3.47 * fill
-    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+    return float(-(4.26 + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 0.0))
 
 
-def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -1079,7 +1349,7 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     tiles_down = (rows + 79) // 80
     t = -(-rows // (1 if tiles_down < 1 else tiles_down))
@@ -1113,6 +1383,286 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((1 * rows * quads * team + 127) // 128, 1, 1),
         (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _decoded_when_1(e: r.Env) -> bool:
+    return bool(e.depth > 0)
+
+
+def _decoded_when_2(e: r.Env) -> bool:
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _decoded_left_copy_1(e: r.Env) -> r.Shape:
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _decoded_right_copy_1(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 255) // 256 * 256
+    padded_depth = (e.depth + 63) // 64 * 64
+    right_copy = (1, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _decoded_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = 52.3 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 12.0 * t_3 + 32.5 * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 128.0
+    each_round = (0.98 * fill + 0.0 + 0.0 + 0.0) * load + 0.286 * load
+    each_workgroup = 1.25 + 2.95 * fill
+    return float(-(4.01 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    t_3 = r.prod(left_copy)
+    t_4 = r.prod(right_copy)
+    return r.Launch(
+        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0),
+        (1, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padded_columns = t * 256
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*r.nchw(left_copy), *program_scalars0, *program_scalars1, *r.nchw(right_copy), e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 0, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _decoded_when_3(e: r.Env) -> bool:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _decoded_left_copy_2(e: r.Env) -> r.Shape:
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _decoded_right_copy_2(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 127) // 128 * 128
+    padded_depth = (e.depth + 63) // 64 * 64
+    right_copy = (1, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _decoded_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = (e.columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    rounds = (e.depth + 63) // 64
+    padded_depth = rounds * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    first_step = 49.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = e.K * (e.M + e.N)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 11.9 * t_3 + 86.6 * (0.0 if t_4 < 0.0 else t_4)
+    tiles = t * -(-rows // tile_rows)
+    load = -(-tiles // multiprocessors)
+    fill = tile_rows / 160.0
+    each_round = (0.727 * fill + 0.0 + 0.0 + 0.0) * load + 0.205 * load
+    each_workgroup = 0.83 + 2.56 * fill
+    return float(-(4.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    t_3 = r.prod(left_copy)
+    t_4 = r.prod(right_copy)
+    return r.Launch(
+        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0),
+        (1, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _decoded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    left_copy = (0, padded_rows, padded_depth)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padded_columns = t * 128
+    right_copy = (1, padded_columns, padded_depth)
+    even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), 1),
+        (*r.nchw(left_copy), *program_scalars0, *program_scalars1, *r.nchw(right_copy), e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (1, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, 0, 1, tile_rows, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1249,6 +1799,41 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='quantized_matmul_mma_128x128x64_f16',
+        key=0x47EC00876C30DB5A,
+        kernel='mma',
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'slices': 1, 'run': 16, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_2,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_128x128x64_f16_product',
+                key=0xE806F7B52FBD86B9,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
         name='quantized_matmul_mma_80x128x128_f16',
         key=0x08669BF2F80DA561,
         kernel='mma',
@@ -1262,8 +1847,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
         ),
-        score=_mma_score_2,
-        scores=_scores_1, place=1,
+        score=_mma_score_3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_80x128x128_f16_product',
@@ -1278,7 +1863,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
@@ -1297,8 +1882,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
         ),
-        score=_mma_score_3,
-        scores=_scores_1, place=2,
+        score=_mma_score_4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_40x128x256_f16_product',
@@ -1313,7 +1898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
@@ -1331,8 +1916,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
         ),
-        score=_mma_score_4,
-        scores=_scores_1, place=3,
+        score=_mma_score_5,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
@@ -1347,7 +1932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -1365,8 +1950,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
         ),
-        score=_mma_score_5,
-        scores=_scores_1, place=4,
+        score=_mma_score_6,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
@@ -1381,7 +1966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -1449,7 +2034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f16_product',
@@ -1561,7 +2146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_1,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_2x256',
@@ -1592,7 +2177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_score_2,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4x128',
@@ -1629,7 +2214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_vector_dot_score_1,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_dot_f16',
@@ -1685,7 +2270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         score=_rows_score_2,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f16_4x4x32',
@@ -1740,7 +2325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         score=_tiled_score_2,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
@@ -1772,7 +2357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_1, place=11,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
@@ -1793,10 +2378,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='quantized_matmul_mma_split_80x128x128_f16',
-        key=0xDC0DACAB74F79289,
+        name='quantized_matmul_mma_split_128x256x64_f16',
+        key=0x409EEA028179EC43,
         kernel='mma_split',
-        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1810,7 +2395,55 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_1, place=12,
+        scores=_scores_1, place=13,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_split_128x256x64_f16_product',
+                key=0xEC843A038E05F751,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'partial', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+            r.Step(
+                name='quantized_matmul_mma_split_128x256x64_f16_sum',
+                key=0x17A4AAB67DC285FD,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4IIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_split_80x128x128_f16',
+        key=0xDC0DACAB74F79289,
+        kernel='mma_split',
+        axes={'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('depth > granule', _mma_split_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        scratch=(
+            ('partial', 'f32', _mma_split_partial_2),
+        ),
+        score=_mma_split_score_2,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_80x128x128_f16_product',
@@ -1823,7 +2456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_mma_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
             r.Step(
@@ -1836,7 +2469,121 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4IIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_2, launch=_mma_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_decoded_128x256x64_f16',
+        key=0x742E744FA3848755,
+        kernel='decoded',
+        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ('depth > 0', _decoded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _decoded_left_copy_1),
+            ('right_copy', 'f16', _decoded_right_copy_1),
+        ),
+        score=_decoded_score_1,
+        scores=_scores_1, place=15,
+        steps=(
+            r.Step(
+                name='quantized_matmul_decoded_128x256x64_f16_copy',
+                key=0x03DEDA944D6E67AD,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'left_copy', 'f16', writable=True),
+                    r.Binding(6, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_decoded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+            r.Step(
+                name='quantized_matmul_decoded_128x256x64_f16_product',
+                key=0x185D3525D71C6B96,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'left_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I4I4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_decoded_160x128x64_f16',
+        key=0xEC3D7B3F8FF14ABF,
+        kernel='decoded',
+        axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ('depth > 0', _decoded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_3),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _decoded_left_copy_2),
+            ('right_copy', 'f16', _decoded_right_copy_2),
+        ),
+        score=_decoded_score_2,
+        scores=_scores_1, place=16,
+        steps=(
+            r.Step(
+                name='quantized_matmul_decoded_160x128x64_f16_copy',
+                key=0x0B5D02B2A68F629E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'left_copy', 'f16', writable=True),
+                    r.Binding(6, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_decoded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+            r.Step(
+                name='quantized_matmul_decoded_160x128x64_f16_product',
+                key=0x550A16B115D0803E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'left_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I4I4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_decoded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=41216,
+                wgsl=False,
             ),
         ),
     ),

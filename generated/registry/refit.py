@@ -52,7 +52,7 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     t_2 = extents[-1]
-    narrow = t_2 < 3
+    narrow = t_2 < 3 or depth > 2
     aligned = all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
     t_3 = (r.prod(y) + 3) // 4
@@ -78,7 +78,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='refit_copy_f32_row_major',
-        key=0xB23655CC33D74428,
+        key=0x66EA0F382B5205F7,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -86,7 +86,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f32_row_major',
-                key=0xB23655CC33D74428,
+                key=0x66EA0F382B5205F7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -99,7 +99,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_f16_row_major',
-        key=0x2E7CA7414D5589CA,
+        key=0x3D309F799B83F3C8,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -108,7 +108,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f16_row_major',
-                key=0x2E7CA7414D5589CA,
+                key=0x3D309F799B83F3C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -121,7 +121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_bool_row_major',
-        key=0xB5047CA141ECE3B1,
+        key=0x0434302D5B03A191,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -129,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bool_row_major',
-                key=0xB5047CA141ECE3B1,
+                key=0x0434302D5B03A191,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -142,7 +142,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_i32_row_major',
-        key=0x29623DDEE56DEE44,
+        key=0xCAC2DF122D6012DD,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -151,7 +151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',
-                key=0x29623DDEE56DEE44,
+                key=0xCAC2DF122D6012DD,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -164,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_bf16_row_major',
-        key=0x4526CE8825AEE280,
+        key=0x1A80CBF201CEDEB8,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -173,7 +173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bf16_row_major',
-                key=0x4526CE8825AEE280,
+                key=0x1A80CBF201CEDEB8,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -185,7 +185,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_i8_row_major',
-        key=0xFEDE56512FCF14D9,
+        key=0x3A383A18841B034A,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -193,7 +193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i8_row_major',
-                key=0xFEDE56512FCF14D9,
+                key=0x3A383A18841B034A,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),

@@ -17,32 +17,36 @@ def _derive_1(e: r.Env) -> None:
     e.lines = r.prod(e.x[0:-2]) * e.frames
     e.n = e.length
     e.work = 64 * e.lines * e.n
+    e.smooth = e.n == r.prod(tuple([max([r.power(p_, i_) for i_ in r.span(28 // r.log2(p_) + 1) if e.n % r.power(p_, i_) == 0]) for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if e.n % p_ == 0]))
     e.bins = e.n // 2 + 1 if e.onesided else e.n
     e.y = e._lead + (e.frames, e.bins, 2)
 
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
-    max_workgroup_memory = e.device.max_workgroup_memory
-    t = max_workgroup_memory // 16
-    most = t if 4096 > t else 4096
+    t = e.device.max_workgroup_memory // 8
+    t_1 = t - 256
+    most = t_1 if 4096 > t_1 else 4096
     n = e.n
-    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+    smooth = e.smooth
     scores[4] = 0.0
     if n <= most:
-        scores[0] = 2.0
-    if columns > 1:
-        rows = n // columns
-        if rows <= most:
-            scores[1] = 1.0
+        if smooth:
+            scores[0] = 2.0
+    if smooth:
+        columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+        if columns > 1:
+            rows = n // columns
+            if rows <= most:
+                scores[1] = 1.0
     if n & n - 1 == 0:
         threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-        t_1 = 16 * threads
-        t_2 = r.power(2, r.log2(max_workgroup_memory // 8))
-        room = t_2 if t_1 > t_2 else t_1
+        t_2 = 16 * threads
+        t_3 = r.power(2, r.log2(t))
+        room = t_3 if t_2 > t_3 else t_2
         columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
-            scores[2] = 6.0
+            scores[2] = 6.0 if n > 64 else 1.5
         if columns_1 >= 32:
             rows_1 = n // columns_1
             if rows_1 <= room:
@@ -51,9 +55,13 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _resident_when_1(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     return bool(e.n <= most)
+
+
+def _resident_when_2(e: r.Env) -> bool:
+    return bool(e.smooth)
 
 
 def _resident_score_1(e: r.Env) -> float:
@@ -61,42 +69,71 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    n = e.n
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    t = 128 if budget == 1152 else 384 if n > 1400 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
-    most = t if 4096 > t else 4096
     n = e.n
-    full = n != n and e.lines * n >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // n
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * n
-    twos = len([i_ for i_ in r.span(1, 13) if n % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if n % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if n % r.power(5, i_) == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 4096 > t else 4096
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    t_3 = 128 if budget == 1152 else 384 if n > 1400 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
+    t_4 = together * n
+    batch = -(-t_4 // (threads * -(-t_4 // (10 * threads))))
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, lines),
-        (e.P, 2, e.has_window, n, together, held, rounds2, rounds3, rounds4, rounds5),
+        (e.P, 2, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_when_1(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
@@ -113,52 +150,81 @@ def _factored_score_1(e: r.Env) -> float:
     return float(1.0)
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    return (threads, 1, 1)
+
+
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
     rows = n // columns
-    full = rows != n and strands * rows >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // rows
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * rows
-    twos = len([i_ for i_ in r.span(1, 13) if rows % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if rows % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if rows % r.power(5, i_) == 0])
+    budget = 2304 if rows <= 280 else 4400
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_3 = together * rows
+    batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, e.frames, n, e.step, strands),
-        (rows, together, held, rounds2, rounds3, rounds4, rounds5, e.P, 2, e.has_window),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, columns, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = e.device.max_workgroup_memory // 16
+    t = e.device.max_workgroup_memory // 8 - 256
     most = t if 4096 > t else 4096
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
     strands = e.lines * rows
-    full = columns != n and strands * columns >= 2048 * e.device.multiprocessors
-    t_1 = 2048 if full else 1024
-    t_2 = (t_1 if most > t_1 else most) // columns
-    together = t_2 if 1 < t_2 else 1
-    held = 2 * together * columns
-    twos = len([i_ for i_ in r.span(1, 13) if columns % r.power(2, i_) == 0])
-    rounds2 = twos % 2
-    rounds3 = len([i_ for i_ in r.span(1, 8) if columns % r.power(3, i_) == 0])
-    rounds4 = twos // 2
-    rounds5 = len([i_ for i_ in r.span(1, 6) if columns % r.power(5, i_) == 0])
+    budget = 2304 if columns <= 280 else 4400
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
+    left1 = columns // radix0
+    room_each = radix0 * (left1 | 1)
+    t_1 = room_each | 1
+    t_2 = (most if budget > most else budget) // t_1
+    together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
+    pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    t_3 = together * columns
+    batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, e.frames, rows, n, e.step, strands),
-        (columns, together, held, rounds2, rounds3, rounds4, rounds5, e.P, 2, e.has_window),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, rows, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -178,10 +244,10 @@ def _resident16_when_2(e: r.Env) -> bool:
 
 
 def _resident16_score_1(e: r.Env) -> float:
-    return float(6.0)
+    return float(6.0 if e.n > 64 else 1.5)
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
+def _workgroup_3(e: r.Env) -> r.Extent:
     n = e.n
     held = 1024 if n < 1024 else n
     return (held // 16, 1, 1)
@@ -220,7 +286,7 @@ def _factored16_score_1(e: r.Env) -> float:
     return float(5.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t = 16 * threads
     t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
@@ -249,8 +315,8 @@ def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     together = held // rows
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, columns, e.frames, n, e.step, strands),
-        (rows, together, held, e.P, 2, e.has_window),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (rows, together, held, n, columns, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -270,13 +336,13 @@ def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     together = held // columns
     return r.Launch(
         (-(-strands // together), 1, 1),
-        (e.L, e.bins, e.frames, rows, n, e.step, strands),
-        (columns, together, held, e.P, 2, e.has_window),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (columns, together, held, n, rows, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -308,36 +374,38 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident',
-        key=0x650FA3B192B6B390,
+        key=0x7DF2E48B386148AF,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
         when=(
             ('n <= most', _resident_when_1),
+            ('smooth', _resident_when_2),
         ),
         score=_resident_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='stft_resident',
-                key=0x650FA3B192B6B390,
+                key=0x7DF2E48B386148AF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored',
-        key=0xD3CBF9C007C11A52,
+        key=0xEF7B107238748104,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
+            ('smooth', _resident_when_2),
             ('columns > 1', _factored_when_1),
             ('rows <= most', _factored_when_2),
         ),
@@ -349,59 +417,59 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_columns',
-                key=0xA157F68894DF2065,
+                key=0x9A02225431911AC4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored_rows',
-                key=0x25540595CBEC545F,
+                key=0xB2F611C3FC651629,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'between', 'f32'),
+                    r.Binding(4, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_resident16',
-        key=0xA1737980B7FC8B08,
+        key=0xA25B87458F3139E3,
         kernel='resident16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
-            ('16 <= span <= room', _resident16_when_2),
+            ('16 <= n <= room', _resident16_when_2),
         ),
         score=_resident16_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='stft_resident16',
-                key=0xA1737980B7FC8B08,
+                key=0xA25B87458F3139E3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored16',
-        key=0x8252A79DB07769D1,
+        key=0x38CE14CF537DA258,
         kernel='factored16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -418,27 +486,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored16_columns',
-                key=0x6CAFCFCFE6D51ABA,
+                key=0xEA1930DDD92D24C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_3, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored16_rows',
-                key=0x3E48C05B409A07CA,
+                key=0x1FFD59378BC0C5FD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'between', 'f32'),
+                    r.Binding(4, 'between', 'f32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_3, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
@@ -459,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_4, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

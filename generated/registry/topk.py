@@ -20,7 +20,7 @@ def _scores_1(e: r.Env) -> list[float]:
     L = e.L
     scores[2] = 0.0
     if 0 < L and L <= threads:
-        scores[0] = 2.0
+        scores[0] = 2.0 if L <= 150 or e.lines < 2 * e.device.multiprocessors else 0.5
     if e.k <= 1024:
         few = e.lines < 2 * e.device.multiprocessors
         team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and L >= 8192 else threads if few or L > 1024 else 64
@@ -35,7 +35,7 @@ def _short_when_1(e: r.Env) -> bool:
 
 
 def _short_score_1(e: r.Env) -> float:
-    return float(2.0)
+    return float(2.0 if e.L <= 150 or e.lines < 2 * e.device.multiprocessors else 0.5)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN. One product takes the input of every step, and one kernel the steps."""
+"""LSTM, GRU and RNN. One product takes the input of every step, and one call the steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -37,10 +37,6 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "tanh": ("tanh", ()),
     "thresholdedrelu": ("thresholded_relu", (1.0,)),
 }
-#: From this many weights in a direction, one workgroup takes longer to read them than a dispatch
-#: for each step takes to start.
-_WEIGHTS_FOR_STEPS = 2**19
-_MOST_STEPS = 512
 
 
 @maps(*_KINDS)
@@ -107,11 +103,7 @@ def _recurrent(
     }
     layer = partial(layers[node.op], clip=clip or 0.0, lengths=lengths and lengths.value)
     settings = _settings(node.op, directions, activations, activation_alpha, activation_beta)
-    fixed = not (isinstance(steps, Symbol) or isinstance(size, Symbol) or lengths)
-    shareable = node.op != "GRU" or linear_before_reset
-    if fixed and shareable and 1 < steps <= _MOST_STEPS and gates * size**2 >= _WEIGHTS_FOR_STEPS:
-        layer = partial(_step_by_step, layer)
-    elif settings[0] == settings[-1]:
+    if settings[0] == settings[-1]:
         settings = settings[:1]
 
     def run(index: int) -> tuple[Value, Value]:
@@ -134,18 +126,6 @@ def _recurrent(
         context.permute(y, [2, 0, 1, 3]) if layout else y,
         *(time_first(cast(each, y.dtype)) for each in finals),
     ]
-
-
-def _step_by_step(
-    layer: Layer, inputs: Value, *, initial: Value | None, reverse: bool, **others: Any
-) -> tuple[Value, Value]:
-    """A dispatch for each step of one direction, which the whole device can share."""
-    results, order = [], -1 if reverse else 1
-    for step in range(inputs.shape[0])[::order]:
-        y, initial = layer(ops.slice(inputs, [step], [step + 1]), initial=initial, **others)
-        results.append(y)
-    assert initial is not None
-    return ops.concat(results[::order]), initial
 
 
 def _settings(

@@ -146,7 +146,9 @@ parts:
     include: masked
     params:
       # Heads that share keys make up for few tokens, once reading the keys is the limit.
-      enough: T >= 8 or (rows >= 8 and B * G * S >= 256 * device.multiprocessors)
+      # So do wide heads, on a card with arithmetic to spare.
+      crowded: rows >= 8 or (T > 1 and T * D >= 320 and device.kind == 'discrete')
+      enough: T >= 8 or (crowded and B * G * S >= 256 * device.multiprocessors)
       # Causal tiles differ in length. So heads run together in sections of a few waves, the longest
       # tiles first: the last wave is short, and a section's keys stay in the cache.
       sections: max(1, heads if ahead < 0 else min(heads, tasks // (4 * device.multiprocessors)))
@@ -174,7 +176,7 @@ parts:
       splits: most_splits
       worth_merging: room >= 2 and S >= 1024 and room * S >= 8192
     scratch:
-      parts: queries, splits, E + 2
+      parts: queries, splits, E + 4
     steps:
       attend:
         grid: together, tiles * bands * splits, ceil_div(heads, together)
@@ -314,7 +316,7 @@ kernels:
       worth_sharing: sharing > 1 and B * T * G * S >= 256 * device.multiprocessors
     score: width + (0.5 if heads == 1 else 0.6 if worth_sharing else 0) if worth_merging else -1
     scratch:
-      parts: queries, splits, E + 2
+      parts: queries, splits, E + 4
     steps:
       attend:
         template: decode.wgsl.j2
@@ -425,6 +427,8 @@ kernels:
         - {name: 64x64, teams: 4, slices: 1, down: 1, keys: 64, columns: 128, inner: false}
         - {name: 128x32, teams: 4, slices: 1, down: 2, keys: 32, columns: 128, inner: true}
         - {name: 128x32_wide, teams: 8, slices: 1, down: 1, keys: 32, columns: 128, inner: true}
+        - {name: 64x32_whole, teams: 4, slices: 1, down: 1, keys: 32, columns: 256, inner: false}
+        - {name: 128x32_whole, teams: 8, slices: 1, down: 1, keys: 32, columns: 256, inner: false}
         - {name: 128x64, teams: 8, slices: 1, down: 1, keys: 64, columns: 128, inner: true}
       mask_dtype: [f32, f16]
     params:
@@ -439,14 +443,21 @@ kernels:
       best_rows: 16 if few else 128 if tall else 32 if long and load <= 10 else 64
       best_down: 2 if long and not few and steps + panels > 2 else 1
       # Short rounds pad fewer keys, and leave workgroup memory for more workgroups.
-      short: load > 4 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
+      short: >-
+        (steps > 6 and not tall)
+        or (load > 4 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
       best_round: (16 if load > 3 and S <= 1024 // max(rows, 16) else 128) if few else 32 if short else 64
       misfit: >-
         4 * abs(log2(tile_rows) - log2(best_rows)) + 2 * abs(tile.down - best_down)
         + abs(log2(tile.slices * tile.keys) - log2(best_round)) / 2
       # Only `prefill_fragments_split` shares out the keys of the widest heads.
       starved: not sliceable and S >= 1024 and S * device.multiprocessors >= 8192 * heads * bands * ceil_div(rows, 128)
-    score: 80 - misfit if sliceable or (enough and not starved) else -2
+      # A `whole` tile works the scores out once for wide values, where two bands would each do it.
+      whole: tile.columns > 128
+      whole_suits: >-
+        E > 128 and rows > tile_rows // 2 and 2 * heads * ceil_div(rows, 128) > device.multiprocessors
+        and (tile_rows == 64) == (steps + panels <= 12)
+    score: (80.5 if whole_suits else -2) if whole else 80 - misfit if sliceable or (enough and not starved) else -2
     specialize: [splits]
 
   prefill_mma_split:
@@ -457,5 +468,21 @@ kernels:
       tile: [{name: 16x128, teams: 1, slices: 4, down: 1, keys: 32, columns: 128, inner: false}]
       mask_dtype: [f32, f16]
     score: 81 if worth_merging else -2
+    steps:
+      attend: {include: mma_step}
+
+  prefill_mma_waves:
+    doc: For wide values, with the keys shared out so that the last wave of workgroups is nearly full.
+    include: [mma, split]
+    axes:
+      dtype: [f16]
+      tile:
+        - {name: 128x32_whole, teams: 8, slices: 1, down: 1, keys: 32, columns: 256, inner: false}
+      mask_dtype: [f32, f16]
+    params:
+      # The keys that a multiprocessor goes through for each number of splits, with an allowance for merging.
+      lengths: "[ceil_div(tasks * n, device.multiprocessors) * (S // n + (64 if n == 1 else 256)) for n in range(1, 9)]"
+      splits: min([n for n in range(2, 9) if lengths[n - 1] == min(lengths[1:])])
+    score: 80.75 if E > 128 and rows > 64 and ahead < 0 and S >= 2048 and lengths[splits - 1] < 0.85 * lengths[0] else -2
     steps:
       attend: {include: mma_step}

@@ -82,6 +82,8 @@ parts:
     params:
       copies_left: true
       copies_right: true
+      turns: across_run == 4  # a form with such short runs is faster once the depth is contiguous
+      copy_across: across and not turns
       padded_rows: round_up(rows, tile_rows)
       padded_columns: round_up(columns, tile.n)
       padded_depth: round_up(depth, tile.k)
@@ -90,7 +92,7 @@ parts:
       right_copy:
         shape: >-
           batches if copies_right else 0,
-          padded_depth if across else padded_columns, padded_columns if across else padded_depth
+          padded_depth if copy_across else padded_columns, padded_columns if copy_across else padded_depth
         dtype: f16
     specialize: [copies_left, copies_right]
     steps:
@@ -98,7 +100,7 @@ parts:
         template: product/copy.wgsl.j2
         params: {copying: true}
         workgroup: 256
-        grid: ceil_div(left_copy.size // 8 + right_copy.size // (4 if across and across_run == 4 else 8), 256)
+        grid: ceil_div(left_copy.size // 8 + right_copy.size // (32 if across and turns else 8), 256)
 
   # The forms.
 
@@ -278,16 +280,20 @@ parts:
     doc: "`mma` on copies of the operands, where copying costs less than loading them as they are."
     include: [copies, mma]
     costs: {like: matmul.padded}
-    params: {straddles: false}
+    params: {straddles: false, shuffles: across and not copies_right}
 
   workgroup_matrix:
     doc: Tensor cores through VK_NV_cooperative_matrix2, on copies of the operands.
     include: [copies, partial_sums, tensor_cores]
-    costs: {like: matmul.copied_matrix}
+    costs:
+      like: matmul.copied_matrix
+      micros: {summed_megabyte: 150}
     axes:
       tile: [{name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 8}]
     when: device.subgroup_size == 32
-    params: {threads: tile.threads}
+    params:
+      threads: tile.threads
+      other_steps: cost.summed_megabyte * (4e-6 * partial.size / device.multiprocessors)
     steps:
       copy: {}
       product: {template: product/workgroup_matrix.glsl.j2}

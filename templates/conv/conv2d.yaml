@@ -92,6 +92,7 @@ parts:
     steps:
       pad:
         template: pad_channels.wgsl.j2
+        params: {padding_of: "'x'"}
         workgroup: 256
         grid: ceil_div(padded_x.vectors, 256)
 
@@ -145,8 +146,9 @@ kernels:
     exclude: vector and layout == 'texture_channels'
     when: I == 1 and O == C and (not vector or C % 4 == 0)
     params:
-      run_length: 4
-      channel_quads: ceil_div(C, 4)
+      run_length: 4 if lanes == 4 else 8
+      lanes: 4 if vector or layout.texture else 1
+      channel_groups: ceil_div(C, lanes)
       strips: ceil_div(OW, run_length)
       stride_w: stride[1]
       step_w: dilation[1]
@@ -155,7 +157,7 @@ kernels:
     score: 2 if vector else 1  # above every estimate
     specialize: [KH, KW, stride_w, step_w]
     workgroup: 128
-    grid: ceil_div(N * OH * strips * channel_quads, 128)
+    grid: ceil_div(N * OH * strips * channel_groups, 128)
 
   depthwise_tiles:
     doc: The same through workgroup memory, for large filters, or too few pixels to hide a load's latency.

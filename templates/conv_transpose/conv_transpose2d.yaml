@@ -85,6 +85,31 @@ parts:
     when: I % 8 == 0
     params: {aligned_input: true}
     specialize: has_bias
+  # First steps copy both operands, so that any number of channels can be loaded in runs.
+  padded_operands:
+    include: patches
+    when: I > 0
+    costs:
+      micros: {copying: 5, copied_megabyte: 70}
+    params:
+      aligned_input: true
+      narrow: false
+      first_step: cost.copying + cost.copied_megabyte * ((padded_x.size + padded_weight.size) * megabytes)
+    scratch:
+      padded_x: {shape: "N * H * W, groups * channels", dtype: dtype}
+      padded_weight: {shape: "M * KH * KW, groups * channels", dtype: dtype}
+    specialize: has_bias
+    steps:
+      pad_x:
+        template: conv/pad_channels.wgsl.j2
+        params: {padding_of: "'x'"}
+        workgroup: 256
+        grid: ceil_div(padded_x.vectors, 256)
+      pad_weight:
+        template: conv/pad_channels.wgsl.j2
+        params: {padding_of: "'weight'"}
+        workgroup: 256
+        grid: ceil_div(padded_weight.vectors, 256)
 
 kernels:
   direct:
@@ -134,3 +159,14 @@ kernels:
         - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     exclude: not vector and tile.name != '128x32x32'
+
+  padded_mma:
+    include: [padded_operands, common/product.yaml:mma]
+    costs: {like: conv2d.mma}
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}

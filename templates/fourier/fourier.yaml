@@ -30,25 +30,57 @@ family:
         - {x: [3, 512, 1], onesided: true}
         - {x: [2, 8192, 2], inverse: true}
         - {x: [5, 101, 2]}
+        - {x: [7, 131, 2], inverse: true}
+        - {x: [3, 874, 2]}
+        - {x: [2, 2431, 2]}
+        - {x: [1, 4099, 2]}
     kernels:
       chirp:
         doc: Bluestein's method, for a length with a large prime factor.
-        include: [line16, chirp]
-        score: 0.6 if smooth else 4
+        when: lines > 0 and points <= room
+        score: 0.6
+        params:
+          points: 2 ** log2(max(2 * n - 1, 16))
+          rows: 2
+          span: 2 * points
+        scratch:
+          tables: 3, points, 2
         steps:
-          there: {include: [sixteens, whole, there]}
-          back: {include: [sixteens, whole, back]}
+          filter: {include: filter}
+          convolve:
+            include: convolve
+            params: {together: "max(1024 // points, 1)"}
+            workgroup: max(points, 1024) // 16
+            grid: ceil_div(lines, together)
       chirp_factored:
-        doc: The same, for a long line.
-        include: [matrix16, chirp]
-        score: 0.5 if smooth else 3
+        doc: The same for a long line, as a matrix.
+        when: lines > 0 and rows <= most
+        score: 0.5
+        params:
+          columns: min(2 ** log2(max(n // 8, 1024)), room)
+          # The next number of rows that takes few passes.
+          least_rows: ceil_div(2 * n - 1, columns)
+          octave: 2 ** max(log2(least_rows) - 3, 0)
+          rows: octave * min([m for m in [1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16] if m * octave >= least_rows])
+          span: rows * columns
         scratch:
           between: lines + 1, span, 2
+          tables: span, 2
         steps:
-          columns_there: {include: [sixteens, columns, there]}
-          rows_there: {include: [sixteens, rows, there]}
-          columns_back: {include: [sixteens, columns, back]}
-          rows_back: {include: [sixteens, rows, back]}
+          there:
+            include: pass
+            params: {stage: "'there'", points: rows, strands: (lines + 1) * columns}
+            specialize: [n, span, columns]
+          filter: {include: filter, params: {points: columns}, workgroup: columns // 16}
+          convolve:
+            include: convolve
+            params: {points: columns}
+            workgroup: columns // 16
+            grid: lines * rows
+          back:
+            include: pass
+            params: {stage: "'back'", points: rows, strands: lines * columns}
+            specialize: [n, span, columns]
   stft:
     doc: The Fourier transform of each frame of a signal. The frames lie wholly within it.
     reference: reference.py:stft
@@ -83,6 +115,11 @@ inputs:
 values:
   lines: prod(x.lead) * frames
   work: 64 * lines * n
+  # A plain sum over a prime factor past these takes longer than Bluestein's method.
+  primes: >-
+    [2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97,
+    101, 103, 107, 109, 113, 127]
+  smooth: n == prod([max([p ** i for i in range(28 // log2(p) + 1) if n % p ** i == 0]) for p in primes if n % p == 0])
 assert:
   - {that: "P in [1, 2]", else: the last axis must have a size of 1 or 2}
   - {that: 0 < n < 2 ** 28, else: the transform is empty or too long}
@@ -91,27 +128,30 @@ each_kernel:
   specialize: [P, outs, inverse, mirrored, padded, has_window]
   params:
     # The most points that a workgroup holds.
-    most: min(4096, device.max_workgroup_memory // 16)
+    most: min(4096, device.max_workgroup_memory // 8 - 256)
     room: min(16 * threads, 2 ** log2(device.max_workgroup_memory // 8))  # the same, for `sixteens`
     threads: 256 if device.max_workgroup_threads >= 256 else 128
 
 kernels:
   resident:
     doc: A workgroup transforms whole lines in its memory.
-    include: [pass, whole, plain]
-    when: n <= most
+    include: [pass, whole]
+    when: n <= most and smooth
+    params:  # small workgroups overlap best
+      budget: 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+      threads: min(128 if budget == 1152 else 384 if n > 1400 else 256, device.max_workgroup_threads)
     score: 2
 
   factored:
     doc: A long line is a matrix, whose columns and then rows are transformed.
-    include: plain
     params:
+      span: n
       # The largest factor of n that fits, up to about its root.
       columns: >-
         max([max([1] + [a * b for b in range(a, 65) if n % (a * b) == 0 and a * b <= most and (a * b) ** 2 <= 2 * n])
         for a in range(1, 33)])
       rows: n // columns
-    when: columns > 1 and rows <= most
+    when: smooth and columns > 1 and rows <= most
     score: 1
     scratch:
       between: lines, n, 2
@@ -121,14 +161,19 @@ kernels:
 
   resident16:
     doc: As `resident`, for a power of two, with the passes in registers.
-    include: [sixteens, whole, line16, plain]
-    when: n & (n - 1) == 0
-    score: 6
+    include: [sixteens, whole]
+    when: n & (n - 1) == 0 and 16 <= n <= room
+    params: {held: "max(n, 1024)"}
+    score: 6 if n > 64 else 1.5
 
   factored16:
     doc: As `factored`, for a power of two.
-    include: [matrix16, plain]
-    when: n & (n - 1) == 0
+    when: n & (n - 1) == 0 and columns >= 32 and rows <= room
+    params:
+      span: n
+      columns: 2 ** (log2(n) // 2)
+      rows: n // columns
+      held: min(room, max(2048, 4 * rows))  # so that four strands or more lie side by side
     score: 5
     scratch:
       between: lines, n, 2
@@ -143,43 +188,41 @@ kernels:
     grid: ceil_div(lines * bins, 128)
 
 parts:
-  # A kernel does `count` transforms of `span` points.
-  plain:
-    params: {leg: "'only'", span: n, count: lines}
-  chirp:
-    params:
-      span: 2 ** log2(4 * n - 3)
-      # The other kernels take a plain sum over each prime factor past 5.
-      smooth: >-
-        n == prod([max([p ** i for i in range(28 // log2(p) + 1) if n % p ** i == 0])
-        for p in [2, 3, 5, 7, 11, 13, 17, 19, 23]])
-    when: lines > 0
-    scratch:
-      spectra: lines + 1, span, 2
-  there:
-    params: {leg: "'there'", count: lines + 1}
-  back:
-    params: {leg: "'back'", count: lines}
-
+  # A step transforms `strands` of `points` values each.
   whole:
-    params: {stage: "'whole'", points: span, strands: count}
+    params: {stage: "'whole'", points: n, strands: lines}
   columns:
-    params: {stage: "'columns'", points: rows, strands: count * columns}
+    params: {stage: "'columns'", points: rows, strands: lines * columns}
+    specialize: [n, span, columns]
   rows:
-    params: {stage: "'rows'", points: columns, strands: count * rows}
+    params: {stage: "'rows'", points: columns, strands: lines * rows}
+    specialize: [n, span, rows]
 
   pass:
     template: passes.wgsl.j2
     params:
-      full: points != n and strands * points >= 2048 * device.multiprocessors
-      together: max(1, min(most, 2048 if full else 1024) // points)
-      held: 2 * together * points
-      twos: len([i for i in range(1, 13) if points % 2 ** i == 0])
-      rounds2: twos % 2
-      rounds4: twos // 2
-      rounds3: len([i for i in range(1, 8) if points % 3 ** i == 0])
-      rounds5: len([i for i in range(1, 6) if points % 5 ** i == 0])
-    specialize: [points, together, held, rounds2, rounds3, rounds4, rounds5]
+      # The factors, as large as a butterfly can be, and the even ones first. Five always suffice.
+      radix0: min(points & -points, 16) if points % 2 == 0 else max([r for r in odd_radices if points % r == 0])
+      left1: points // radix0
+      radix1: min(left1 & -left1, 16) if left1 % 2 == 0 else max([r for r in odd_radices if left1 % r == 0])
+      left2: left1 // radix1
+      radix2: min(left2 & -left2, 16) if left2 % 2 == 0 else max([r for r in odd_radices if left2 % r == 0])
+      left3: left2 // radix2
+      radix3: min(left3 & -left3, 16) if left3 % 2 == 0 else max([r for r in odd_radices if left3 % r == 0])
+      left4: left3 // radix3
+      radix4: min(left4 & -left4, 16) if left4 % 2 == 0 else max([r for r in odd_radices if left4 % r == 0])
+      left5: left4 // radix4
+      odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17]"
+      prime0: min([left5] + [p for p in primes if left5 % p == 0])
+      prime1: left5 // prime0
+      # Strands start at distances that spread them over the banks.
+      room_each: radix0 * (left1 | 1)
+      budget: 2304 if points <= 280 else 4400  # strands that lie across memory need several side by side
+      together: 2 ** log2(max(min(budget, most) // (room_each | 1), 1))
+      pitch: room_each | 1 if together > 8 else room_each + (16 // together - room_each) % 16
+      held: together * pitch + prime0 + prime1
+      batch: ceil_div(together * points, threads * ceil_div(together * points, 10 * threads))
+    specialize: [points, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1]
     workgroup: threads
     grid: ceil_div(strands, together)
 
@@ -190,12 +233,13 @@ parts:
     specialize: [points, together, held]
     workgroup: held // 16
     grid: ceil_div(strands, together)
-  line16:
-    when: 16 <= span <= room
-    params: {held: "max(span, 1024)"}
-  matrix16:
-    when: columns >= 32 and rows <= room
-    params:
-      columns: 2 ** (log2(span) // 2)
-      rows: span // columns
-      held: min(room, max(2048, 4 * rows))  # so that four strands or more lie side by side
+
+  convolve:
+    template: convolve.wgsl.j2
+    params: {stage: "'whole'", prepares: false, together: 1, held: together * points}
+    specialize: [points, together, held]
+  filter:
+    include: convolve
+    params: {prepares: true}
+    workgroup: points // 16
+    grid: rows

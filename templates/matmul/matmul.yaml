@@ -201,7 +201,10 @@ kernels:
       layout: [row_major]
       vector: [true, false]  # here, of the stores alone
       tile:
+        - {name: 176x256x32, m: 176, n: 256, k: 32, slices: 1}
+        - {name: 144x256x64, m: 144, n: 256, k: 64, slices: 1}
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2}
         - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
         - {name: 40x128x256, m: 40, n: 128, k: 256, slices: 2}
@@ -209,7 +212,9 @@ kernels:
         - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
         - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 8}
-    exclude: not vector and tile.n > 32 and tile.name not in ('128x256x64', '80x128x128')
+    exclude:
+      - not vector and tile.n > 32 and tile.name not in ('128x256x64', '80x128x128')
+      - vector and tile.name == '128x256x64'
 
   mma_split:
     include: [wide_loads, common/product.yaml:mma_split]
@@ -228,14 +233,15 @@ kernels:
       layout: [row_major]
       vector: [true, false]
       tile:
+        - {name: 176x256x32, m: 176, n: 256, k: 32, slices: 1}
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
-    exclude: vector and tile.n == 32
+    exclude: tile.n == 32 if vector else tile.m == 176
     when: copies_left or copies_right
-    params:  # an operand whose lines start at multiples of 64 bytes is read in place
+    params:  # an operand is read in place if it runs along the depth, from multiples of 64 bytes
       copies_left: K % 32 != 0
-      copies_right: N % 32 != 0 if across else copies_left
+      copies_right: across or copies_left
       aligned: true
 
   workgroup_matrix:

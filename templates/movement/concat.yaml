@@ -19,6 +19,7 @@ joins: {input: tensors, axis: along}
 reference: reference.py:concat
 check:
   cases:
+    - {tensors: [[5, 1], [5, 2], [5, 0], [5, 1], [5, 3], [5, 9], [5, 1], [5, 1]], axis: 1}
     - {tensors: [[2, 3], [2, 0], [2, 5]], axis: 1}
     - {tensors: [[2, 4, 3, 4], [2, 8, 3, 4]], axis: 1}
     - {tensors: [[2, 3, 2, 5], [2, 3, 4, 5]], axis: -2}
@@ -37,6 +38,7 @@ kernels:
       - {dtype: bool, width: 4}
       - together > 3 and dtype not in ['f32', 'f16']
       - {together: 7, width: 1}
+      - dtype.packed and width == 1
     params:
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
@@ -65,3 +67,30 @@ kernels:
           first_groups: {value: "[sum(groups[:k]) for k in range(count)]", max_length: 16}
         workgroup: threads
         grid: sum(groups)
+
+  packed:
+    doc: For elements that share words, where the inputs do not start at whole vectors.
+    axes:
+      dtype: all_widths
+    exclude: not dtype.packed
+    params:
+      inner: prod(first[along + 1:])
+      pitch: y.shape[axis] * inner
+      items: 4
+      height: prod(first[:along])
+    score: -ceil_div(len(tensors), 3)
+    steps:
+      each:
+        template: concat_packed.wgsl.j2
+        for: part in tensors
+        together: 3
+        params:
+          stretches: {value: "[t.shape[axis] * inner for t in part]", max_length: 3}
+          before: sum([t.shape[axis] for t in tensors[:index]]) * inner
+          starts: {value: "[before + sum(stretches[:k]) for k in range(len(part))]", max_length: 3}
+          after: before + sum(stretches)
+          row_vectors: (after - before + 6) // 4 if pitch - (after - before) >= 4 else 0
+          wide: after - before >= 2048  # a subgroup's vectors mostly lie within one input
+        specialize: wide
+        workgroup: 128
+        grid: ceil_div(height * row_vectors if row_vectors > 0 else y.vectors, 128 * items)

@@ -22,7 +22,7 @@ parts:
       before: "[max(leading[i], 0) if i in changed else 0 for i in heads]"
       moves: "[prod(x_sizes[end:]) for end in ends]"
       origin: sum([min(max(-leading[i], 0), x_sizes[i]) * strides(x_sizes)[i] for i in changed])
-      narrow: extents[-1] < 3
+      narrow: extents[-1] < 3 or depth > 2
       # Each vector of y is one of x, or is all filler.
       aligned: >-
         not repeats and all([n % 4 == 0 for n in [origin, extents[-1], inside[-1], before[-1]] + moves[:-1]])

@@ -157,7 +157,7 @@ parts:
     when:
       - y.size > 1 and moves[-1] > 1 and moves[inner] == 1 and min(moves) >= 0
       - all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])
-    score: width if min(rows, columns) >= side // 4 else -1
+    score: width if rows >= 16 and columns >= (16 if width == 4 and dtype == 'f32' else 8) else -1
     workgroup: 256 if width == 4 else 128
     grid: ceil_div(columns, side), ceil_div(rows, side), y.size // (rows * columns)
   strided:

@@ -145,7 +145,7 @@ parts:
       # Scales take registers too, but a team of over 256 threads is slow to sum.
       most_wanted: 4 if has_scale and width == 4 and quads <= 1024 else 8
       # Enough neighbours to fill a cache line.
-      fewest: 1 if across else min(length // width, 32 // width)
+      fewest: 1 if across or length < 4 else min(length // width, 32 // width)
       most_lanes: min(device.max_workgroup_threads, 1024)
       lanes: 2 ** log2(min(most_lanes, max(1, fewest, (2 * quads - 1) // wanted)))
       items: ceil_div(quads, lanes)

@@ -6,7 +6,7 @@ parts:
     check: {prepare: {weight: valid_q4_0}}
   q5_0:
     vars: {decoder: shaderloom/quantized/gguf/q5_0.wgsl.j2, fields: [d, qh, qs]}
-    values: {block_size: 32, field_bytes: "[2, 4, 16]", scale_span: 32, has_offsets: false, half_scales: true, whole_codes: true, rows_at_once: 8}
+    values: {block_size: 32, field_bytes: "[2, 4, 16]", scale_span: 32, has_offsets: false, half_scales: true, whole_codes: true, rows_at_once: 8, decode_work: 0.4}
     check: {prepare: {weight: valid_q5_0}}
   q8_0:
     vars: {decoder: shaderloom/quantized/gguf/q8_0.wgsl.j2, fields: [d, qs]}
@@ -14,15 +14,15 @@ parts:
     check: {prepare: {weight: valid_q8_0}}
   q4_k:
     vars: {decoder: shaderloom/quantized/gguf/q4_k.wgsl.j2, fields: [head, qs]}
-    values: {block_size: 256, field_bytes: "[16, 128]", scale_span: 32, has_offsets: true, whole_codes: true}
+    values: {block_size: 256, field_bytes: "[16, 128]", scale_span: 32, has_offsets: true, whole_codes: true, decode_work: 0.75}
     check: {prepare: {weight: valid_q4_k}}
   q5_k:
     vars: {decoder: shaderloom/quantized/gguf/q5_k.wgsl.j2, fields: [head, qh, qs]}
-    values: {block_size: 256, field_bytes: "[16, 32, 128]", scale_span: 32, has_offsets: true, whole_codes: true}
+    values: {block_size: 256, field_bytes: "[16, 32, 128]", scale_span: 32, has_offsets: true, whole_codes: true, decode_work: 1}
     check: {prepare: {weight: valid_q5_k}}
   q6_k:
     vars: {decoder: shaderloom/quantized/gguf/q6_k.wgsl.j2, fields: [ql, qh, scales, d]}
-    values: {block_size: 256, field_bytes: "[128, 64, 16, 2]", scale_span: 16, has_offsets: false, whole_codes: true}
+    values: {block_size: 256, field_bytes: "[128, 64, 16, 2]", scale_span: 16, has_offsets: false, whole_codes: true, decode_work: 1}
     check: {prepare: {weight: valid_q6_k}}
 
 family:

@@ -69,6 +69,7 @@ kernels:
     axes:
       tile:
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 16, quads: true}
+        - {name: 128x128x64, m: 128, n: 128, k: 64, slices: 1, run: 16, quads: true}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2, run: 16, quads: true}
         - {name: 40x128x256, m: 40, n: 128, k: 256, slices: 2, run: 32, quads: true}
         - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 4, run: 32, quads: false}

@@ -10,6 +10,7 @@ parts:
       has_offsets: true  # if not, every offset is 0
       half_scales: false  # f16 holds every scale exactly
       whole_codes: false  # every code is just as `byte_codes` or `packed_codes` gives it
+      decode_work: 0  # beyond that of Q4_0, for the estimates. Q6_K has 1.
       rows_at_once: 4  # whose runs a thread has the registers for: 2, 4 or 8
       format_constant: 0  # any number that the decoder wants fixed when a pipeline is built
       packed: true
@@ -77,6 +78,7 @@ parts:
           narrow: false
           workgroups: ceil_div(M, tile.m) * ceil_div(N, 4 * tile.n)
           rounds: ceil_div(runs, tile.lanes)
+          slowdown: 1 + 0.4 * decode_work
         specialize: [depth_step, on_cpu]
         workgroup: tile.lanes, 128 // tile.lanes
         grid: ceil_div(M, tile.m), ceil_div(N, tile.n * workgroup.y)
@@ -100,6 +102,7 @@ parts:
         axes:
           tile:
             - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 16, quads: true}
+            - {name: 128x128x64, m: 128, n: 128, k: 64, slices: 1, run: 16, quads: true}
             - {name: 40x128x256, m: 40, n: 128, k: 256, slices: 2, run: 32, quads: true}
             - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 4, run: 32, quads: false}
         costs: {like: quantized_matmul.mma}
@@ -108,8 +111,23 @@ parts:
         include: [in_halves, common/product.yaml:mma_split]
         axes:
           tile:
+            - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 16, quads: false}
             - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2, run: 16, quads: false}
         costs: {like: quantized_matmul.mma_split}
+
+      decoded:
+        doc: For many rows, the weights are decoded once into f16 scratch, and not for each tile.
+        include: [on_tensor_cores, common/product.yaml:padded]
+        axes:
+          tile:
+            - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 8, quads: true}
+            - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2, run: 8, quads: true}
+        costs: {like: quantized_matmul.decoded}
+        params:
+          as_bytes: whole_codes
+          copies_left: false
+          elements: K * (M + N)
+        specialize: half_scales
 
   on_product:
     include: decoding
@@ -134,7 +152,11 @@ parts:
   # devices that are known to keep those.
   in_halves:
     include: on_tensor_cores
-    params: {as_bytes: whole_codes}
+    costs:
+      micros: {decode: tile.n * tile.k / 40000}
+    params:
+      as_bytes: whole_codes
+      first_step: cost.decode * (decode_work * rounds * load)
     specialize: half_scales
 
   # One row, with the device's integer dot product. It keeps more of `a` than f16 does, and too little for f32.
@@ -245,6 +267,7 @@ parts:
       fragments: {include: planes}
       mma: {include: planes}
       mma_split: {include: planes}
+      decoded: {include: planes}
 
   # The op names the format's product, as in `replaces: {product: "matmul_q4_0(normed, weight, bias)"}`.
   normed_matmul:

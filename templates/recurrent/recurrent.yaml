@@ -10,9 +10,7 @@ family:
       gate: &gate {type: enum, values: &functions [sigmoid, tanh, relu, affine, leaky_relu, thresholded_relu, scaled_tanh, hard_sigmoid, elu, softsign, softplus], default: sigmoid, doc: The gates' activation.}
       output: {type: enum, values: *functions, default: tanh, doc: The activation between the cell and the result.}
       coupled: {type: bool, default: false, doc: The forget gate is 1 minus the input gate.}
-    values: {G: 4, S: 2, twice: false, bounded: "gate in ['sigmoid', 'hard_sigmoid']"}
-    kernels:
-      resident: {include: resident, specialize: [gate, output]}
+    values: {G: 4, S: 2, phases: 1, gating: gate, ending: output, bounded: "gate in ['sigmoid', 'hard_sigmoid']"}
     reference: reference.py:lstm
     check:
       cases:
@@ -29,9 +27,7 @@ family:
     attrs:
       gate: *gate
       reset_after: {type: bool, default: true, doc: "Reset the hidden gate's product, as PyTorch does, and not its input."}
-    values: {G: 3, S: 1, twice: not reset_after, bounded: "gate in ['sigmoid', 'hard_sigmoid']"}
-    kernels:
-      resident: {include: resident, specialize: [gate, reset_after]}
+    values: {G: 3, S: 1, phases: 1 if reset_after else 2, gating: gate, ending: gate, bounded: "gate in ['sigmoid', 'hard_sigmoid']"}
     reference: reference.py:gru
     check:
       cases:
@@ -40,14 +36,13 @@ family:
   rnn:
     doc: Runs a simple recurrent layer over time, from the input's share of its sum.
     vars: {gates: 1}
-    values: {G: 1, S: 1, twice: false, bounded: true}
-    kernels:
-      resident: {include: resident}
+    values: {G: 1, S: 1, phases: 1, gating: candidate, ending: candidate, bounded: true}
     reference: reference.py:rnn
     check:
       cases:
         - {x: [5, 3, 2, 37], recurrence: [2, 37, 37], lengths: [3], initial: [1, 2, 3, 37]}
 
+include: common/product.yaml:values
 inputs:
   x:
     shape: T, B, D, G * H
@@ -66,10 +61,15 @@ attrs:
   beta: {type: f32, length: 3, default: 0.0, doc: The same for the second parameter.}
 values:
   work: T * B * recurrence.size
+  # The product of one step.
+  batches: D
+  columns: G * H
+  depth: round_up(H, 32)
 assert:
   - {that: D <= 2, else: there are at most two directions}
 faults:
   length: a sequence's length is out of range
+typical: {T: 4..64, B: 1..256, D: [1, 1, 2], H: 16..1024}
 check:
   ranges:
     # These keep the state bounded, so that rounding errors die away.
@@ -81,31 +81,95 @@ check:
     beta: [0.1, 0.5]
     clip: [0.2, 3]
 
-parts:
+each_kernel:
+  specialize: [gating, candidate, ending, phases]  # an op without one of these activations repeats another
+
+kernels:
   resident:
     doc: A workgroup keeps the state of a few sequences in its memory, and takes all their steps.
-    template: recurrent.wgsl.j2
+    template: resident.wgsl.j2
     axes:
       dtype: [f32, f16]
     prepack:
       recurrence: {op: permute, attrs: {axes: [0, 2, 1]}}
+    costs:
+      micros:
+        launch: 4
+        turn: 0.5  # to update some units
+        weight: 6e-6  # to multiply by one
+        megabyte: 22  # of the weights that are loaded in every step
     params:
-      # A single step needs no exchange between its units, so workgroups can share them out.
-      spread: T == 1 and not twice
-      # Sequences share the loads of the weights, once there are enough to fill the device.
-      crowd: B * D * (ceil_div(H, 32) if spread else 1) // device.multiprocessors
+      units: 2 ** log2(max(8, min(2 * H - 1, 256, device.max_workgroup_threads // 4)))
+      threads: 4 * units
+      slice_depth: round_up(ceil_div(H, 4), 4)
+      # Sequences share the weights, once there are enough to fill the device.
       members: >-
-        max([1] + [n for n in [2, 4] if n <= min(crowd, B) and n * (12 * H + 2048) <= device.max_workgroup_memory])
-      most: >-
-        min(1024 // members, device.max_workgroup_threads,
-        (device.max_workgroup_memory - 12 * members * H) // (16 * members))
-      width: 2 ** log2(2 * max(H, 1) - 1)
-      threads: 2 ** log2(max(32, min(most, (32 if spread else width) * ceil_div(width, 16))))
-      units: min(32 if spread else threads, width)
-      slices: threads // units
-      depth: ceil_div(H, slices)
-      state_size: 3 * members * max(H, 1)
+        max([1] + [n for n in [2, 4] if n // 2 * device.multiprocessors < B * D and n // 2 < B
+        and n * (48 * slice_depth + 16 * threads) <= device.max_workgroup_memory])
+      registers: 16 if device.vendor not in ['nvidia', 'amd'] else 32 if threads > 512 else 96
+      in_registers: min(slice_depth, registers // G // 4 * 4) if units >= H else 0
+      banks_size: 12 * members * max(slice_depth, 1)
       partial_size: members * threads
-    specialize: [candidate, H, members, units, slices, depth, state_size, partial_size]
+      turns: T * phases * ceil_div(H, units) * ceil_div(ceil_div(B, members) * D, device.multiprocessors)
+      turn_weights: G * units * 4 * slice_depth
+      megabytes: G * units * 4 * (slice_depth - in_registers) * dtype.bytes / 1e6
+    score: -cost.launch - turns * (cost.turn + cost.weight * (members * turn_weights) + cost.megabyte * megabytes)
+    specialize: [H, members, units, slice_depth, in_registers, banks_size, partial_size]
     workgroup: threads
-    grid: ceil_div(B, members), D, ceil_div(H, units) if spread else 1
+    grid: ceil_div(B, members), D
+
+  matvec:
+    include: [stepwise, common/product.yaml:matvec]
+    axes:
+      tile:
+        - {name: 1x256, rows: 1, threads: 256}
+        - {name: 4x256, rows: 4, threads: 256}
+
+  sliced:
+    include: [stepwise, common/product.yaml:sliced]
+    axes:
+      tile:
+        - {name: 48x64x32, m: 48, n: 64, k: 32, tm: 12, tn: 4, slices: 2}
+        - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8}
+
+  mma:
+    include: [stepwise, common/product.yaml:mma]
+    axes:
+      tile:
+        - {name: 40x64x256, m: 40, n: 64, k: 256, slices: 4}
+        - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 8}
+    params: {terms: 2}  # in f16, which keeps as much of the state as the other kernels do
+    scratch:
+      hidden: {shape: "D, rows, depth", dtype: f16}
+
+parts:
+  # Each step is a product that the whole device shares, and then an update of every unit.
+  stepwise:
+    product: operands.wgsl.j2
+    when: H > 0
+    prepack:
+      recurrence: {op: pad, attrs: {pads: "[0, 0, 0, 0, 0, depth - H]"}}
+    costs:
+      micros: {update: 2.5}
+    params:
+      rows: B * terms
+      terms: 1  # whose sum is a hidden value
+      narrow: false
+      slowdown: T * phases
+      other_steps: cost.update * (T * phases + 1)
+    scratch:
+      hidden: D, rows, depth
+      gate_sums: phases, D, rows, 4 * quads
+    repeat: {times: T * phases, steps: [product, update]}
+    steps:
+      start:
+        template: start.wgsl.j2
+        workgroup: 128
+        grid: ceil_div(D * B * depth, 128)
+      product:
+        params: {phase: index % phases}
+      update:
+        template: update.wgsl.j2
+        params: {step: index // phases, phase: index % phases}
+        workgroup: 128
+        grid: ceil_div(D * B * H, 128)

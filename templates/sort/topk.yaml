@@ -36,7 +36,7 @@ kernels:
     doc: Each value counts those of its line that beat it.
     template: short.wgsl.j2
     when: 0 < L <= threads
-    score: 2
+    score: 2 if L <= 150 or lines < 2 * device.multiprocessors else 0.5
     params:
       together: threads // L
       quads: ceil_div(L, 4)

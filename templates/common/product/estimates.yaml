@@ -80,10 +80,11 @@ parts:
         resident: 1 if tile.n * tile.slices > 128 else 2
     params:
       fill: tile_rows / tile.m
+      shuffles: across
       straddles: depth % 32 != 0 or (across and columns % 32 != 0)
       each_workgroup: cost.setup + (cost.workgroup + narrow * cost.narrow_workgroup) * fill
       each_round: >-
-        (cost.round * fill + narrow * cost.narrow_round + across * cost.across + straddles * cost.unaligned) * load
+        (cost.round * fill + narrow * cost.narrow_round + shuffles * cost.across + straddles * cost.unaligned) * load
         + (cost.latency + narrow * cost.narrow_latency) * ceil_div(load, cost.resident)
       reading: cost.megabyte * (elements * megabytes) + cost.uncached * max(elements * megabytes - 0.2, 0)
 

@@ -61,14 +61,29 @@ kernels:
   rows: {include: rows, doc: Four rows of `a` at a time.}
   rows_dot: {include: [hardware, rows], doc: "The same, with the device's integer dot product."}
   matrices:
-    doc: Tiles of 128 x 128 on tensor cores.
+    doc: Tiles on tensor cores.
     include: [hardware, bytes]
     template: matrices.glsl.j2
     requires: int8_matrices
     when: device.min_subgroup_size == 32 and device.subgroup_size == 32
-    score: bonus + (1.5 if K > 512 or y.size > 64 * 64 * device.multiprocessors else 0.5)
-    workgroup: 256
-    grid: ceil_div(N, 128), ceil_div(M, 128), batches
+    params:
+      # Rough microseconds on a large card, which serve only to compare the tiles and `rows`.
+      load: ceil_div(ceil_div(N, tile.n) * ceil_div(M, tile.m) * batches, device.multiprocessors)
+      micros: >-
+        4 + ceil_div(runs, tile.runs)
+        * (0.6 / tile.resident * ceil_div(load, tile.resident) + tile.round * load)
+      beats_rows: micros < 3 + work / (170000 * device.multiprocessors)
+    score: >-
+      bonus + 1 / (micros + 2)
+      + (2 if beats_rows else 1 if K > 512 or y.size > 64 * 64 * device.multiprocessors else 0)
+    axes:
+      tile:  # a subgroup has tm x 32 results, and a round takes `runs` of 16 bytes
+        - {name: 128x128x64, m: 128, n: 128, tm: 64, runs: 4, resident: 2, round: 0.46}
+        - {name: 64x128x64, m: 64, n: 128, tm: 64, runs: 4, resident: 3, round: 0.36}
+        - {name: 64x64x128, m: 64, n: 64, tm: 32, runs: 8, resident: 3, round: 0.46}
+    specialize: [has_a_zero, has_b_zero]
+    workgroup: tile.m * tile.n // tile.tm
+    grid: ceil_div(N, tile.n), ceil_div(M, tile.m), batches
 ---
 op: pack_columns
 doc: |

@@ -88,16 +88,16 @@ def test_recurrent_layers_with_lengths(device, rng, op, gates, attrs):
         graph.run(feeds[1] | {"lengths": np.int32([12])})
 
 
-def test_a_wide_layer_takes_a_dispatch_for_each_step(device, rng):
+def test_a_wide_layer_is_one_call_at_any_length(device, rng):
     model = model_of(
-        """(float[3, 2, 4] x) => (float[3, 2, 2, 370] y, float[2, 2, 370] h, float[2, 2, 370] c) {
+        """(float[T, 2, 4] x) => (float[T, 2, 2, 370] y, float[2, 2, 370] h, float[2, 2, 370] c) {
             y, h, c = LSTM<hidden_size = 370, direction = "bidirectional">(x, w, r)
         }""",
         w=normal(rng, 2, 1480, 4),
         r=normal(rng, 2, 1480, 370, scale=0.05),
     )
-    plan = compare(device, model, {"x": normal(rng, 3, 2, 4)})
-    assert [record.op for record in plan].count("lstm") == 6
+    plan = compare(device, model, {"x": normal(rng, 5, 2, 4)}, {"x": normal(rng, 3, 2, 4)})
+    assert [record.op for record in plan].count("lstm") == 1 + 2 * 3
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ SPECS = """
       copied:
         include: [shaderloom/common/product.yaml:copies, played]
         axes:
-          tile: [{m: 64, rows: 16, n: 64, k: 32, slices: 1}]
-        params: {known_layout: true, aligned: true, copies_right: not across}
+          tile: [{m: 64, rows: 16, n: 64, k: 64, slices: 1}]
+        params: {known_layout: true, aligned: true}
 """
 
 
