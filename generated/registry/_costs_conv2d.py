@@ -336,7 +336,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 61
+    scores = [-r.inf] * 62
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -442,7 +442,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[13] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_16 - (0.0 + 1.0 * _costs[37])
     scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_16 - (0.0 + 1.0 * _costs[47])
     scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[60] = -1e+30
+    scores[61] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -754,15 +754,15 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
                             scores[41] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_65 + 1.0 * _costs[285])
             if t_45:
-                reading_24 = _costs[341] * t_51 + _costs[335] * t_69
-                t_76 = 0.0 * _costs[334]
-                t_77 = t_70 * _costs[344]
-                t_78 = -(-load_12 // _costs[332])
-                reading_25 = _costs[355] * t_51 + _costs[349] * t_69
+                reading_24 = _costs[355] * t_51 + _costs[349] * t_69
+                t_76 = 0.0 * _costs[348]
+                t_77 = t_70 * _costs[358]
+                t_78 = -(-load_12 // _costs[346])
+                reading_25 = _costs[369] * t_51 + _costs[363] * t_69
                 rounds_15 = (depth_3 + 255) // 256
-                t_79 = 0.0 * _costs[348]
-                t_80 = t_70 * _costs[358]
-                t_81 = -(-load_2 // _costs[346])
+                t_79 = 0.0 * _costs[362]
+                t_80 = t_70 * _costs[372]
+                t_81 = -(-load_2 // _costs[360])
                 if t_3:
                     if t_66:
                         if t_50:
@@ -784,159 +784,171 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 reading_27 = _costs[313] * t_51 + _costs[307] * t_69
                                 each_round_35 = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + t_70 * _costs[316]) * load_11 + (_costs[312] + 0.0 * _costs[315]) * -(-load_11 // _costs[304])
                                 each_workgroup_35 = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
-                                reading_28 = _costs[327] * t_51 + _costs[321] * t_69
-                                t_86 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                reading_28 = _costs[328] * t_51 + _costs[321] * t_69
+                                t_86 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
                                 waves_2 = 1 if t_86 < 1 else t_86
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
                                 t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                                tile_rows_2 = ((32 if t_87 < 32 else t_87) + 15) // 16 * 16
+                                tile_rows_2 = ((53 if t_87 < 53 else t_87) + 15) // 16 * 16
                                 tiles_12 = t_13 * -(-rows // tile_rows_2) * batches
                                 load_16 = -(-tiles_12 // multiprocessors)
-                                fill_2 = tile_rows_2 / 96.0
-                                each_round_36 = (_costs[322] * fill_2 + 0.0 * _costs[324] + 0.0 * _costs[320] + t_70 * _costs[330]) * load_16 + (_costs[326] + 0.0 * _costs[329]) * -(-load_16 // _costs[318])
-                                each_workgroup_36 = _costs[331] + (_costs[323] + 0.0 * _costs[319]) * fill_2
-                                each_round_37 = (_costs[336] + 0.0 * _costs[338] + t_76 + t_77) * load_12 + (_costs[340] + 0.0 * _costs[343]) * t_78
-                                each_workgroup_37 = _costs[345] + (_costs[337] + 0.0 * _costs[333])
-                                each_round_38 = (_costs[350] + 0.0 * _costs[352] + t_79 + t_80) * load_2 + (_costs[354] + 0.0 * _costs[357]) * t_81
+                                fill_2 = tile_rows_2 / 160.0
+                                each_round_36 = (_costs[323] * fill_2 + 0.0 * _costs[325] + 0.0 * _costs[319] + t_70 * _costs[320]) * load_16 + (_costs[327] + 0.0 * _costs[330]) * -(-load_16 // _costs[331])
+                                each_workgroup_36 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_2
+                                reading_29 = _costs[341] * t_51 + _costs[335] * t_69
+                                t_88 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_3 = 1 if t_88 < 1 else t_88
+                                tiles_down_4 = waves_3 * multiprocessors // strips_1
+                                t_89 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_3 = ((32 if t_89 < 32 else t_89) + 15) // 16 * 16
+                                tiles_13 = t_13 * -(-rows // tile_rows_3) * batches
+                                load_17 = -(-tiles_13 // multiprocessors)
+                                fill_3 = tile_rows_3 / 96.0
+                                each_round_37 = (_costs[336] * fill_3 + 0.0 * _costs[338] + 0.0 * _costs[334] + t_70 * _costs[344]) * load_17 + (_costs[340] + 0.0 * _costs[343]) * -(-load_17 // _costs[332])
+                                each_workgroup_37 = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill_3
+                                each_round_38 = (_costs[350] + 0.0 * _costs[352] + t_76 + t_77) * load_12 + (_costs[354] + 0.0 * _costs[357]) * t_78
                                 each_workgroup_38 = _costs[359] + (_costs[351] + 0.0 * _costs[347])
+                                each_round_39 = (_costs[364] + 0.0 * _costs[366] + t_79 + t_80) * load_2 + (_costs[368] + 0.0 * _costs[371]) * t_81
+                                each_workgroup_39 = _costs[373] + (_costs[365] + 0.0 * _costs[361])
                                 scores[42] = -(_costs[299] + each_workgroup_34 * load_15 + rounds_11 * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[302])
                                 scores[43] = -(_costs[311] + each_workgroup_35 * load_11 + rounds_10 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[314])
-                                scores[44] = -(_costs[325] + each_workgroup_36 * load_16 + rounds_11 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[328])
-                                scores[45] = -(_costs[339] + each_workgroup_37 * load_12 + rounds_10 * each_round_37 + reading_24) - (0.0 + 0.0 * _costs[342])
-                                scores[46] = -(_costs[353] + each_workgroup_38 * load_2 + rounds_15 * each_round_38 + reading_25) - (0.0 + 0.0 * _costs[356])
+                                scores[44] = -(_costs[326] + each_workgroup_36 * load_16 + rounds_11 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[329])
+                                scores[45] = -(_costs[339] + each_workgroup_37 * load_17 + rounds_11 * each_round_37 + reading_29) - (0.0 + 0.0 * _costs[342])
+                                scores[46] = -(_costs[353] + each_workgroup_38 * load_12 + rounds_10 * each_round_38 + reading_24) - (0.0 + 0.0 * _costs[356])
+                                scores[47] = -(_costs[367] + each_workgroup_39 * load_2 + rounds_15 * each_round_39 + reading_25) - (0.0 + 0.0 * _costs[370])
                     if t_60:
                         if t_66:
                             if t_50:
                                 if t_67:
-                                    t_88 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_3 = ((21 if t_88 < 21 else t_88) + 15) // 16 * 16
-                                    tiles_13 = t_13 * -(-rows // tile_rows_3) * batches
-                                    t_89 = multiprocessors * _costs[360] // tiles_13
-                                    t_90 = t_62 if t_89 > t_62 else t_89
-                                    aim_5 = 256 if t_90 > 256 else t_90
+                                    t_90 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_4 = ((21 if t_90 < 21 else t_90) + 15) // 16 * 16
+                                    tiles_14 = t_13 * -(-rows // tile_rows_4) * batches
+                                    t_91 = multiprocessors * _costs[374] // tiles_14
+                                    t_92 = t_62 if t_91 > t_62 else t_91
+                                    aim_5 = 256 if t_92 > 256 else t_92
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = _costs[361] * -(-splits_5 // team_5)
-                                    reading_29 = _costs[370] * t_51 + _costs[364] * t_69
+                                    other_steps_7 = _costs[375] * -(-splits_5 // team_5)
+                                    reading_30 = _costs[384] * t_51 + _costs[378] * t_69
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_13 * splits_5
-                                    load_17 = -(-workgroups_6 // multiprocessors)
-                                    fill_3 = tile_rows_3 / 64.0
-                                    each_round_39 = (_costs[365] * fill_3 + 0.0 * _costs[367] + 0.0 * _costs[363] + t_70 * _costs[373]) * load_17 + (_costs[369] + 0.0 * _costs[372]) * -(-load_17 // _costs[360])
-                                    each_workgroup_39 = _costs[374] + (_costs[366] + 0.0 * _costs[362]) * fill_3
-                                    scores[49] = -(_costs[368] + each_workgroup_39 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0 * _costs[371])
+                                    workgroups_6 = tiles_14 * splits_5
+                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 64.0
+                                    each_round_40 = (_costs[379] * fill_4 + 0.0 * _costs[381] + 0.0 * _costs[377] + t_70 * _costs[387]) * load_18 + (_costs[383] + 0.0 * _costs[386]) * -(-load_18 // _costs[374])
+                                    each_workgroup_40 = _costs[388] + (_costs[380] + 0.0 * _costs[376]) * fill_4
+                                    scores[50] = -(_costs[382] + each_workgroup_40 * load_18 + rounds_16 * each_round_40 + reading_30) - (0.0 + other_steps_7 + 0.0 * _costs[385])
                 if t_66:
                     if t_50:
                         if t_67:
-                            each_round_40 = (_costs[336] + 1.0 * _costs[338] + t_76 + t_77) * load_12 + (_costs[340] + 1.0 * _costs[343]) * t_78
-                            each_workgroup_40 = _costs[345] + (_costs[337] + 1.0 * _costs[333])
-                            each_round_41 = (_costs[350] + 1.0 * _costs[352] + t_79 + t_80) * load_2 + (_costs[354] + 1.0 * _costs[357]) * t_81
+                            each_round_41 = (_costs[350] + 1.0 * _costs[352] + t_76 + t_77) * load_12 + (_costs[354] + 1.0 * _costs[357]) * t_78
                             each_workgroup_41 = _costs[359] + (_costs[351] + 1.0 * _costs[347])
-                            scores[47] = -(_costs[339] + each_workgroup_40 * load_12 + rounds_10 * each_round_40 + reading_24) - (0.0 + 1.0 * _costs[342])
-                            scores[48] = -(_costs[353] + each_workgroup_41 * load_2 + rounds_15 * each_round_41 + reading_25) - (0.0 + 1.0 * _costs[356])
+                            each_round_42 = (_costs[364] + 1.0 * _costs[366] + t_79 + t_80) * load_2 + (_costs[368] + 1.0 * _costs[371]) * t_81
+                            each_workgroup_42 = _costs[373] + (_costs[365] + 1.0 * _costs[361])
+                            scores[48] = -(_costs[353] + each_workgroup_41 * load_12 + rounds_10 * each_round_41 + reading_24) - (0.0 + 1.0 * _costs[356])
+                            scores[49] = -(_costs[367] + each_workgroup_42 * load_2 + rounds_15 * each_round_42 + reading_25) - (0.0 + 1.0 * _costs[370])
             if _I > 0:
                 padded_x = (t_10, groups * depth_1)
-                t_91 = r.prod(padded_x) * megabytes
-                first_step = _costs[376] * t_91
-                reading_30 = _costs[385] * t_51 + _costs[379] * t_69
-                t_92 = _costs[380] * fill
-                t_93 = 0.0 * _costs[378]
-                t_94 = t_70 * _costs[388]
-                t_95 = -(-load_11 // _costs[375])
-                t_96 = first_step + 0.0
-                first_step_1 = _costs[391] * t_91
-                reading_31 = _costs[400] * t_51 + _costs[394] * t_69
-                t_97 = 0.0 * _costs[393]
-                t_98 = t_70 * _costs[403]
-                t_99 = -(-load_12 // _costs[390])
-                t_100 = first_step_1 + 0.0
-                first_step_2 = _costs[414] * t_91
-                reading_32 = _costs[410] * t_51
-                t_101 = -(-load_1 // _costs[405])
-                t_102 = first_step_2 + 0.0
+                t_93 = r.prod(padded_x) * megabytes
+                first_step = _costs[390] * t_93
+                reading_31 = _costs[399] * t_51 + _costs[393] * t_69
+                t_94 = _costs[394] * fill
+                t_95 = 0.0 * _costs[392]
+                t_96 = t_70 * _costs[402]
+                t_97 = -(-load_11 // _costs[389])
+                t_98 = first_step + 0.0
+                first_step_1 = _costs[405] * t_93
+                reading_32 = _costs[414] * t_51 + _costs[408] * t_69
+                t_99 = 0.0 * _costs[407]
+                t_100 = t_70 * _costs[417]
+                t_101 = -(-load_12 // _costs[404])
+                t_102 = first_step_1 + 0.0
+                first_step_2 = _costs[428] * t_93
+                reading_33 = _costs[424] * t_51
+                t_103 = -(-load_1 // _costs[419])
+                t_104 = first_step_2 + 0.0
                 if t_3:
                     if t_66:
                         if t_50:
                             if t_67:
-                                each_round_42 = (t_92 + 0.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 0.0 * _costs[387]) * t_95
-                                each_workgroup_42 = _costs[389] + (_costs[381] + 0.0 * _costs[377]) * fill
-                                each_round_43 = (_costs[395] + 0.0 * _costs[397] + t_97 + t_98) * load_12 + (_costs[399] + 0.0 * _costs[402]) * t_99
-                                each_workgroup_43 = _costs[404] + (_costs[396] + 0.0 * _costs[392])
-                                scores[50] = -(_costs[383] + each_workgroup_42 * load_11 + rounds_10 * each_round_42 + reading_30) - (t_96 + 0.0 * _costs[386])
-                                scores[51] = -(_costs[398] + each_workgroup_43 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_100 + 0.0 * _costs[401])
+                                each_round_43 = (t_94 + 0.0 * _costs[396] + t_95 + t_96) * load_11 + (_costs[398] + 0.0 * _costs[401]) * t_97
+                                each_workgroup_43 = _costs[403] + (_costs[395] + 0.0 * _costs[391]) * fill
+                                each_round_44 = (_costs[409] + 0.0 * _costs[411] + t_99 + t_100) * load_12 + (_costs[413] + 0.0 * _costs[416]) * t_101
+                                each_workgroup_44 = _costs[418] + (_costs[410] + 0.0 * _costs[406])
+                                scores[51] = -(_costs[397] + each_workgroup_43 * load_11 + rounds_10 * each_round_43 + reading_31) - (t_98 + 0.0 * _costs[400])
+                                scores[52] = -(_costs[412] + each_workgroup_44 * load_12 + rounds_10 * each_round_44 + reading_32) - (t_102 + 0.0 * _costs[415])
                     if t_46:
                         if t_52:
                             if t_53:
-                                each_round_44 = (_costs[408] + 0.0 * _costs[412]) * load_1 + (_costs[409] + 0.0 * _costs[413]) * t_101
-                                each_workgroup_44 = _costs[407] + 0.0 * _costs[415]
-                                scores[54] = -(_costs[406] + each_workgroup_44 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0 * _costs[411])
+                                each_round_45 = (_costs[422] + 0.0 * _costs[426]) * load_1 + (_costs[423] + 0.0 * _costs[427]) * t_103
+                                each_workgroup_45 = _costs[421] + 0.0 * _costs[429]
+                                scores[55] = -(_costs[420] + each_workgroup_45 * load_1 + rounds_11 * each_round_45 + reading_33) * slowdown - (t_104 + 0.0 * _costs[425])
                 if t_66:
                     if t_50:
                         if t_67:
-                            each_round_45 = (t_92 + 1.0 * _costs[382] + t_93 + t_94) * load_11 + (_costs[384] + 1.0 * _costs[387]) * t_95
-                            each_workgroup_45 = _costs[389] + (_costs[381] + 1.0 * _costs[377]) * fill
-                            each_round_46 = (_costs[395] + 1.0 * _costs[397] + t_97 + t_98) * load_12 + (_costs[399] + 1.0 * _costs[402]) * t_99
-                            each_workgroup_46 = _costs[404] + (_costs[396] + 1.0 * _costs[392])
-                            scores[52] = -(_costs[383] + each_workgroup_45 * load_11 + rounds_10 * each_round_45 + reading_30) - (t_96 + 1.0 * _costs[386])
-                            scores[53] = -(_costs[398] + each_workgroup_46 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_100 + 1.0 * _costs[401])
+                            each_round_46 = (t_94 + 1.0 * _costs[396] + t_95 + t_96) * load_11 + (_costs[398] + 1.0 * _costs[401]) * t_97
+                            each_workgroup_46 = _costs[403] + (_costs[395] + 1.0 * _costs[391]) * fill
+                            each_round_47 = (_costs[409] + 1.0 * _costs[411] + t_99 + t_100) * load_12 + (_costs[413] + 1.0 * _costs[416]) * t_101
+                            each_workgroup_47 = _costs[418] + (_costs[410] + 1.0 * _costs[406])
+                            scores[53] = -(_costs[397] + each_workgroup_46 * load_11 + rounds_10 * each_round_46 + reading_31) - (t_98 + 1.0 * _costs[400])
+                            scores[54] = -(_costs[412] + each_workgroup_47 * load_12 + rounds_10 * each_round_47 + reading_32) - (t_102 + 1.0 * _costs[415])
                 if t_46:
                     if t_48:
                         if t_49:
-                            first_step_3 = _costs[425] * t_91
-                            reading_33 = _costs[421] * t_51
-                            each_round_47 = (_costs[419] + 1.0 * _costs[423]) * load + (_costs[420] + 1.0 * _costs[424]) * -(-load // _costs[416])
-                            each_workgroup_47 = _costs[418] + 1.0 * _costs[426]
-                            scores[55] = -(_costs[417] + each_workgroup_47 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[422])
+                            first_step_3 = _costs[439] * t_93
+                            reading_34 = _costs[435] * t_51
+                            each_round_48 = (_costs[433] + 1.0 * _costs[437]) * load + (_costs[434] + 1.0 * _costs[438]) * -(-load // _costs[430])
+                            each_workgroup_48 = _costs[432] + 1.0 * _costs[440]
+                            scores[56] = -(_costs[431] + each_workgroup_48 * load + rounds_10 * each_round_48 + reading_34) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[436])
                     if t_52:
                         if t_53:
-                            each_round_48 = (_costs[408] + 1.0 * _costs[412]) * load_1 + (_costs[409] + 1.0 * _costs[413]) * t_101
-                            each_workgroup_48 = _costs[407] + 1.0 * _costs[415]
-                            scores[56] = -(_costs[406] + each_workgroup_48 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 1.0 * _costs[411])
+                            each_round_49 = (_costs[422] + 1.0 * _costs[426]) * load_1 + (_costs[423] + 1.0 * _costs[427]) * t_103
+                            each_workgroup_49 = _costs[421] + 1.0 * _costs[429]
+                            scores[57] = -(_costs[420] + each_workgroup_49 * load_1 + rounds_11 * each_round_49 + reading_33) * slowdown - (t_104 + 1.0 * _costs[425])
                     if t_57:
-                        first_step_4 = _costs[436] * t_91
-                        reading_34 = _costs[432] * t_51
-                        each_round_49 = (_costs[430] + 1.0 * _costs[434]) * load_2 + (_costs[431] + 1.0 * _costs[435]) * -(-load_2 // _costs[427])
-                        each_workgroup_49 = _costs[429] + 1.0 * _costs[437]
-                        scores[57] = -(_costs[428] + each_workgroup_49 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[433])
+                        first_step_4 = _costs[450] * t_93
+                        reading_35 = _costs[446] * t_51
+                        each_round_50 = (_costs[444] + 1.0 * _costs[448]) * load_2 + (_costs[445] + 1.0 * _costs[449]) * -(-load_2 // _costs[441])
+                        each_workgroup_50 = _costs[443] + 1.0 * _costs[451]
+                        scores[58] = -(_costs[442] + each_workgroup_50 * load_2 + rounds_12 * each_round_50 + reading_35) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[447])
                 if t_58:
                     if t_46:
                         if t_48:
                             if t_49:
-                                first_step_5 = _costs[448] * t_91
-                                t_103 = multiprocessors * _costs[438] // tiles_1
-                                t_104 = t_59 if t_103 > t_59 else t_103
-                                aim_6 = 256 if t_104 > 256 else t_104
+                                first_step_5 = _costs[462] * t_93
+                                t_105 = multiprocessors * _costs[452] // tiles_1
+                                t_106 = t_59 if t_105 > t_59 else t_105
+                                aim_6 = 256 if t_106 > 256 else t_106
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = _costs[447] * -(-splits_6 // team_6)
-                                reading_35 = _costs[443] * t_51
+                                other_steps_8 = _costs[461] * -(-splits_6 // team_6)
+                                reading_36 = _costs[457] * t_51
                                 rounds_17 = (chunk_6 + 31) // 32
                                 workgroups_7 = tiles_1 * splits_6
-                                load_18 = -(-workgroups_7 // multiprocessors)
-                                each_round_50 = (_costs[441] + 1.0 * _costs[445]) * load_18 + (_costs[442] + 1.0 * _costs[446]) * -(-load_18 // _costs[438])
-                                each_workgroup_50 = _costs[440] + 1.0 * _costs[449]
-                                scores[58] = -(_costs[439] + each_workgroup_50 * load_18 + rounds_17 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[444])
+                                load_19 = -(-workgroups_7 // multiprocessors)
+                                each_round_51 = (_costs[455] + 1.0 * _costs[459]) * load_19 + (_costs[456] + 1.0 * _costs[460]) * -(-load_19 // _costs[452])
+                                each_workgroup_51 = _costs[454] + 1.0 * _costs[463]
+                                scores[59] = -(_costs[453] + each_workgroup_51 * load_19 + rounds_17 * each_round_51 + reading_36) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[458])
                 if t_60:
                     if t_46:
                         if t_52:
                             if t_53:
-                                first_step_6 = _costs[460] * t_91
-                                t_105 = multiprocessors * _costs[450] // tiles_2
-                                t_106 = t_62 if t_105 > t_62 else t_105
-                                aim_7 = 256 if t_106 > 256 else t_106
+                                first_step_6 = _costs[474] * t_93
+                                t_107 = multiprocessors * _costs[464] // tiles_2
+                                t_108 = t_62 if t_107 > t_62 else t_107
+                                aim_7 = 256 if t_108 > 256 else t_108
                                 chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                 splits_7 = -(-depth_3 // chunk_7)
                                 team_7 = 8 if splits_7 > 12 else 1
-                                other_steps_9 = _costs[459] * -(-splits_7 // team_7)
-                                reading_36 = _costs[455] * t_51
+                                other_steps_9 = _costs[473] * -(-splits_7 // team_7)
+                                reading_37 = _costs[469] * t_51
                                 rounds_18 = (chunk_7 + 63) // 64
                                 workgroups_8 = tiles_2 * splits_7
-                                load_19 = -(-workgroups_8 // multiprocessors)
-                                each_round_51 = (_costs[453] + 1.0 * _costs[457]) * load_19 + (_costs[454] + 1.0 * _costs[458]) * -(-load_19 // _costs[450])
-                                each_workgroup_51 = _costs[452] + 1.0 * _costs[461]
-                                scores[59] = -(_costs[451] + each_workgroup_51 * load_19 + rounds_18 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[456])
+                                load_20 = -(-workgroups_8 // multiprocessors)
+                                each_round_52 = (_costs[467] + 1.0 * _costs[471]) * load_20 + (_costs[468] + 1.0 * _costs[472]) * -(-load_20 // _costs[464])
+                                each_workgroup_52 = _costs[466] + 1.0 * _costs[475]
+                                scores[60] = -(_costs[465] + each_workgroup_52 * load_20 + rounds_18 * each_round_52 + reading_37) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[470])
     return scores
 
 
@@ -2376,7 +2388,36 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[327] * t + _costs[321] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[328] * t + _costs[321] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 160.0
+    each_round = (_costs[323] * fill + 0.0 * _costs[325] + 0.0 * _costs[319] + int(straddles) * _costs[320]) * load + (_costs[327] + 0.0 * _costs[330]) * -(-load // _costs[331])
+    each_workgroup = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill
+    return float(-(_costs[326] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[329]))
+
+
+def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 127) // 128
     batches = e.batches
@@ -2392,26 +2433,8 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 96.0
-    each_round = (_costs[322] * fill + 0.0 * _costs[324] + 0.0 * _costs[320] + int(straddles) * _costs[330]) * load + (_costs[326] + 0.0 * _costs[329]) * -(-load // _costs[318])
-    each_workgroup = _costs[331] + (_costs[323] + 0.0 * _costs[319]) * fill
-    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[328]))
-
-
-def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
-    load = -(-tiles // multiprocessors)
-    straddles = depth % 32 != 0
-    each_round = (_costs[336] + 0.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[332])
-    each_workgroup = _costs[345] + (_costs[337] + 0.0 * _costs[333])
+    each_round = (_costs[336] * fill + 0.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[332])
+    each_workgroup = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill
     return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
 
 
@@ -2424,8 +2447,8 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 255) // 256
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (_costs[350] + 0.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 0.0 * _costs[357]) * -(-load // _costs[346])
@@ -2441,14 +2464,14 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    reading = _costs[369] * t + _costs[363] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[336] + 1.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 1.0 * _costs[343]) * -(-load // _costs[332])
-    each_workgroup = _costs[345] + (_costs[337] + 1.0 * _costs[333])
-    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[342]))
+    each_round = (_costs[364] + 0.0 * _costs[366] + 0.0 * _costs[362] + int(straddles) * _costs[372]) * load + (_costs[368] + 0.0 * _costs[371]) * -(-load // _costs[360])
+    each_workgroup = _costs[373] + (_costs[365] + 0.0 * _costs[361])
+    return float(-(_costs[367] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[370]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2460,13 +2483,31 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
-    rounds = (depth + 255) // 256
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (_costs[350] + 1.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 1.0 * _costs[357]) * -(-load // _costs[346])
     each_workgroup = _costs[359] + (_costs[351] + 1.0 * _costs[347])
     return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[356]))
+
+
+def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[369] * t + _costs[363] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (_costs[364] + 1.0 * _costs[366] + 0.0 * _costs[362] + int(straddles) * _costs[372]) * load + (_costs[368] + 1.0 * _costs[371]) * -(-load // _costs[360])
+    each_workgroup = _costs[373] + (_costs[365] + 1.0 * _costs[361])
+    return float(-(_costs[367] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[370]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2478,27 +2519,27 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
     tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[360] // tiles
+    t_1 = multiprocessors * _costs[374] // tiles
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[361] * -(-splits // team)
+    other_steps = _costs[375] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[370] * t_4 + _costs[364] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[384] * t_4 + _costs[378] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 64.0
-    each_round = (_costs[365] * fill + 0.0 * _costs[367] + 0.0 * _costs[363] + int(straddles) * _costs[373]) * load + (_costs[369] + 0.0 * _costs[372]) * -(-load // _costs[360])
-    each_workgroup = _costs[374] + (_costs[366] + 0.0 * _costs[362]) * fill
-    return float(-(_costs[368] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[371]))
+    each_round = (_costs[379] * fill + 0.0 * _costs[381] + 0.0 * _costs[377] + int(straddles) * _costs[387]) * load + (_costs[383] + 0.0 * _costs[386]) * -(-load // _costs[374])
+    each_workgroup = _costs[388] + (_costs[380] + 0.0 * _costs[376]) * fill
+    return float(-(_costs[382] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[385]))
 
 
 def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2507,12 +2548,12 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[390] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[399] * t_1 + _costs[393] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     t_3 = (e.columns + 127) // 128
     batches = e.batches
@@ -2528,9 +2569,9 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[380] * fill + 0.0 * _costs[382] + 0.0 * _costs[378] + int(straddles) * _costs[388]) * load + (_costs[384] + 0.0 * _costs[387]) * -(-load // _costs[375])
-    each_workgroup = _costs[389] + (_costs[381] + 0.0 * _costs[377]) * fill
-    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[386]))
+    each_round = (_costs[394] * fill + 0.0 * _costs[396] + 0.0 * _costs[392] + int(straddles) * _costs[402]) * load + (_costs[398] + 0.0 * _costs[401]) * -(-load // _costs[389])
+    each_workgroup = _costs[403] + (_costs[395] + 0.0 * _costs[391]) * fill
+    return float(-(_costs[397] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[400]))
 
 
 def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2539,19 +2580,19 @@ def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[391] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[405] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[400] * t_1 + _costs[394] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[414] * t_1 + _costs[408] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[395] + 0.0 * _costs[397] + 0.0 * _costs[393] + int(straddles) * _costs[403]) * load + (_costs[399] + 0.0 * _costs[402]) * -(-load // _costs[390])
-    each_workgroup = _costs[404] + (_costs[396] + 0.0 * _costs[392])
-    return float(-(_costs[398] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[401]))
+    each_round = (_costs[409] + 0.0 * _costs[411] + 0.0 * _costs[407] + int(straddles) * _costs[417]) * load + (_costs[413] + 0.0 * _costs[416]) * -(-load // _costs[404])
+    each_workgroup = _costs[418] + (_costs[410] + 0.0 * _costs[406])
+    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[415]))
 
 
 def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2560,12 +2601,12 @@ def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[390] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[399] * t_1 + _costs[393] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     t_3 = (e.columns + 127) // 128
     batches = e.batches
@@ -2581,9 +2622,9 @@ def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[380] * fill + 1.0 * _costs[382] + 0.0 * _costs[378] + int(straddles) * _costs[388]) * load + (_costs[384] + 1.0 * _costs[387]) * -(-load // _costs[375])
-    each_workgroup = _costs[389] + (_costs[381] + 1.0 * _costs[377]) * fill
-    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[386]))
+    each_round = (_costs[394] * fill + 1.0 * _costs[396] + 0.0 * _costs[392] + int(straddles) * _costs[402]) * load + (_costs[398] + 1.0 * _costs[401]) * -(-load // _costs[389])
+    each_workgroup = _costs[403] + (_costs[395] + 1.0 * _costs[391]) * fill
+    return float(-(_costs[397] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[400]))
 
 
 def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2592,19 +2633,19 @@ def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[391] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[405] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[400] * t_1 + _costs[394] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[414] * t_1 + _costs[408] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[395] + 1.0 * _costs[397] + 0.0 * _costs[393] + int(straddles) * _costs[403]) * load + (_costs[399] + 1.0 * _costs[402]) * -(-load // _costs[390])
-    each_workgroup = _costs[404] + (_costs[396] + 1.0 * _costs[392])
-    return float(-(_costs[398] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[401]))
+    each_round = (_costs[409] + 1.0 * _costs[411] + 0.0 * _costs[407] + int(straddles) * _costs[417]) * load + (_costs[413] + 1.0 * _costs[416]) * -(-load // _costs[404])
+    each_workgroup = _costs[418] + (_costs[410] + 1.0 * _costs[406])
+    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[415]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2614,16 +2655,16 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[414] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[428] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[410] * (elements * megabytes)
+    reading = _costs[424] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[408] + 0.0 * _costs[412]) * load + (_costs[409] + 0.0 * _costs[413]) * -(-load // _costs[405])
-    each_workgroup = _costs[407] + 0.0 * _costs[415]
-    return float(-(_costs[406] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[411]))
+    each_round = (_costs[422] + 0.0 * _costs[426]) * load + (_costs[423] + 0.0 * _costs[427]) * -(-load // _costs[419])
+    each_workgroup = _costs[421] + 0.0 * _costs[429]
+    return float(-(_costs[420] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[425]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2633,16 +2674,16 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[425] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[439] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[421] * (elements * megabytes)
+    reading = _costs[435] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[419] + 1.0 * _costs[423]) * load + (_costs[420] + 1.0 * _costs[424]) * -(-load // _costs[416])
-    each_workgroup = _costs[418] + 1.0 * _costs[426]
-    return float(-(_costs[417] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[422]))
+    each_round = (_costs[433] + 1.0 * _costs[437]) * load + (_costs[434] + 1.0 * _costs[438]) * -(-load // _costs[430])
+    each_workgroup = _costs[432] + 1.0 * _costs[440]
+    return float(-(_costs[431] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[436]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2652,16 +2693,16 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[414] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[428] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[410] * (elements * megabytes)
+    reading = _costs[424] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[408] + 1.0 * _costs[412]) * load + (_costs[409] + 1.0 * _costs[413]) * -(-load // _costs[405])
-    each_workgroup = _costs[407] + 1.0 * _costs[415]
-    return float(-(_costs[406] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[411]))
+    each_round = (_costs[422] + 1.0 * _costs[426]) * load + (_costs[423] + 1.0 * _costs[427]) * -(-load // _costs[419])
+    each_workgroup = _costs[421] + 1.0 * _costs[429]
+    return float(-(_costs[420] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[425]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2671,16 +2712,16 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[436] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[450] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[432] * (elements * megabytes)
+    reading = _costs[446] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[430] + 1.0 * _costs[434]) * load + (_costs[431] + 1.0 * _costs[435]) * -(-load // _costs[427])
-    each_workgroup = _costs[429] + 1.0 * _costs[437]
-    return float(-(_costs[428] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[433]))
+    each_round = (_costs[444] + 1.0 * _costs[448]) * load + (_costs[445] + 1.0 * _costs[449]) * -(-load // _costs[441])
+    each_workgroup = _costs[443] + 1.0 * _costs[451]
+    return float(-(_costs[442] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[447]))
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2690,25 +2731,25 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[448] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[462] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    t_1 = multiprocessors * _costs[438] // tiles
+    t_1 = multiprocessors * _costs[452] // tiles
     t_2 = depth // 64
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[447] * -(-splits // team)
+    other_steps = _costs[461] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[443] * (elements * megabytes)
+    reading = _costs[457] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[441] + 1.0 * _costs[445]) * load + (_costs[442] + 1.0 * _costs[446]) * -(-load // _costs[438])
-    each_workgroup = _costs[440] + 1.0 * _costs[449]
-    return float(-(_costs[439] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[444]))
+    each_round = (_costs[455] + 1.0 * _costs[459]) * load + (_costs[456] + 1.0 * _costs[460]) * -(-load // _costs[452])
+    each_workgroup = _costs[454] + 1.0 * _costs[463]
+    return float(-(_costs[453] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[458]))
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2718,25 +2759,25 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[460] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[474] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    t_1 = multiprocessors * _costs[450] // tiles
+    t_1 = multiprocessors * _costs[464] // tiles
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[459] * -(-splits // team)
+    other_steps = _costs[473] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[455] * (elements * megabytes)
+    reading = _costs[469] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
-    each_workgroup = _costs[452] + 1.0 * _costs[461]
-    return float(-(_costs[451] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[456]))
+    each_round = (_costs[467] + 1.0 * _costs[471]) * load + (_costs[468] + 1.0 * _costs[472]) * -(-load // _costs[464])
+    each_workgroup = _costs[466] + 1.0 * _costs[475]
+    return float(-(_costs[465] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[470]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3063,6 +3104,20 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'narrow_latency'),
         ('mma.128x128x32', 'unaligned'),
         ('mma.128x128x32', 'setup'),
+        ('mma.160x128x64', 'narrow_workgroup'),
+        ('mma.160x128x64', 'across'),
+        ('mma.160x128x64', 'unaligned'),
+        ('mma.160x128x64', 'uncached'),
+        ('mma.160x128x64', 'setup'),
+        ('mma.160x128x64', 'round'),
+        ('mma.160x128x64', 'workgroup'),
+        ('mma.160x128x64', 'narrow_round'),
+        ('mma.160x128x64', 'launch'),
+        ('mma.160x128x64', 'latency'),
+        ('mma.160x128x64', 'megabyte'),
+        ('mma.160x128x64', 'narrow_launch'),
+        ('mma.160x128x64', 'narrow_latency'),
+        ('mma.160x128x64', 'resident'),
         ('mma.96x128x64', 'resident'),
         ('mma.96x128x64', 'narrow_workgroup'),
         ('mma.96x128x64', 'across'),
@@ -3208,7 +3263,7 @@ MODEL = r.CostModel(
         ('padded_split.64x64x64', 'copied_megabyte'),
         ('padded_split.64x64x64', 'narrow_workgroup'),
     ),
-    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 2, 1.09, 0.041, 8.13, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 0.0212, 0.381, 1, 0.819, 0.0819, 5.92, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 0.0898, 0.817, 4, 0.273, 0.0102, 10.4, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 0.0152, 0.253, 2, 0.0683, 0.0819, 4.58, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 0.043, 0.514, 2, 0.232, 0.546, 0.0819, 6.56, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 0.0359, 0.795, 2, 75.3, 1.09, 0.041, 12.4, 0.257, 1.14, 0.005, 4.98, 0.332, 2.33, 0.25, 0.005, 0.0159, 0.35, 4, 64.7, 0.273, 0.0102, 43.7, 0.0984, 0.197, 0.005, 5.08, 0.28, 2.08, 0.25, 0.005, 0.00742, 0.248, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
+    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 2, 1.09, 0.041, 8.13, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 0.0212, 0.381, 2.45, 0.181, 0.0962, 33.5, 0.945, 1.01, 2.97, 0.0193, 2.8, 0.134, 2.47, 0.233, 0.00494, 1, 1, 0.819, 0.0819, 5.92, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 0.0898, 0.817, 4, 0.273, 0.0102, 10.4, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 0.0152, 0.253, 2, 0.0683, 0.0819, 4.58, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 0.043, 0.514, 2, 0.232, 0.546, 0.0819, 6.56, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 0.0359, 0.795, 2, 75.3, 1.09, 0.041, 12.4, 0.257, 1.14, 0.005, 4.98, 0.332, 2.33, 0.25, 0.005, 0.0159, 0.35, 4, 64.7, 0.273, 0.0102, 43.7, 0.0984, 0.197, 0.005, 5.08, 0.28, 2.08, 0.25, 0.005, 0.00742, 0.248, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
     estimates={
         'conv2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='ffb4666001781cd6'),
         'conv2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='9ba44efc924047df'),
@@ -3306,11 +3361,12 @@ MODEL = r.CostModel(
         'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='6cf9eeca285d1ae6', fixed=('resident',)),
         'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='4e0c8d084fb22e43'),
         'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='5ccb49c68ea7e992'),
-        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='902589d36ea57903'),
-        'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x32x32', key='588b2c1ea2896c14'),
-        'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.32x32x256', key='4f6afab5d56a3eff'),
-        'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='682bff60df0eb4c5'),
-        'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='5f719a29fa630f7c'),
+        'conv2d_mma_f16_channels_last_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='638ebe8dbd1ac2a6'),
+        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.96x128x64', key='902589d36ea57903'),
+        'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.128x32x32', key='588b2c1ea2896c14'),
+        'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.32x32x256', key='4f6afab5d56a3eff'),
+        'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.128x32x32', key='682bff60df0eb4c5'),
+        'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.32x32x256', key='5f719a29fa630f7c'),
         'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='3774e2e34c7f42a8', fixed=('resident',)),
         'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='5291004d41852ce9'),
         'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='fcbbc3280d971b9c'),

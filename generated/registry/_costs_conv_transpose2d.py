@@ -57,7 +57,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 14
+    scores = [-r.inf] * 15
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
@@ -163,10 +163,10 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         scores[6] = -(_costs[36] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
             if t_7:
                 if t:
-                    reading_4 = _costs[81] * t_1 + _costs[74] * t_13
-                    t_21 = 0.0 * _costs[72]
-                    t_22 = t_17 * _costs[73]
-                    t_23 = -(-load_4 // _costs[84])
+                    reading_4 = _costs[95] * t_1 + _costs[88] * t_13
+                    t_21 = 0.0 * _costs[86]
+                    t_22 = t_17 * _costs[87]
+                    t_23 = -(-load_4 // _costs[98])
                     if t_8:
                         if t_10:
                             if t_9:
@@ -176,52 +176,67 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_workgroup_6 = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
                                     reading_6 = _costs[67] * t_1 + _costs[60] * t_13
                                     rounds_3 = (depth_1 + 63) // 64
-                                    t_24 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_1 = 1 if t_24 < 1 else t_24
-                                    tiles_down_1 = waves_1 * multiprocessors // strips
-                                    t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((32 if t_25 < 32 else t_25) + 15) // 16 * 16
-                                    tiles_5 = t_3 * -(-rows // tile_rows_1) * batches
+                                    t_24 = (columns + 255) // 256
+                                    t_25 = t_24 * batches
+                                    strips_1 = 1 if t_25 < 1 else t_25
+                                    t_26 = -(-(strips_1 * t_4) // multiprocessors)
+                                    waves_1 = 1 if t_26 < 1 else t_26
+                                    tiles_down_1 = waves_1 * multiprocessors // strips_1
+                                    t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
+                                    tiles_5 = t_24 * -(-rows // tile_rows_1) * batches
                                     load_5 = -(-tiles_5 // multiprocessors)
-                                    fill_1 = tile_rows_1 / 96.0
+                                    fill_1 = tile_rows_1 / 128.0
                                     each_round_7 = (_costs[62] * fill_1 + 0.0 * _costs[64] + 0.0 * _costs[58] + t_17 * _costs[59]) * load_5 + (_costs[66] + 0.0 * _costs[69]) * -(-load_5 // _costs[70])
                                     each_workgroup_7 = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill_1
-                                    each_round_8 = (_costs[76] + 0.0 * _costs[78] + t_21 + t_22) * load_4 + (_costs[80] + 0.0 * _costs[83]) * t_23
-                                    each_workgroup_8 = _costs[75] + (_costs[77] + 0.0 * _costs[71])
-                                    reading_7 = _costs[95] * t_1 + _costs[88] * t_13
-                                    rounds_4 = (depth_1 + 255) // 256
-                                    each_round_9 = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + t_17 * _costs[87]) * load_1 + (_costs[94] + 0.0 * _costs[97]) * -(-load_1 // _costs[98])
+                                    reading_7 = _costs[81] * t_1 + _costs[74] * t_13
+                                    t_28 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_28 < 1 else t_28
+                                    tiles_down_2 = waves_2 * multiprocessors // strips
+                                    t_29 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_29 < 32 else t_29) + 15) // 16 * 16
+                                    tiles_6 = t_3 * -(-rows // tile_rows_2) * batches
+                                    load_6 = -(-tiles_6 // multiprocessors)
+                                    fill_2 = tile_rows_2 / 96.0
+                                    each_round_8 = (_costs[76] * fill_2 + 0.0 * _costs[78] + 0.0 * _costs[72] + t_17 * _costs[73]) * load_6 + (_costs[80] + 0.0 * _costs[83]) * -(-load_6 // _costs[84])
+                                    each_workgroup_8 = _costs[75] + (_costs[77] + 0.0 * _costs[71]) * fill_2
+                                    each_round_9 = (_costs[90] + 0.0 * _costs[92] + t_21 + t_22) * load_4 + (_costs[94] + 0.0 * _costs[97]) * t_23
                                     each_workgroup_9 = _costs[89] + (_costs[91] + 0.0 * _costs[85])
+                                    reading_8 = _costs[109] * t_1 + _costs[102] * t_13
+                                    rounds_4 = (depth_1 + 255) // 256
+                                    each_round_10 = (_costs[104] + 0.0 * _costs[106] + 0.0 * _costs[100] + t_17 * _costs[101]) * load_1 + (_costs[108] + 0.0 * _costs[111]) * -(-load_1 // _costs[112])
+                                    each_workgroup_10 = _costs[103] + (_costs[105] + 0.0 * _costs[99])
                                     scores[7] = -(_costs[51] + each_workgroup_6 * load_3 + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[54])
                                     scores[8] = -(_costs[65] + each_workgroup_7 * load_5 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[68])
-                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_4 + rounds_2 * each_round_8 + reading_4) - (0.0 + 0.0 * _costs[82])
-                                    scores[10] = -(_costs[93] + each_workgroup_9 * load_1 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[96])
+                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_6 + rounds_3 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[82])
+                                    scores[10] = -(_costs[93] + each_workgroup_9 * load_4 + rounds_2 * each_round_9 + reading_4) - (0.0 + 0.0 * _costs[96])
+                                    scores[11] = -(_costs[107] + each_workgroup_10 * load_1 + rounds_4 * each_round_10 + reading_8) - (0.0 + 0.0 * _costs[110])
                     if t_10:
                         if t_9:
                             if t_11:
-                                each_round_10 = (_costs[76] + 1.0 * _costs[78] + t_21 + t_22) * load_4 + (_costs[80] + 1.0 * _costs[83]) * t_23
-                                each_workgroup_10 = _costs[75] + (_costs[77] + 1.0 * _costs[71])
-                                scores[11] = -(_costs[79] + each_workgroup_10 * load_4 + rounds_2 * each_round_10 + reading_4) - (0.0 + 1.0 * _costs[82])
+                                each_round_11 = (_costs[90] + 1.0 * _costs[92] + t_21 + t_22) * load_4 + (_costs[94] + 1.0 * _costs[97]) * t_23
+                                each_workgroup_11 = _costs[89] + (_costs[91] + 1.0 * _costs[85])
+                                scores[12] = -(_costs[93] + each_workgroup_11 * load_4 + rounds_2 * each_round_11 + reading_4) - (0.0 + 1.0 * _costs[96])
             if _I > 0:
                 if t:
                     if t_10:
                         if t_9:
                             if t_11:
                                 M = e.M
-                                t_26 = e.groups * channels_1
-                                padded_x = (e.N * e.H * e.W, t_26)
-                                padded_weight = (M * KH * KW, t_26)
-                                t_27 = (r.prod(padded_x) + r.prod(padded_weight)) * megabytes
-                                first_step = _costs[113] + _costs[114] * t_27
-                                reading_8 = _costs[109] * t_1 + _costs[102] * t_13
-                                each_round_11 = (_costs[104] * fill + 0.0 * _costs[106] + 0.0 * _costs[100] + t_17 * _costs[101]) * load_3 + (_costs[108] + 0.0 * _costs[111]) * -(-load_3 // _costs[112])
-                                each_workgroup_11 = _costs[103] + (_costs[105] + 0.0 * _costs[99]) * fill
-                                first_step_1 = _costs[129] + _costs[130] * t_27
-                                reading_9 = _costs[125] * t_1 + _costs[118] * t_13
-                                each_round_12 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_17 * _costs[117]) * load_4 + (_costs[124] + 0.0 * _costs[127]) * -(-load_4 // _costs[128])
-                                each_workgroup_12 = _costs[119] + (_costs[121] + 0.0 * _costs[115])
-                                scores[12] = -(_costs[107] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_8) - (first_step + 0.0 + 0.0 * _costs[110])
-                                scores[13] = -(_costs[123] + each_workgroup_12 * load_4 + rounds_2 * each_round_12 + reading_9) - (first_step_1 + 0.0 + 0.0 * _costs[126])
+                                t_30 = e.groups * channels_1
+                                padded_x = (e.N * e.H * e.W, t_30)
+                                padded_weight = (M * KH * KW, t_30)
+                                t_31 = (r.prod(padded_x) + r.prod(padded_weight)) * megabytes
+                                first_step = _costs[127] + _costs[128] * t_31
+                                reading_9 = _costs[123] * t_1 + _costs[116] * t_13
+                                each_round_12 = (_costs[118] * fill + 0.0 * _costs[120] + 0.0 * _costs[114] + t_17 * _costs[115]) * load_3 + (_costs[122] + 0.0 * _costs[125]) * -(-load_3 // _costs[126])
+                                each_workgroup_12 = _costs[117] + (_costs[119] + 0.0 * _costs[113]) * fill
+                                first_step_1 = _costs[143] + _costs[144] * t_31
+                                reading_10 = _costs[139] * t_1 + _costs[132] * t_13
+                                each_round_13 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_17 * _costs[131]) * load_4 + (_costs[138] + 0.0 * _costs[141]) * -(-load_4 // _costs[142])
+                                each_workgroup_13 = _costs[133] + (_costs[135] + 0.0 * _costs[129])
+                                scores[13] = -(_costs[121] + each_workgroup_12 * load_3 + rounds_2 * each_round_12 + reading_9) - (first_step + 0.0 + 0.0 * _costs[124])
+                                scores[14] = -(_costs[137] + each_workgroup_13 * load_4 + rounds_2 * each_round_13 + reading_10) - (first_step_1 + 0.0 + 0.0 * _costs[140])
     return scores
 
 
@@ -475,20 +490,20 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 127) // 128
+    t_2 = (e.columns + 255) // 256
     batches = e.batches
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
     rows = e.rows
-    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
     t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
     tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    fill = tile_rows / 96.0
+    fill = tile_rows / 128.0
     each_round = (_costs[62] * fill + 0.0 * _costs[64] + 0.0 * _costs[58] + int(straddles) * _costs[59]) * load + (_costs[66] + 0.0 * _costs[69]) * -(-load // _costs[70])
     each_workgroup = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill
     return float(-(_costs[65] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[68]))
@@ -507,12 +522,23 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((32 if t_5 < 32 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[76] + 0.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 0.0 * _costs[83]) * -(-load // _costs[84])
-    each_workgroup = _costs[75] + (_costs[77] + 0.0 * _costs[71])
+    fill = tile_rows / 96.0
+    each_round = (_costs[76] * fill + 0.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 0.0 * _costs[83]) * -(-load // _costs[84])
+    each_workgroup = _costs[75] + (_costs[77] + 0.0 * _costs[71]) * fill
     return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[82]))
 
 
@@ -529,8 +555,8 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
-    rounds = (depth + 255) // 256
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + int(straddles) * _costs[87]) * load + (_costs[94] + 0.0 * _costs[97]) * -(-load // _costs[98])
@@ -544,7 +570,29 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[81] * t + _costs[74] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[109] * t + _costs[102] * (0.0 if t_1 < 0.0 else t_1)
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    each_round = (_costs[104] + 0.0 * _costs[106] + 0.0 * _costs[100] + int(straddles) * _costs[101]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
+    each_workgroup = _costs[103] + (_costs[105] + 0.0 * _costs[99])
+    return float(-(_costs[107] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[110]))
+
+
+def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[95] * t + _costs[88] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -555,9 +603,9 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[76] + 1.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 1.0 * _costs[83]) * -(-load // _costs[84])
-    each_workgroup = _costs[75] + (_costs[77] + 1.0 * _costs[71])
-    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[82]))
+    each_round = (_costs[90] + 1.0 * _costs[92] + 0.0 * _costs[86] + int(straddles) * _costs[87]) * load + (_costs[94] + 1.0 * _costs[97]) * -(-load // _costs[98])
+    each_workgroup = _costs[89] + (_costs[91] + 1.0 * _costs[85])
+    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[96]))
 
 
 def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -569,11 +617,11 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     KH = e.KH
     KW = e.KW
     padded_weight = (e.M * KH * KW, t)
-    first_step = _costs[113] + _costs[114] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    first_step = _costs[127] + _costs[128] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[109] * t_1 + _costs[102] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[123] * t_1 + _costs[116] * (0.0 if t_2 < 0.0 else t_2)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
@@ -594,9 +642,9 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[104] * fill + 0.0 * _costs[106] + 0.0 * _costs[100] + int(straddles) * _costs[101]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
-    each_workgroup = _costs[103] + (_costs[105] + 0.0 * _costs[99]) * fill
-    return float(-(_costs[107] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[110]))
+    each_round = (_costs[118] * fill + 0.0 * _costs[120] + 0.0 * _costs[114] + int(straddles) * _costs[115]) * load + (_costs[122] + 0.0 * _costs[125]) * -(-load // _costs[126])
+    each_workgroup = _costs[117] + (_costs[119] + 0.0 * _costs[113]) * fill
+    return float(-(_costs[121] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[124]))
 
 
 def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -608,11 +656,11 @@ def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     KH = e.KH
     KW = e.KW
     padded_weight = (e.M * KH * KW, t)
-    first_step = _costs[129] + _costs[130] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    first_step = _costs[143] + _costs[144] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[125] * t_1 + _costs[118] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[139] * t_1 + _costs[132] * (0.0 if t_2 < 0.0 else t_2)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
@@ -622,9 +670,9 @@ def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + int(straddles) * _costs[117]) * load + (_costs[124] + 0.0 * _costs[127]) * -(-load // _costs[128])
-    each_workgroup = _costs[119] + (_costs[121] + 0.0 * _costs[115])
-    return float(-(_costs[123] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[126]))
+    each_round = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + int(straddles) * _costs[131]) * load + (_costs[138] + 0.0 * _costs[141]) * -(-load // _costs[142])
+    each_workgroup = _costs[133] + (_costs[135] + 0.0 * _costs[129])
+    return float(-(_costs[137] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[140]))
 
 
 MODEL = r.CostModel(
@@ -686,6 +734,20 @@ MODEL = r.CostModel(
         ('mma.128x128x32', 'narrow_launch'),
         ('mma.128x128x32', 'narrow_latency'),
         ('mma.128x128x32', 'resident'),
+        ('mma.128x256x64', 'narrow_workgroup'),
+        ('mma.128x256x64', 'across'),
+        ('mma.128x256x64', 'unaligned'),
+        ('mma.128x256x64', 'uncached'),
+        ('mma.128x256x64', 'setup'),
+        ('mma.128x256x64', 'round'),
+        ('mma.128x256x64', 'workgroup'),
+        ('mma.128x256x64', 'narrow_round'),
+        ('mma.128x256x64', 'launch'),
+        ('mma.128x256x64', 'latency'),
+        ('mma.128x256x64', 'megabyte'),
+        ('mma.128x256x64', 'narrow_launch'),
+        ('mma.128x256x64', 'narrow_latency'),
+        ('mma.128x256x64', 'resident'),
         ('mma.96x128x64', 'narrow_workgroup'),
         ('mma.96x128x64', 'across'),
         ('mma.96x128x64', 'unaligned'),
@@ -761,7 +823,7 @@ MODEL = r.CostModel(
         ('padded_mma.128x32x32', 'copying'),
         ('padded_mma.128x32x32', 'copied_megabyte'),
     ),
-    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 5.0, 70.0, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 5.0, 70.0),
+    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 1, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 5.0, 70.0, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 5.0, 70.0),
     estimates={
         'conv_transpose2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='fc791b7da9d0f5fc'),
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
@@ -778,10 +840,11 @@ MODEL = r.CostModel(
         'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='4b7041a25cdffabf'),
         'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='ef6aacbaa0a92645'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='3d2103899eacc32e'),
-        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='dcd7499f6d0e4f32'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
-        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
-        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x256x64', key='351942a4e24e5de0'),
+        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.96x128x64', key='dcd7499f6d0e4f32'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
+        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
+        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),
         'conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_2, entry='padded_mma.128x128x32', key='fe4fa837be2d0c8e'),
         'conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_2, entry='padded_mma.128x32x32', key='23c304340d1e33b4'),
     },

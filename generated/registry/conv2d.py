@@ -343,7 +343,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 61
+    scores = [-r.inf] * 62
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -451,7 +451,7 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[13] = -(4.69 + 0.72578 * load + rounds * each_round + reading) * t_18 - 1.25
     scores[14] = -(5.31 + 0.30423 * load_1 + rounds * each_round_1 + reading_1) * t_18 - 2.0
     scores[15] = -(3.69 + 0.13349 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.881
-    scores[60] = -1e+30
+    scores[61] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -763,124 +763,136 @@ def _scores_3(e: r.Env) -> list[float]:
                                 reading_27 = 2.3 * t_57 + 8.13 * t_78
                                 each_round_35 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_12 + 0.282 * t_83
                                 each_workgroup_2 = 0.381 + 1.18 * fill
-                                reading_28 = 1.82 * t_57 + 5.92 * t_78
-                                t_91 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                reading_28 = 2.47 * t_57 + 33.5 * t_78
+                                t_91 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
                                 waves_2 = 1 if t_91 < 1 else t_91
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
                                 t_92 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                                tile_rows_2 = ((32 if t_92 < 32 else t_92) + 15) // 16 * 16
+                                tile_rows_2 = ((53 if t_92 < 53 else t_92) + 15) // 16 * 16
                                 tiles_12 = t_15 * -(-rows // tile_rows_2) * batches
                                 load_16 = -(-tiles_12 // multiprocessors)
-                                fill_2 = tile_rows_2 / 96.0
-                                each_round_36 = (0.565 * fill_2 + 0.0 + 0.0 + t_79 * 0.0898) * load_16 + 0.272 * load_16
-                                each_workgroup_3 = 0.817 + 1.03 * fill_2
-                                each_round_37 = (0.11 + t_85) * load_13 + 0.237 * t_84
-                                each_round_38 = (0.227 + t_86) * load_2 + 0.369 * t_23
+                                fill_2 = tile_rows_2 / 160.0
+                                each_round_36 = (1.01 * fill_2 + 0.0 + 0.0 + t_79 * 0.0962) * load_16 + 0.134 * load_16
+                                each_workgroup_3 = 0.945 + 2.97 * fill_2
+                                reading_29 = 1.82 * t_57 + 5.92 * t_78
+                                t_93 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_3 = 1 if t_93 < 1 else t_93
+                                tiles_down_4 = waves_3 * multiprocessors // strips_1
+                                t_94 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_3 = ((32 if t_94 < 32 else t_94) + 15) // 16 * 16
+                                tiles_13 = t_15 * -(-rows // tile_rows_3) * batches
+                                load_17 = -(-tiles_13 // multiprocessors)
+                                fill_3 = tile_rows_3 / 96.0
+                                each_round_37 = (0.565 * fill_3 + 0.0 + 0.0 + t_79 * 0.0898) * load_17 + 0.272 * load_17
+                                each_workgroup_4 = 0.817 + 1.03 * fill_3
+                                each_round_38 = (0.11 + t_85) * load_13 + 0.237 * t_84
+                                each_round_39 = (0.227 + t_86) * load_2 + 0.369 * t_23
                                 scores[42] = -(2.44 + each_workgroup_1 * load_15 + rounds_11 * each_round_34 + reading_26) - 0.0
                                 scores[43] = -(2.68 + each_workgroup_2 * load_12 + rounds_10 * each_round_35 + reading_27) - 0.0
-                                scores[44] = -(2.61 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
-                                scores[45] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_37 + reading_24) - 0.0
-                                scores[46] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_38 + reading_25) - 0.0
+                                scores[44] = -(2.8 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
+                                scores[45] = -(2.61 + each_workgroup_4 * load_17 + rounds_11 * each_round_37 + reading_29) - 0.0
+                                scores[46] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_38 + reading_24) - 0.0
+                                scores[47] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_39 + reading_25) - 0.0
                     if t_68:
                         if t_75:
                             if t_56:
                                 if t_76:
-                                    t_93 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_3 = ((21 if t_93 < 21 else t_93) + 15) // 16 * 16
-                                    tiles_13 = t_15 * -(-rows // tile_rows_3) * batches
-                                    t_94 = t_31 // tiles_13
-                                    t_95 = t_70 if t_94 > t_70 else t_94
-                                    aim_5 = 256 if t_95 > 256 else t_95
+                                    t_95 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_4 = ((21 if t_95 < 21 else t_95) + 15) // 16 * 16
+                                    tiles_14 = t_15 * -(-rows // tile_rows_4) * batches
+                                    t_96 = t_31 // tiles_14
+                                    t_97 = t_70 if t_96 > t_70 else t_96
+                                    aim_5 = 256 if t_97 > 256 else t_97
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = 0.232 * -(-splits_5 // team_5)
-                                    reading_29 = 2.66 * t_57 + 6.56 * t_78
+                                    reading_30 = 2.66 * t_57 + 6.56 * t_78
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_13 * splits_5
-                                    load_17 = -(-workgroups_6 // multiprocessors)
-                                    fill_3 = tile_rows_3 / 64.0
-                                    each_round_39 = (0.0947 * fill_3 + 0.0 + 0.0 + t_79 * 0.0359) * load_17 + 0.794 * ((load_17 + 1) // 2)
-                                    each_workgroup_4 = 0.795 + 1.2 * fill_3
-                                    scores[49] = -(4.46 + each_workgroup_4 * load_17 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0)
+                                    workgroups_6 = tiles_14 * splits_5
+                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 64.0
+                                    each_round_40 = (0.0947 * fill_4 + 0.0 + 0.0 + t_79 * 0.0359) * load_18 + 0.794 * ((load_18 + 1) // 2)
+                                    each_workgroup_5 = 0.795 + 1.2 * fill_4
+                                    scores[50] = -(4.46 + each_workgroup_5 * load_18 + rounds_16 * each_round_40 + reading_30) - (0.0 + other_steps_7 + 0.0)
                 if t_75:
                     if t_56:
                         if t_76:
-                            each_round_40 = (0.115 + t_85) * load_13 + 0.242 * t_84
-                            each_round_41 = (0.232 + t_86) * load_2 + 0.374 * t_23
-                            scores[47] = -(2.81 + 0.726 * load_13 + rounds_10 * each_round_40 + reading_24) - 0.25
-                            scores[48] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_41 + reading_25) - 0.25
+                            each_round_41 = (0.115 + t_85) * load_13 + 0.242 * t_84
+                            each_round_42 = (0.232 + t_86) * load_2 + 0.374 * t_23
+                            scores[48] = -(2.81 + 0.726 * load_13 + rounds_10 * each_round_41 + reading_24) - 0.25
+                            scores[49] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_42 + reading_25) - 0.25
             if _I > 0:
                 padded_x = (t_12, groups * depth_1)
-                t_96 = r.prod(padded_x) * megabytes
-                first_step = 75.3 * t_96
-                reading_30 = 2.33 * t_57 + 12.4 * t_78
-                t_97 = 0.257 * fill
-                t_98 = t_79 * 0.0159
-                t_99 = first_step + 0.0
-                first_step_1 = 64.7 * t_96
-                reading_31 = 2.08 * t_57 + 43.7 * t_78
-                t_100 = t_79 * 0.00742
-                t_101 = first_step_1 + 0.0
-                first_step_2 = 39.9 * t_96
-                reading_32 = 50.9 * t_57
-                t_102 = first_step_2 + 0.0
+                t_98 = r.prod(padded_x) * megabytes
+                first_step = 75.3 * t_98
+                reading_31 = 2.33 * t_57 + 12.4 * t_78
+                t_99 = 0.257 * fill
+                t_100 = t_79 * 0.0159
+                t_101 = first_step + 0.0
+                first_step_1 = 64.7 * t_98
+                reading_32 = 2.08 * t_57 + 43.7 * t_78
+                t_102 = t_79 * 0.00742
+                t_103 = first_step_1 + 0.0
+                first_step_2 = 39.9 * t_98
+                reading_33 = 50.9 * t_57
+                t_104 = first_step_2 + 0.0
                 if t_3:
                     if t_75:
                         if t_56:
                             if t_76:
-                                each_round_42 = (t_97 + 0.0 + 0.0 + t_98) * load_12 + 0.332 * t_83
-                                each_workgroup_5 = 0.35 + 1.14 * fill
-                                each_round_43 = (0.0984 + t_100) * load_13 + 0.28 * t_84
-                                scores[50] = -(4.98 + each_workgroup_5 * load_12 + rounds_10 * each_round_42 + reading_30) - (t_99 + 0.0)
-                                scores[51] = -(5.08 + 0.445 * load_13 + rounds_10 * each_round_43 + reading_31) - (t_101 + 0.0)
+                                each_round_43 = (t_99 + 0.0 + 0.0 + t_100) * load_12 + 0.332 * t_83
+                                each_workgroup_6 = 0.35 + 1.14 * fill
+                                each_round_44 = (0.0984 + t_102) * load_13 + 0.28 * t_84
+                                scores[51] = -(4.98 + each_workgroup_6 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_101 + 0.0)
+                                scores[52] = -(5.08 + 0.445 * load_13 + rounds_10 * each_round_44 + reading_32) - (t_103 + 0.0)
                     if t_52:
                         if t_58:
                             if t_59:
-                                each_round_44 = 0.189 * load_1 + 0.356 * t_20
-                                scores[54] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_102 + 0.0)
+                                each_round_45 = 0.189 * load_1 + 0.356 * t_20
+                                scores[55] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_45 + reading_33) * slowdown - (t_104 + 0.0)
                 if t_75:
                     if t_56:
                         if t_76:
-                            each_round_45 = (t_97 + 0.005 + 0.0 + t_98) * load_12 + 0.337 * t_83
-                            each_workgroup_6 = 0.35 + 2.23 * fill
-                            each_round_46 = (0.1034 + t_100) * load_13 + 0.28500000000000003 * t_84
-                            scores[52] = -(4.98 + each_workgroup_6 * load_12 + rounds_10 * each_round_45 + reading_30) - (t_99 + 0.25)
-                            scores[53] = -(5.08 + 0.718 * load_13 + rounds_10 * each_round_46 + reading_31) - (t_101 + 0.25)
+                            each_round_46 = (t_99 + 0.005 + 0.0 + t_100) * load_12 + 0.337 * t_83
+                            each_workgroup_7 = 0.35 + 2.23 * fill
+                            each_round_47 = (0.1034 + t_102) * load_13 + 0.28500000000000003 * t_84
+                            scores[53] = -(4.98 + each_workgroup_7 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_101 + 0.25)
+                            scores[54] = -(5.08 + 0.718 * load_13 + rounds_10 * each_round_47 + reading_32) - (t_103 + 0.25)
                 if t_52:
                     if t_54:
                         if t_55:
-                            first_step_3 = 39.2 * t_96
-                            reading_33 = 62.9 * t_57
-                            each_round_47 = 0.32034 * load + 0.405 * t_17
-                            scores[55] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 0.602)
+                            first_step_3 = 39.2 * t_98
+                            reading_34 = 62.9 * t_57
+                            each_round_48 = 0.32034 * load + 0.405 * t_17
+                            scores[56] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_48 + reading_34) * slowdown - (first_step_3 + 0.0 + 0.602)
                     if t_58:
                         if t_59:
-                            each_round_48 = 0.2314 * load_1 + 0.35808999999999996 * t_20
-                            scores[56] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_102 + 0.72)
+                            each_round_49 = 0.2314 * load_1 + 0.35808999999999996 * t_20
+                            scores[57] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_49 + reading_33) * slowdown - (t_104 + 0.72)
                     if t_61:
-                        first_step_4 = 43.6 * t_96
-                        reading_34 = 47.7 * t_57
-                        each_round_49 = 0.19653 * load_2 + 0.3415 * t_23
-                        scores[57] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 0.604)
+                        first_step_4 = 43.6 * t_98
+                        reading_35 = 47.7 * t_57
+                        each_round_50 = 0.19653 * load_2 + 0.3415 * t_23
+                        scores[58] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_50 + reading_35) * slowdown - (first_step_4 + 0.0 + 0.604)
                 if t_62:
                     if t_52:
                         if t_54:
                             if t_55:
-                                first_step_5 = 54.1 * t_96
+                                first_step_5 = 54.1 * t_98
                                 other_steps_8 = 0.136 * t_66
-                                reading_35 = 25.8 * t_57
-                                each_round_50 = 0.1225 * load_10 + 0.9339999999999999 * t_67
-                                scores[58] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 0.614)
+                                reading_36 = 25.8 * t_57
+                                each_round_51 = 0.1225 * load_10 + 0.9339999999999999 * t_67
+                                scores[59] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_51 + reading_36) * slowdown - (first_step_5 + other_steps_8 + 0.614)
                 if t_68:
                     if t_52:
                         if t_58:
                             if t_59:
-                                first_step_6 = 47.8 * t_96
+                                first_step_6 = 47.8 * t_98
                                 other_steps_9 = 0.154 * t_72
-                                reading_36 = 44.9 * t_57
-                                each_round_51 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_73
-                                scores[59] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 0.57)
+                                reading_37 = 44.9 * t_57
+                                each_round_52 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_73
+                                scores[60] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_52 + reading_37) * slowdown - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
 
@@ -5541,6 +5553,102 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
+    reading = 2.47 * t + 33.5 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 127) // 128
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 160.0
+    each_round = (1.01 * fill + 0.0 + 0.0 + int(straddles) * 0.0962) * load + 0.134 * load
+    each_workgroup = 0.945 + 2.97 * fill
+    return float(-(2.8 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t_4 = e.KH * KW
+    depth = t_4 * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    pointwise = t_4 == 1 and max(e.padding) == 0
+    even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    padding = e.padding
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), tile_rows, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _mma_score_4(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
     reading = 1.82 * t + 5.92 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 127) // 128
@@ -5562,7 +5670,7 @@ def _mma_score_3(e: r.Env) -> float:
     return float(-(2.61 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -5629,7 +5737,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
+def _mma_score_5(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5646,7 +5754,7 @@ def _mma_score_4(e: r.Env) -> float:
     return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -5703,7 +5811,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_5(e: r.Env) -> float:
+def _mma_score_6(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5720,7 +5828,7 @@ def _mma_score_5(e: r.Env) -> float:
     return float(-(3.27 + 0.5997 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
     operand1_run = operand1_runs[0:2]
@@ -5777,7 +5885,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_6(e: r.Env) -> float:
+def _mma_score_7(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5794,7 +5902,7 @@ def _mma_score_6(e: r.Env) -> float:
     return float(-(2.81 + 0.726 * load + rounds * each_round + reading) - 0.25)
 
 
-def _mma_score_7(e: r.Env) -> float:
+def _mma_score_8(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -7045,7 +7153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0x9F98AB51D22DD6F9,
+        key=0xCEEA14D8E698BC0A,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7068,7 +7176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0x9F98AB51D22DD6F9,
+                key=0xCEEA14D8E698BC0A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7083,7 +7191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0xC7454B4ECC928E54,
+        key=0x3C21DBADC3AF9E45,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7105,7 +7213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0xC7454B4ECC928E54,
+                key=0x3C21DBADC3AF9E45,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7120,7 +7228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xDB2BE648BAC32F42,
+        key=0xF1752AB317B050DA,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -7137,7 +7245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xDB2BE648BAC32F42,
+                key=0xF1752AB317B050DA,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -7152,7 +7260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0xA8000CC206FEA655,
+        key=0x07BB7A9C913808EA,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7176,7 +7284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0xA8000CC206FEA655,
+                key=0x07BB7A9C913808EA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7191,7 +7299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x50A929E9AA602EAC,
+        key=0x7D98BEA09748A765,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7214,7 +7322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x50A929E9AA602EAC,
+                key=0x7D98BEA09748A765,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7229,7 +7337,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0x03E10ECC2E6C23B2,
+        key=0x82661B00069B8031,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -7247,7 +7355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0x03E10ECC2E6C23B2,
+                key=0x82661B00069B8031,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -10615,10 +10723,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_96x128x64',
-        key=0x6F93CAF1613D3574,
+        name='conv2d_mma_f16_channels_last_vector_160x128x64',
+        key=0x564CE107A9D4B59B,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -10641,6 +10749,50 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=44,
         steps=(
             r.Step(
+                name='conv2d_mma_f16_channels_last_vector_160x128x64_product',
+                key=0x4885839D8D3E4BFA,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=41216,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_vector_96x128x64',
+        key=0x6F93CAF1613D3574,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_mma_score_4,
+        scores=_scores_3, place=45,
+        steps=(
+            r.Step(
                 name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
                 key=0xF0EFA9618660E4F9,
                 bindings=(
@@ -10653,7 +10805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=24832,
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
@@ -10681,8 +10833,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_1),
             r.Strided('y', 4, _needs_1),
         ),
-        score=_mma_score_4,
-        scores=_scores_3, place=45,
+        score=_mma_score_5,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
@@ -10697,7 +10849,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -10725,8 +10877,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 4, _needs_1),
             r.Strided('y', 4, _needs_1),
         ),
-        score=_mma_score_5,
-        scores=_scores_3, place=46,
+        score=_mma_score_6,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
@@ -10741,7 +10893,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -10768,8 +10920,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
         ),
-        score=_mma_score_6,
-        scores=_scores_3, place=47,
+        score=_mma_score_7,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
@@ -10784,7 +10936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -10811,8 +10963,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
         ),
-        score=_mma_score_7,
-        scores=_scores_3, place=48,
+        score=_mma_score_8,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
@@ -10827,7 +10979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -10860,7 +11012,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=49,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
@@ -10917,7 +11069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_1,
-        scores=_scores_3, place=50,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
@@ -10974,7 +11126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_2,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
@@ -11030,7 +11182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_3,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
@@ -11086,7 +11238,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_4,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
@@ -11143,7 +11295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
@@ -11199,7 +11351,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
@@ -11255,7 +11407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
@@ -11310,7 +11462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
@@ -11368,7 +11520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
@@ -11436,7 +11588,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
@@ -11526,7 +11678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=60,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',

@@ -85,7 +85,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 14
+    scores = [-r.inf] * 15
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
@@ -198,43 +198,58 @@ def _scores_2(e: r.Env) -> list[float]:
                         if t_10:
                             if t_9:
                                 if t_11:
-                                    reading_6 = 1.82 * t_1 + 5.92 * t_13
+                                    reading_6 = 2.13 * t_1 + 7.26 * t_13
                                     rounds_3 = (depth_1 + 63) // 64
-                                    t_25 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_1 = 1 if t_25 < 1 else t_25
-                                    tiles_down_1 = waves_1 * multiprocessors // strips
-                                    t_26 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((32 if t_26 < 32 else t_26) + 15) // 16 * 16
-                                    tiles_5 = t_3 * -(-rows // tile_rows_1) * batches
+                                    t_25 = (columns + 255) // 256
+                                    t_26 = t_25 * batches
+                                    strips_1 = 1 if t_26 < 1 else t_26
+                                    t_27 = -(-(strips_1 * t_4) // multiprocessors)
+                                    waves_1 = 1 if t_27 < 1 else t_27
+                                    tiles_down_1 = waves_1 * multiprocessors // strips_1
+                                    t_28 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_28 < 42 else t_28) + 15) // 16 * 16
+                                    tiles_5 = t_25 * -(-rows // tile_rows_1) * batches
                                     load_5 = -(-tiles_5 // multiprocessors)
-                                    fill_1 = tile_rows_1 / 96.0
-                                    each_round_8 = (0.565 * fill_1 + 0.0 + 0.0 + t_17 * 0.0898) * load_5 + 0.272 * load_5
-                                    each_workgroup_1 = 0.817 + 1.03 * fill_1
-                                    reading_7 = 2.01 * t_1 + 4.58 * t_13
+                                    fill_1 = tile_rows_1 / 128.0
+                                    each_round_8 = (1.05 * fill_1 + 0.0 + 0.0 + t_17 * 0.113) * load_5 + 0.385 * load_5
+                                    each_workgroup_1 = 0.699 + 2.56 * fill_1
+                                    reading_7 = 1.82 * t_1 + 5.92 * t_13
+                                    t_29 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_29 < 1 else t_29
+                                    tiles_down_2 = waves_2 * multiprocessors // strips
+                                    t_30 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_30 < 32 else t_30) + 15) // 16 * 16
+                                    tiles_6 = t_3 * -(-rows // tile_rows_2) * batches
+                                    load_6 = -(-tiles_6 // multiprocessors)
+                                    fill_2 = tile_rows_2 / 96.0
+                                    each_round_9 = (0.565 * fill_2 + 0.0 + 0.0 + t_17 * 0.0898) * load_6 + 0.272 * load_6
+                                    each_workgroup_2 = 0.817 + 1.03 * fill_2
+                                    reading_8 = 2.01 * t_1 + 4.58 * t_13
                                     rounds_4 = (depth_1 + 255) // 256
-                                    each_round_9 = (0.227 + t_17 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
+                                    each_round_10 = (0.227 + t_17 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
                                     scores[7] = t_18 - 0.0
-                                    scores[8] = -(2.61 + each_workgroup_1 * load_5 + rounds_3 * each_round_8 + reading_6) - 0.0
-                                    scores[9] = t_21 - 0.0
-                                    scores[10] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_9 + reading_7) - 0.0
+                                    scores[8] = -(2.44 + each_workgroup_1 * load_5 + rounds_3 * each_round_8 + reading_6) - 0.0
+                                    scores[9] = -(2.61 + each_workgroup_2 * load_6 + rounds_3 * each_round_9 + reading_7) - 0.0
+                                    scores[10] = t_21 - 0.0
+                                    scores[11] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_10 + reading_8) - 0.0
                     if t_10:
                         if t_9:
                             if t_11:
-                                each_round_10 = (0.115 + t_19) * load_4 + 0.242 * t_20
-                                scores[11] = -(2.81 + 0.726 * load_4 + rounds_2 * each_round_10 + reading_4) - 0.25
+                                each_round_11 = (0.115 + t_19) * load_4 + 0.242 * t_20
+                                scores[12] = -(2.81 + 0.726 * load_4 + rounds_2 * each_round_11 + reading_4) - 0.25
             if _I > 0:
                 if t:
                     if t_10:
                         if t_9:
                             if t_11:
                                 M = e.M
-                                t_27 = e.groups * channels_1
-                                padded_x = (e.N * e.H * e.W, t_27)
-                                padded_weight = (M * KH * KW, t_27)
+                                t_31 = e.groups * channels_1
+                                padded_x = (e.N * e.H * e.W, t_31)
+                                padded_weight = (M * KH * KW, t_31)
                                 first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
-                                t_28 = first_step + 0.0 + 0.0
-                                scores[12] = t_18 - t_28
-                                scores[13] = t_21 - t_28
+                                t_32 = first_step + 0.0 + 0.0
+                                scores[13] = t_18 - t_32
+                                scores[14] = t_21 - t_32
     return scores
 
 
@@ -886,6 +901,87 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
+    reading = 2.13 * t + 7.26 * (0.0 if t_1 < 0.0 else t_1)
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 63) // 64
+    t_2 = (e.columns + 255) // 256
+    batches = e.batches
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    rows = e.rows
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 128.0
+    each_round = (1.05 * fill + 0.0 + 0.0 + int(straddles) * 0.113) * load + 0.385 * load
+    each_workgroup = 0.699 + 2.56 * fill
+    return float(-(2.44 + each_workgroup * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t_4 = dilation[0]
+    t_5 = period_h * t_4 // stride_h
+    t_6 = dilation[1]
+    input_step = (t_5, period_w * t_6 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
     reading = 1.82 * t + 5.92 * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
@@ -913,7 +1009,7 @@ def _mma_score_2(e: r.Env) -> float:
     return float(-(2.61 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -961,7 +1057,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_3(e: r.Env) -> float:
+def _mma_score_4(e: r.Env) -> float:
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -982,7 +1078,7 @@ def _mma_score_3(e: r.Env) -> float:
     return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
@@ -1020,7 +1116,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_4(e: r.Env) -> float:
+def _mma_score_5(e: r.Env) -> float:
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1041,7 +1137,7 @@ def _mma_score_4(e: r.Env) -> float:
     return float(-(3.27 + 0.5997 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
@@ -1079,7 +1175,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _mma_score_5(e: r.Env) -> float:
+def _mma_score_6(e: r.Env) -> float:
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1839,10 +1935,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64',
-        key=0xF255197E77D1FA01,
+        name='conv_transpose2d_mma_f16_channels_last_vector_128x256x64',
+        key=0x21F03B2B330A6B5A,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -1861,6 +1957,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=8,
         steps=(
             r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_vector_128x256x64_product',
+                key=0xAB1D0837EA6235FA,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=33024,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64',
+        key=0xF255197E77D1FA01,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_3,
+        scores=_scores_2, place=9,
+        steps=(
+            r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64_product',
                 key=0x16EA315BA90FB065,
                 bindings=(
@@ -1870,7 +2003,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=24832,
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
@@ -1894,8 +2027,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
-        score=_mma_score_3,
-        scores=_scores_2, place=9,
+        score=_mma_score_4,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
@@ -1907,7 +2040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1931,8 +2064,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
-        score=_mma_score_4,
-        scores=_scores_2, place=10,
+        score=_mma_score_5,
+        scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
@@ -1944,7 +2077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -1967,8 +2100,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
-        score=_mma_score_5,
-        scores=_scores_2, place=11,
+        score=_mma_score_6,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
@@ -1980,7 +2113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -2008,7 +2141,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('padded_weight', 'f16', _padded_mma_padded_weight_1),
         ),
         score=_padded_mma_score_1,
-        scores=_scores_2, place=12,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad_x',
@@ -2068,7 +2201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('padded_weight', 'f16', _padded_mma_padded_weight_1),
         ),
         score=_padded_mma_score_2,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad_x',

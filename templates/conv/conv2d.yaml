@@ -390,6 +390,7 @@ kernels:
       tile:
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
         - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2}
         - {name: 96x128x64, m: 96, n: 128, k: 64, slices: 1}
         - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}

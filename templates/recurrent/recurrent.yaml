@@ -13,6 +13,8 @@ family:
     values: {G: 4, S: 2, phases: 1, gating: gate, ending: output, bounded: "gate in ['sigmoid', 'hard_sigmoid']"}
     reference: reference.py:lstm
     check:
+      ranges:
+        peepholes: [-2 if bounded else -0.05, 2 if bounded else 0.05]
       cases:
         - {x: [5, 3, 2, 148], recurrence: [2, 148, 37], lengths: [3], initial: [2, 2, 3, 37], peepholes: [2, 3, 37]}
         - {x: [1, 6, 1, 280], recurrence: [1, 280, 70], initial: [2, 1, 6, 70], coupled: true}

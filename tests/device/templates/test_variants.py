@@ -19,6 +19,7 @@ COMPUTED = [name for name in LIBRARY.ops if LIBRARY.variants(name)]
 FUSING = ("im2col", "pointwise", "split", "tiled", "winograd", "winograd_widened")
 #: Their kernels are another op's but for the loads, which the tests of graphs run.
 SLOW = ("scaled_conv2d", "stft")
+PRODUCTS = ("matmul", "conv", "attention", "lstm", "gru", "rnn")
 
 
 class OneActivation(Session):
@@ -36,7 +37,7 @@ class OnePipeline(OneActivation):
     """For every variant in software. The sample tries the products' further constants."""
 
     def _run(self, planner):
-        if any(word in planner.subject.op.name for word in ("matmul", "conv", "attention")):
+        if any(word in planner.subject.op.name for word in PRODUCTS):
             constants = {
                 case: [dispatch.constants for dispatch in planned.choice.dispatches]
                 for case, planned in planner.planned.items()
