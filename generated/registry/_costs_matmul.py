@@ -694,7 +694,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             load_17 = -(-tiles_11 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
-            copies_right = across or copies_left
+            copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
                 if t:
                     suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -3182,7 +3182,7 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[444] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -3220,7 +3220,7 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -3258,7 +3258,7 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -3296,7 +3296,7 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -3334,7 +3334,7 @@ def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -3365,7 +3365,7 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
@@ -3988,7 +3988,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'resident'),
         ('copied_matrix.128x256x32', 'summed_megabyte'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.706, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.706, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -4082,12 +4082,12 @@ MODEL = r.CostModel(
         'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_15, scores=_scores_3, entry='mma.16x32x512', key='112984ac8e7d4aab'),
         'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='dfb9716935fcf8f7', fixed=('resident',)),
         'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='e4bfda47b2aca550', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='b155926ff70ad509'),
-        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x256x64', key='2a062fa01e877a7c'),
-        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.80x128x128', key='27322b3cfb2a9838'),
-        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x256x64', key='85ede80cba096c1b'),
-        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.80x128x128', key='4a27eba43860b09f'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='3032e8e4620e3fd3'),
+        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='7e0c18a752d71667'),
+        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x256x64', key='72775872834fcbfd'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.80x128x128', key='16924d293e91a3a2'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x256x64', key='f8f2c5bf2bea41d8'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.80x128x128', key='10b54f60f2e9cd32'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='39a18b79245b339e'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),
         'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='cb95bf298a2aea79'),

@@ -422,7 +422,9 @@ def _scores_2(e: r.Env) -> list[float]:
                                             if has_mask:
                                                 tiles_4 = (rows + 127) // 128
                                                 t_69 = heads * tiles_4
-                                                whole_suits_1 = t_68 and t_24 and 2 * heads * tiles_4 > multiprocessors and False == (t_66 <= 12)
+                                                t_70 = 2 * heads * tiles_4
+                                                waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_70 // multiprocessors))
+                                                whole_suits_1 = t_68 and t_24 and t_70 > multiprocessors and False == (t_66 <= 12) and 1.7 * waves[0] <= waves[1]
                                                 tasks_6 = t_69 * bands_2
                                                 lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
                                                 splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
@@ -704,7 +706,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                         if fragment_registers_8 <= 240:
                                             tiles_4 = (rows + 127) // 128
                                             t_69 = heads * tiles_4
-                                            whole_suits_1 = t_68 and t_24 and 2 * heads * tiles_4 > multiprocessors and False == (t_66 <= 12)
+                                            t_70 = 2 * heads * tiles_4
+                                            waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_70 // multiprocessors))
+                                            whole_suits_1 = t_68 and t_24 and t_70 > multiprocessors and False == (t_66 <= 12) and 1.7 * waves[0] <= waves[1]
                                             tasks_6 = t_69 * bands_2
                                             lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
                                             splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
@@ -3458,13 +3462,18 @@ def _prefill_mma_when_14(e: r.Env) -> bool:
 
 def _prefill_mma_score_9(e: r.Env) -> float:
     heads = e.B * e.G
-    t = (e.D + 31) // 32
-    steps = t if 1 < t else 1
+    rows = e.rows
+    t = (rows + 127) // 128
+    multiprocessors = e.device.multiprocessors
+    t_1 = 2 * heads * t
+    waves = (-(-(1 * heads * t) // multiprocessors), -(-t_1 // multiprocessors))
+    t_2 = (e.D + 31) // 32
+    steps = t_2 if 1 < t_2 else 1
     E = e.E
     bands = (E + 255) // 256
-    t_1 = -(-E // (32 * (1 if bands < 1 else bands)))
-    panels = t_1 if 1 < t_1 else 1
-    whole_suits = E > 128 and e.rows > 64 and 2 * heads * ((e.rows + 127) // 128) > e.device.multiprocessors and False == (steps + panels <= 12)
+    t_3 = -(-E // (32 * (1 if bands < 1 else bands)))
+    panels = t_3 if 1 < t_3 else 1
+    whole_suits = E > 128 and rows > 64 and t_1 > multiprocessors and False == (steps + panels <= 12) and 1.7 * waves[0] <= waves[1]
     return float(80.5 if whole_suits else -2.0)
 
 

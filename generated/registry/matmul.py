@@ -238,10 +238,10 @@ def _scores_1(e: r.Env) -> list[float]:
                 scores[17] = -(6.13 + 0.197 * load_6 + rounds_5 * each_round_21 + reading_7) - (t_22 + 0.0)
     if t_10:
         each_round_22 = 0.34783 * load_5 + 0.669 * t_14
-        scores[18] = -(6.75 + 0.5759099999999999 * load_5 + rounds_4 * each_round_22 + reading_6) * t_1 - (t_15 + 0.33)
+        scores[18] = -(6.75 + 1.424 * load_5 + rounds_4 * each_round_22 + reading_6) * t_1 - (t_15 + 0.33)
     if t_16:
         each_round_23 = 0.2805 * load_6 + 0.315 * t_21
-        scores[19] = -(6.13 + 0.20232 * load_6 + rounds_5 * each_round_23 + reading_7) - (t_22 + 0.42)
+        scores[19] = -(6.13 + 0.41000000000000003 * load_6 + rounds_5 * each_round_23 + reading_7) - (t_22 + 0.42)
     if e.transpose_b:
         if t_23:
             if batches == 1:
@@ -526,10 +526,10 @@ def _scores_3(e: r.Env) -> list[float]:
                 scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_25 + 0.0)
     if t_13:
         each_round_19 = 0.34783 * load_4 + 0.669 * t_17
-        scores[15] = -(6.75 + 0.5759099999999999 * load_4 + rounds_4 * each_round_19 + reading_4) * t_3 - (t_18 + 0.33)
+        scores[15] = -(6.75 + 1.424 * load_4 + rounds_4 * each_round_19 + reading_4) * t_3 - (t_18 + 0.33)
     if t_19:
         each_round_20 = 0.2805 * load_5 + 0.315 * t_24
-        scores[16] = -(6.13 + 0.20232 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_25 + 0.42)
+        scores[16] = -(6.13 + 0.41000000000000003 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_25 + 0.42)
     if e.transpose_b:
         if t_26:
             if batches == 1:
@@ -659,7 +659,7 @@ def _scores_3(e: r.Env) -> list[float]:
             load_17 = -(-tiles_11 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
-            copies_right = across or copies_left
+            copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
                 if t:
                     suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -748,7 +748,7 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t_66:
                         if t_67:
                             each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
-                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_76 + 0.372)
+                            scores[39] = -(5.52 + 1.619 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_76 + 0.372)
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
                 t_93 = int(across)
@@ -2893,7 +2893,7 @@ def _split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.34783 * load + 0.669 * ((load + 5) // 6)
-    return float(-(6.75 + 0.5759099999999999 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
+    return float(-(6.75 + 1.424 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -2918,7 +2918,7 @@ def _split_score_5(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.2805 * load + 0.315 * ((load + 7) // 8)
-    return float(-(6.13 + 0.20232 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
+    return float(-(6.13 + 0.41000000000000003 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
 
 
 def _split_score_6(e: r.Env) -> float:
@@ -3135,7 +3135,7 @@ def _split_score_9(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.34783 * load + 0.669 * ((load + 5) // 6)
-    return float(-(6.75 + 0.5759099999999999 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
+    return float(-(6.75 + 1.424 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -3160,7 +3160,7 @@ def _split_score_10(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.2805 * load + 0.315 * ((load + 7) // 8)
-    return float(-(6.13 + 0.20232 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
+    return float(-(6.13 + 0.41000000000000003 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
 
 
 def _row_when_1(e: r.Env) -> bool:
@@ -5497,7 +5497,7 @@ def _fragments_split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.859 * load + 0.20750000000000002 * ((load + 2) // 3)
-    return float(-(5.52 + 1.05549 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.372))
+    return float(-(5.52 + 1.619 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.372))
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -6940,7 +6940,7 @@ def _mma_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_when_1(e: r.Env) -> bool:
     copies_left = e.K % 32 != 0
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
     return bool(copies_left or copies_right)
 
 
@@ -6965,7 +6965,7 @@ def _padded_when_3(e: r.Env) -> bool:
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
@@ -6992,7 +6992,7 @@ def _padded_right_copy_1(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 255) // 256 * 256
     padded_depth = (e.depth + 31) // 32 * 32
     copies_left = e.K % 32 != 0
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
@@ -7019,7 +7019,7 @@ def _padded_score_1(e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 90.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -7056,7 +7056,7 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
@@ -7125,7 +7125,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_spans = residual_view[5:9]
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
@@ -7179,7 +7179,7 @@ def _padded_when_4(e: r.Env) -> bool:
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
@@ -7206,7 +7206,7 @@ def _padded_right_copy_2(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 255) // 256 * 256
     padded_depth = (e.depth + 63) // 64 * 64
     copies_left = e.K % 32 != 0
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
@@ -7233,7 +7233,7 @@ def _padded_score_2(e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 75.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -7270,7 +7270,7 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
@@ -7339,7 +7339,7 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_spans = residual_view[5:9]
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
@@ -7393,7 +7393,7 @@ def _padded_when_5(e: r.Env) -> bool:
     copies_left = e.K % 32 != 0
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
@@ -7420,7 +7420,7 @@ def _padded_right_copy_3(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 127) // 128 * 128
     padded_depth = (e.depth + 127) // 128 * 128
     copies_left = e.K % 32 != 0
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
@@ -7447,7 +7447,7 @@ def _padded_score_3(e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -7484,7 +7484,7 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
@@ -7553,7 +7553,7 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     residual_view_spans = residual_view[5:9]
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
@@ -7612,7 +7612,7 @@ def _padded_score_4(e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 256
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 75.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -7650,7 +7650,7 @@ def _padded_score_5(e: r.Env) -> float:
     left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = t * 128
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
@@ -7667,12 +7667,13 @@ def _padded_score_5(e: r.Env) -> float:
 
 
 def _padded_when_6(e: r.Env) -> bool:
-    padded_rows = (e.rows + 31) // 32 * 32
+    rows = e.rows
+    padded_rows = (rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     padded_columns = (e.columns + 31) // 32 * 32
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
@@ -7689,7 +7690,7 @@ def _padded_right_copy_4(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
-    copies_right = e.across or copies_left
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     return tuple(right_copy)
 
@@ -7709,7 +7710,7 @@ def _padded_score_6(e: r.Env) -> float:
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     first_step = 92.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
@@ -7735,7 +7736,7 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 31) // 32 * 32
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
@@ -7796,7 +7797,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     across = e.across
-    copies_right = across or copies_left
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]

@@ -454,9 +454,10 @@ kernels:
       starved: not sliceable and S >= 1024 and S * device.multiprocessors >= 8192 * heads * bands * ceil_div(rows, 128)
       # A `whole` tile works the scores out once for wide values, where two bands would each do it.
       whole: tile.columns > 128
+      waves: "[ceil_div(n * heads * ceil_div(rows, 128), device.multiprocessors) for n in [1, 2]]"
       whole_suits: >-
         E > 128 and rows > tile_rows // 2 and 2 * heads * ceil_div(rows, 128) > device.multiprocessors
-        and (tile_rows == 64) == (steps + panels <= 12)
+        and (tile_rows == 64) == (steps + panels <= 12) and (tile_rows == 64 or 1.7 * waves[0] <= waves[1])
     score: (80.5 if whole_suits else -2) if whole else 80 - misfit if sliceable or (enough and not starved) else -2
     specialize: [splits]
 

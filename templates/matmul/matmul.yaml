@@ -239,9 +239,9 @@ kernels:
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     exclude: tile.n == 32 if vector else tile.m == 176
     when: copies_left or copies_right
-    params:  # an operand is read in place if it runs along the depth, from multiples of 64 bytes
+    params:  # an operand is read in place if its lines start at multiples of 64 bytes
       copies_left: K % 32 != 0
-      copies_right: across or copies_left
+      copies_right: (N % 32 != 0 or rows > 1024) if across else copies_left  # many rows repay a transpose
       aligned: true
 
   workgroup_matrix:

@@ -3,6 +3,7 @@ family:
     doc: |
       Runs an LSTM over time, from the input's share of each gate. The gates are in ONNX's order:
       input, output, forget, cell. The state is the hidden values, and then the cell's.
+    include: stable
     vars: {gates: 4}
     inputs:
       peepholes: {shape: "D, 3, H", optional: true, doc: "The cell's weights in the first three gates."}
@@ -44,7 +45,7 @@ family:
       cases:
         - {x: [5, 3, 2, 37], recurrence: [2, 37, 37], lengths: [3], initial: [1, 2, 3, 37]}
 
-include: common/product.yaml:values
+include: [stable, common/product.yaml:values]
 inputs:
   x:
     shape: T, B, D, G * H
@@ -72,16 +73,6 @@ assert:
 faults:
   length: a sequence's length is out of range
 typical: {T: 4..64, B: 1..256, D: [1, 1, 2], H: 16..1024}
-check:
-  ranges:
-    # These keep the state bounded, so that rounding errors die away.
-    x: [-2 if bounded else -0.2, 2 if bounded else 0.2]
-    recurrence: ["-0.5 / max(H, 1) * (sqrt(H) if bounded else 1)", "0.5 / max(H, 1) * (sqrt(H) if bounded else 1)"]
-    initial: [-0.5, 0.5]
-    lengths: [0, T]
-    alpha: [0.2, 1]
-    beta: [0.1, 0.5]
-    clip: [0.2, 3]
 
 each_kernel:
   specialize: [gating, candidate, ending, phases]  # an op without one of these activations repeats another
@@ -145,6 +136,18 @@ kernels:
       hidden: {shape: "D, rows, depth", dtype: f16}
 
 parts:
+  stable:
+    check:
+      ranges:
+        # These keep the state bounded, so that rounding errors die away.
+        x: [-2 if bounded else -0.2, 2 if bounded else 0.2]
+        recurrence: ["-0.5 / max(H, 1) * (sqrt(H) if bounded else 1)", "0.5 / max(H, 1) * (sqrt(H) if bounded else 1)"]
+        initial: [-0.5, 0.5]
+        lengths: [0, T]
+        alpha: [0.2, 1]
+        beta: [0.1, 0.5]
+        clip: [0.2, 3]
+
   # Each step is a product that the whole device shares, and then an update of every unit.
   stepwise:
     product: operands.wgsl.j2

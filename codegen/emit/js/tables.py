@@ -166,7 +166,7 @@ class Tables:
                 "scratch": self._table("scratch", scratch),
                 "faults": _value(variant.faults) if variant.faults else None,
                 "strided": self._table("strided", strided),
-                "repeat": variant.repeat and self._repeat(variant.repeat),
+                "repeat": self._repeat(variant.repeat) if variant.repeat else None,
                 "stages": block("[", map(self._stage, variant.steps), "]"),
             }
         )
