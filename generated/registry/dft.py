@@ -665,7 +665,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident',
-        key=0xEFB3440432A96F48,
+        key=0x499AE64E0F4C9C1B,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -678,7 +678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident',
-                key=0xEFB3440432A96F48,
+                key=0x499AE64E0F4C9C1B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -690,7 +690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored',
-        key=0xD9A0B197E0EC9E92,
+        key=0x5792EA5979CC7E4C,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -707,7 +707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_columns',
-                key=0xC85679B1295E2651,
+                key=0x2DB9CBF6060E04D7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -718,7 +718,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored_rows',
-                key=0xCAF244C889C5472B,
+                key=0xA9C10E62D9789980,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -731,7 +731,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_resident16',
-        key=0x76DE37E9EF0F529A,
+        key=0x750A28F84031BE9C,
         kernel='resident16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -744,7 +744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident16',
-                key=0x76DE37E9EF0F529A,
+                key=0x750A28F84031BE9C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -756,7 +756,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored16',
-        key=0x3E29A563255468EF,
+        key=0xDEA1C28EC9960EF2,
         kernel='factored16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored16_columns',
-                key=0xF81DC15403E2CDD2,
+                key=0xACEA9B84C9A76E36,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -784,7 +784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored16_rows',
-                key=0x81E08123823547B3,
+                key=0x3570F4930058BCAA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -797,7 +797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_direct',
-        key=0x51763090FF7407A2,
+        key=0x3A1A50AA731805A4,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -805,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_direct',
-                key=0x51763090FF7407A2,
+                key=0x3A1A50AA731805A4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -817,7 +817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp',
-        key=0xA35C922169851BB4,
+        key=0xE979D3226FFB73C9,
         kernel='chirp',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
@@ -833,7 +833,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_filter',
-                key=0xA2A44FF26947CACC,
+                key=0xCF672A8D7D95C0E4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -844,7 +844,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_convolve',
-                key=0x2436BA8BB8074790,
+                key=0x288632BF230F52CB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -857,7 +857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored',
-        key=0xBCA64200343CD0B8,
+        key=0xC0A0924268691D1E,
         kernel='chirp_factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
@@ -874,7 +874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_factored_there',
-                key=0xCF6226D79160AB09,
+                key=0xB505C75E28ACB856,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -885,7 +885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_filter',
-                key=0x82E1082415E9365C,
+                key=0x2279C27F07614E24,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -897,7 +897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_convolve',
-                key=0x7980A3BA0B99B796,
+                key=0xF79DEC8B5D01BB94,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -909,7 +909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_back',
-                key=0x3852BB4F600F49D8,
+                key=0x0DF55B3ED6EE5BCC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),

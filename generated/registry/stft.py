@@ -119,7 +119,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, e.frames, e.step, lines),
+        (e.L, e.bins, e.frames, n, e.step, lines),
         (e.P, 2, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
@@ -187,7 +187,7 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, columns, e.P, 2, e.has_window),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, columns, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -224,7 +224,7 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, rows, e.P, 2, e.has_window),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, rows, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -260,7 +260,7 @@ def _resident16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, e.frames, e.step, lines),
+        (e.L, e.bins, e.frames, n, e.step, lines),
         (e.P, 2, e.has_window, n, together, held),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
@@ -316,7 +316,7 @@ def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (rows, together, held, n, columns, e.P, 2, e.has_window),
+        (rows, together, held, n, n, columns, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -337,7 +337,7 @@ def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (columns, together, held, n, rows, e.P, 2, e.has_window),
+        (columns, together, held, n, n, rows, e.P, 2, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -374,7 +374,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident',
-        key=0x7DF2E48B386148AF,
+        key=0xE4D8BA35391D5E05,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -387,20 +387,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident',
-                key=0x7DF2E48B386148AF,
+                key=0xE4D8BA35391D5E05,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIII12x',
+                params='<4IIIIIII8x',
                 workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored',
-        key=0xEF7B107238748104,
+        key=0x74D47EA8BB7D0601,
         kernel='factored',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -417,7 +417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_columns',
-                key=0x9A02225431911AC4,
+                key=0xA2C881C3AA51597D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -425,11 +425,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored_rows',
-                key=0xB2F611C3FC651629,
+                key=0x79765D2919BF15BB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -437,13 +437,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_resident16',
-        key=0xA25B87458F3139E3,
+        key=0xE3A97A925E66CF22,
         kernel='resident16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -456,20 +456,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident16',
-                key=0xA25B87458F3139E3,
+                key=0xE3A97A925E66CF22,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIII12x',
+                params='<4IIIIIII8x',
                 workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored16',
-        key=0x38CE14CF537DA258,
+        key=0x58D3CC67E54B375F,
         kernel='factored16',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -486,7 +486,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored16_columns',
-                key=0xEA1930DDD92D24C0,
+                key=0x0E33AD8D6440FBCD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -494,11 +494,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored16_rows',
-                key=0x1FFD59378BC0C5FD,
+                key=0xDD29B968B3C5DAAE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -506,13 +506,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_direct',
-        key=0x7883E8A67DB4583C,
+        key=0xB1445CAF8082506A,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -520,7 +520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_direct',
-                key=0x7883E8A67DB4583C,
+                key=0xB1445CAF8082506A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
