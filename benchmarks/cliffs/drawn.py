@@ -6,6 +6,7 @@ from math import prod
 from shaderloom.templates.quantized import gguf_reference
 
 from .case import FLOATS, Case, Input, Shape, Sizes, case
+from .products import blocks, image
 from .streams import LARGE
 
 EACH = 24  # cases of each kind
@@ -93,7 +94,7 @@ def products(size: Sizes) -> Iterator[Case]:
         c, o, side = _side(size, 8, 1024), _side(size, 8, 1024), _side(size, 7, 160)
         taps, stride = random.choice((1, 3, 3, 5)), random.choice((1, 1, 2))
         count = max(min(2**23 // (max(c, o) * side**2), 2**33 // (c * o * (side * taps) ** 2)), 1)
-        x = Input((size.exact(count), c, side, side), layout="channels_last")
+        x = image(size.exact(count), c, side, side)
         if turn % 3:
             yield case("conv2d", dtype, x, (o, c, taps, taps), stride=stride, padding=taps // 2)
         else:
@@ -122,7 +123,7 @@ def images(size: Sizes) -> Iterator[Case]:
         groups = random.choice([count for count in range(1, c + 1) if c % count == 0])
         yield case("group_norm", dtype, x, (c,), (c,), groups=groups)
 
-        x, taps = Input(x.shape, layout="channels_last"), random.choice((3, 3, 5, 7))
+        x, taps = image(*x.shape), random.choice((3, 3, 5, 7))
         attrs = {"stride": random.choice((1, 1, 2)), "padding": taps // 2}
         groups = random.choice((c, groups))
         yield case("conv2d", dtype, x, (c, c // groups, taps, taps), groups=groups, **attrs)
@@ -135,9 +136,8 @@ def images(size: Sizes) -> Iterator[Case]:
 def packed_products(size: Sizes) -> Iterator[Case]:
     for _ in range(EACH):
         m, n, k = _side(size, 1, 2048), _side(size, 512, 8192), 256 * _side(size, 2, 16)
-        name, layout = size.random.choice(list(gguf_reference.FORMATS.items()))
-        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
-        yield case(f"matmul_{name}", "f16", (m, k), weight)
+        name = size.random.choice(list(gguf_reference.FORMATS))
+        yield case(f"matmul_{name}", "f16", (m, k), blocks(name, n, k))
         a, b = (Input(shape, "i8", (-128, 127)) for shape in ((m, k), (k, n + -n % 8)))
         yield case("matmul_integer", "i8", a, b)
 

@@ -48,6 +48,12 @@ def _packed(n: int, k: int, bits: int, group: int) -> tuple[Input, Input]:
     return codes, Input((n, max(k // group, 1)), between=(0.002, 0.01))
 
 
+def blocks(name: str, n: int, k: int) -> Input:
+    """A weight in one of GGUF's formats. With bytes this small, every scale is too."""
+    layout = gguf_reference.FORMATS[name]
+    return Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+
+
 def quantized(size: Sizes) -> Iterator[Case]:
     exact, aligned, odd = size.exact, size.aligned, size.odd
     for m in (16, 512):
@@ -70,9 +76,8 @@ def block_formats(size: Sizes) -> Iterator[Case]:
     aligned, odd = size.aligned, size.odd
     n, k = aligned(4096), aligned(4096, 256)
     rows = Input((aligned(2048),), "i32", (0, n - 1))
-    for name, layout in gguf_reference.FORMATS.items():
-        # With bytes this small, every scale is too.
-        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+    for name in gguf_reference.FORMATS:
+        weight = blocks(name, n, k)
         for m in (1, aligned(16), aligned(512)):
             yield case(f"matmul_{name}", "f16", (m, k), weight)
         yield case(f"dequantize_{name}", "f32", weight, rows)
@@ -107,8 +112,8 @@ def decode_steps(size: Sizes) -> Iterator[Case]:
     codes, scales = _packed(n, k, 4, 32)
     yield case("normed_quantized_matmul", "f16", *row, codes, scales, gated=True)
     yield case("normed_matmul_nbits", "f16", *row, Input((n, k // 32, 16), "u8", BYTES), scales)
-    for name, layout in gguf_reference.FORMATS.items():
-        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+    for name in gguf_reference.FORMATS:
+        weight = blocks(name, n, k)
         yield case(f"normed_matmul_{name}", "f16", *row, weight)
     for keys in (size.aligned(1024), size.aligned(16384)):
         table, cache = (keys, 64), (1, keys, 8, 128)
@@ -116,14 +121,14 @@ def decode_steps(size: Sizes) -> Iterator[Case]:
         yield from floats("rotary_attention", (1, 1, 48, 128), table, table, cache, cache, last)
 
 
-def _image(n: int, c: int, h: int, w: int) -> Input:
+def image(n: int, c: int, h: int, w: int) -> Input:
     return Input((n, c, h, w), layout="channels_last")
 
 
 def convs(size: Sizes) -> Iterator[Case]:
     exact, aligned, odd = size.exact, size.aligned, size.odd
     c, side = 32 * exact(8), exact(56)
-    x, weight = _image(exact(16), c, side, side), (c, c // 32, 3, 3)
+    x, weight = image(exact(16), c, side, side), (c, c // 32, 3, 3)
     yield case("conv2d", "f16", x, weight, padding=1, groups=32, headline=True)
     wide, depthwise = aligned(1024), aligned(192)
     for n, c, side, o, taps, stride, groups in (
@@ -140,17 +145,17 @@ def convs(size: Sizes) -> Iterator[Case]:
         (1, depthwise, aligned(56), depthwise, 7, 1, depthwise),
         (8, 128, aligned(56), 128, 3, 2, 4),
     ):
-        x, weight = _image(n, c, side, side), (o, c // groups, taps, taps)
+        x, weight = image(n, c, side, side), (o, c // groups, taps, taps)
         padding = 0 if taps == stride else taps // 2
         yield from floats("conv2d", x, weight, stride=stride, padding=padding, groups=groups)
     c = aligned(256)
-    yield from floats("conv2d", _image(1, c, 1, aligned(16384)), (c, c, 1, 7), dilation=(1, 3))
+    yield from floats("conv2d", image(1, c, 1, aligned(16384)), (c, c, 1, 7), dilation=(1, 3))
     for n, c, side, o in ((1, aligned(512), 14, 128), (8, aligned(256), aligned(56), 64)):
-        x, vector, weight = _image(n, c, side, side), (c, 1, 1), (o, c, 1, 1)
+        x, vector, weight = image(n, c, side, side), (c, 1, 1), (o, c, 1, 1)
         yield from floats("scaled_conv2d", x, vector, weight, vector, rectified=True)
 
     c, side = exact(256), exact(128)
-    x, weight = _image(1, c, side, side), (c, c // 2, 4, 4)
+    x, weight = image(1, c, side, side), (c, c // 2, 4, 4)
     yield case("conv_transpose2d", "f16", x, weight, stride=2, padding=1, headline=True)
     for n, c, side, o, taps, stride in (
         (4, aligned(256), aligned(32), aligned(128), 2, 2),
@@ -158,7 +163,7 @@ def convs(size: Sizes) -> Iterator[Case]:
         (2, odd(100), odd(40), odd(50), 3, 2),
         (aligned(64), aligned(512), 4, aligned(256), 4, 2),
     ):
-        x, weight = _image(n, c, side, side), (c, o, taps, taps)
+        x, weight = image(n, c, side, side), (c, o, taps, taps)
         yield from floats("conv_transpose2d", x, weight, stride=stride, padding=(taps - 1) // 2)
 
     c = aligned(256)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from shaderloom.codegen import expressions as x
@@ -159,6 +159,7 @@ class _Expander:
             raise fail(self.at("tune"), "with `steps`, each step tunes its own `workgroup`")
         check_values(model, self.at)
 
+    @cached_property
     def _repeated(self) -> list[str]:
         """The names of the steps that `repeat` runs."""
         if self.model.repeat is None:
@@ -205,7 +206,7 @@ class _Expander:
                 strided.define(self.model, operands[key], scope, self.at)
         programs.define_params(self.signature.spec, scope)
         self.costs.define(scope, axes)
-        repeated = self._repeated()
+        repeated = self._repeated
         looping = self.model.each is not None or "" in repeated
         for key, param in () if looping else self.model.params.items():
             scope.define(key, self.at("params", key), param)
@@ -305,7 +306,7 @@ class _Expander:
                 strided.define(self.model, visible[name], scope, self.at, item=True)
         elif model.together is not None:
             raise fail(at("together"), "`together` counts the items of a loop", "add `for`")
-        if repeated := key in self._repeated():
+        if repeated := key in self._repeated:
             scope.add(Symbol("index", self.at("repeat"), x.named("index", x.INT), local=True))
         if key or each or repeated:
             for name, param in model.params.items():

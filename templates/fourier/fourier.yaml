@@ -110,6 +110,8 @@ family:
         - {x: [1, 300, 2], length: 20, step: 5, onesided: false}
         - {x: [1, 4500, 1], window: [4096], length: 4096, step: 300}
 
+vars:
+  reversed: [0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15]  # each number's four bits, backward
 inputs:
   x: {shape: "..., L, P", doc: "P is 1 for real numbers, or 2 for the parts of complex ones."}
 values:

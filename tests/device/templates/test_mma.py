@@ -38,8 +38,9 @@ SPECS = """
       copied:
         include: [shaderloom/common/product.yaml:copies, played]
         axes:
+          turned: [true, false]
           tile: [{m: 64, rows: 16, n: 64, k: 64, slices: 1}]
-        params: {known_layout: true, aligned: true}
+        params: {known_layout: true, aligned: true, copies_right: turned or not across}
 """
 
 
@@ -62,7 +63,8 @@ def played(build_library, open_device):
         ("played_known_layout_sliced", 384),
         ("played_known_layout_unstaged", 264),
         ("played_noknown_layout_staged", 72),
-        ("copied", 77),
+        ("copied_turned", 77),
+        ("copied_noturned", 77),
     ],
 )
 def test_each_way_to_fill_fragments(played, rng, variant, k, transposed):

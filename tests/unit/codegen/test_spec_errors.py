@@ -206,6 +206,12 @@ def test_repeated_steps_exist_and_are_neighbours(refusal, steps, cause):
     assert head.startswith("op.yaml:10: ") and cause in head
 
 
+def test_a_member_of_a_family_has_no_each_kernel(refusal):
+    family = "family: {twice: {each_kernel: {score: 1}}}"
+    text = refusal(edited((SPEC, "op: twice", family)))
+    assert text.startswith("op.yaml:1: ") and "put it beside `family`" in text
+
+
 def test_every_mistake_in_a_spec_is_told_at_once(refusal):
     text = refusal(
         edited((SPEC, "tile.items ==", "tile.item =="), (SPEC, "ceil_div(R", "min(R, Q"))
