@@ -1,7 +1,7 @@
 """Checking every variant against its op's reference. docs/checking.md tells how."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,8 +27,8 @@ def check(
     specs: str | os.PathLike[str] | None = None,
     *,
     library: Named = None,
-    op: str | None = None,
-    variant: str | None = None,
+    op: str | Sequence[str] | None = None,
+    variant: str | Sequence[str] | None = None,
     backend: str | None = None,
     device: Device | None = None,
     effort: str | None = None,
@@ -43,8 +43,8 @@ def check(
         specs: A folder of specs. The built-in library by default.
         library: The package generated from `specs`, as a module or a folder. With it, no
             compiler is needed; without it, the specs are built into the cache.
-        op: Only the ops with this name, which may hold `*`.
-        variant: Only the variants with this name or key. A name may hold `*`.
+        op: Only the ops with this name, or one of these names. A name may hold `*`.
+        variant: Only the variants with this name or key, or one of these. A name may hold `*`.
         backend: "vulkan" or "wgpu". Each one that is available by default.
         device: An open device to use, in place of `backend`.
         effort: "quick" or "thorough". The default is thorough, except for over 32 variants on

@@ -1,7 +1,7 @@
 """What a check is asked to cover."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -9,6 +9,7 @@ from shaderloom.codegen.errors import suggest
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.dispatcher import matches
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Variant
 from shaderloom.tools.library import Source
 
 from .plans import EFFORTS
@@ -26,8 +27,8 @@ Progress = Callable[[DeviceInfo, list[Outcome]], None]
 class Options:
     """The arguments of the same names in `shaderloom.check`."""
 
-    op: str | None = None
-    variant: str | None = None
+    op: str | Sequence[str] | None = None
+    variant: str | Sequence[str] | None = None
     effort: str | None = None
     seed: int = 0
     sample: bool = False
@@ -44,19 +45,28 @@ class Options:
 
 def select(source: Source, options: Options) -> list[list[Subject]]:
     """The variants that the options name, grouped by op."""
-    op, variant = options.op, options.variant
-    names = [name for name in source.ops if op is None or fnmatchcase(name, op)]
-    if not names:
-        raise Error(f"the library has no op `{op}`\n  fix: {suggest(op or '', source.ops)}")
-    every = {name: source.library.variants(name) for name in names}
-    if variant is not None:
-        names = [name for name in names if any(matches(v, variant) for v in every[name])]
-        if not names:
-            fix = suggest(variant, [v.name for found in every.values() for v in found][:400])
+    ops, variants = _patterns(options.op), _patterns(options.variant)
+    for op in ops:
+        if not any(fnmatchcase(name, op) for name in source.ops):
+            raise Error(f"the library has no op `{op}`\n  fix: {suggest(op, source.ops)}")
+    names = [name for name in source.ops if not ops or any(fnmatchcase(name, op) for op in ops)]
+    every = [found for name in names for found in source.library.variants(name)]
+    for variant in variants:
+        if not any(matches(found, variant) for found in every):
+            fix = suggest(variant, [found.name for found in every[:400]])
             fix = fix if fix.startswith("did") else "`shaderloom list OP` gives their names"
             raise Error(f"no variant matches `{variant}`\n  fix: {fix}")
+
+    def wanted(found: Variant) -> bool:
+        return not variants or any(matches(found, variant) for variant in variants)
+
     groups = (
-        [s for s in subjects(source, name) if variant is None or matches(s.variant, variant)]
+        [subject for subject in subjects(source, name) if wanted(subject.variant)]
         for name in names
+        if any(map(wanted, source.library.variants(name)))
     )
     return [group for group in groups if group]
+
+
+def _patterns(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or []

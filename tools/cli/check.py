@@ -18,8 +18,10 @@ from .list import print_table
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("specs", nargs="?", help="the folder of specs (default: the built-in one)")
     library.add_argument(parser)
-    parser.add_argument("--op", metavar="NAME", help="only this op; it may hold *")
-    parser.add_argument("--variant", metavar="PATTERN", help="only this name, key or pattern")
+    parser.add_argument("--op", action="append", metavar="NAME", help="only this op; it may hold *")
+    parser.add_argument(
+        "--variant", action="append", metavar="PATTERN", help="only this name, key or pattern"
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--backend", choices=list(BACKENDS), help="default: each one available")
     where.add_argument("--browser", action="store_true", help="compile and run WGSL in Chromium")

@@ -387,6 +387,13 @@ def test_a_generated_package_is_checked_with_no_compiler(
     assert "is stale" in failure(specs, library=package, device=vulkan)
 
 
+def test_each_op_and_variant_that_is_named_is_checked(capsys):
+    names = ["--op", "neg", "--op", "abs", "--variant", "neg*_i32_*", "--variant", "abs*_i8_*"]
+    assert main(["check", *names, "--backend", "vulkan", "--effort", "quick"]) == 0
+    said = capsys.readouterr().out
+    assert "neg: 1 passed" in said and "abs: 1 passed" in said
+
+
 def test_an_edit_is_seen_by_the_next_check(write_specs, vulkan):
     specs = write_specs(unary("x * 2.0", "x * 3"))
     assert "1 failed" in failure(specs, device=vulkan, effort="quick")
@@ -399,6 +406,8 @@ def test_an_edit_is_seen_by_the_next_check(write_specs, vulkan):
     [
         ({"op": "matmull"}, "did you mean `matmul`"),
         ({"op": "relu", "variant": "nothing*"}, "no variant matches"),
+        ({"op": ["matmull", "relu"]}, "did you mean `matmul`"),
+        ({"op": "relu", "variant": ["nothing*", "*f32*"]}, "no variant matches `nothing*`"),
         ({"op": "relu", "effort": "lazy"}, "quick or thorough"),
         ({"op": "relu", "backend": "metal"}, "unknown backend"),
         ({"specs": "no/such/folder"}, "not a folder"),
