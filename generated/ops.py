@@ -133,6 +133,7 @@ __all__ = [
     'oihw_to_ohwi',
     'pack_columns',
     'pack_filters',
+    'pack_transposed_filters',
     'pad',
     'permute',
     'pow',
@@ -3549,6 +3550,31 @@ def pack_filters(
         y: Shape [O, taps, channels].
     """
     return _r.call(_LIBRARY, 'pack_filters', (x,), (multiple,), variant, out)[0]
+
+
+def pack_transposed_filters(
+    x: _r.T,
+    *,
+    multiple: int = 1,
+    groups: int = 1,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The weights of `conv_transpose2d`, group by group, with the input channels last.
+
+    Args:
+        x: Shape [C, M, KH, KW].
+        multiple: The channels are padded with zeros to a multiple of this.
+        groups: As the convolution has.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [groups, M, KH, KW, channels].
+    """
+    return _r.call(_LIBRARY, 'pack_transposed_filters', (x,), (multiple, groups), variant, out)[0]
 
 
 def pad(

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BundledFile:
     def _source(self) -> bytes:
         bundle = _sources(self.bundle, self.bundle.stat().st_mtime_ns)
         digests = bundle["shaders"][self.name].split()
-        return "\n\n".join("\n".join(bundle["paragraphs"][digest]) for digest in digests).encode()
+        return "\n".join(line for digest in digests for line in bundle["pieces"][digest]).encode()
 
     def _spirv(self) -> bytes:
         with self.bundle.open("rb") as file:

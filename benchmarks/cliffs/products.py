@@ -178,6 +178,7 @@ def convs(size: Sizes) -> Iterator[Case]:
         yield from floats("conv3d", (1, c, side, side, side), (o, c, 3, 3, 3), padding=1)
 
     yield from floats("pack_filters", (aligned(512), aligned(512), 3, 3, 3))
+    yield from floats("pack_transposed_filters", (aligned(1024), aligned(512), 4, 4))
     yield from floats("oihw_to_ohwi", (aligned(768), aligned(768), 3, 3))
     yield from floats("oihw_to_ohwi", (odd(4096), odd(1024), 1, 1))
     yield case("winograd_weights", "f32", (aligned(512), odd(512), 3, 3))

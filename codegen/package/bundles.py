@@ -1,8 +1,8 @@
 """An op's shaders as two files, which is how the built-in library is committed.
 
-`OP.sources` is JSON. Each source is cut at its blank lines, and a paragraph that several shaders
-share is stored once, under a digest of its text. `OP.spirv` is a line of JSON, with each shader's
-block, offset and size, followed by blocks of the distinct modules, each compressed with xz.
+`OP.sources` is JSON. Each source is cut into pieces of a few lines, and a piece that several
+shaders share is stored once, under a digest of its text. `OP.spirv` is a line of JSON, with each
+shader's block, offset and size, followed by blocks of the distinct modules, compressed with xz.
 runtime/bundles.py reads one shader at a time.
 """
 
@@ -11,32 +11,46 @@ import hashlib
 import io
 import json
 import lzma
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from shaderloom.codegen.files import NOTE
 
-FORMAT = 1
+FORMAT = 2
 SOURCES, SPIRV = "sources", "spirv"  # the suffixes of the two files
 
 _BLOCK = 1 << 20  # bytes. Neighbours are much alike, but a reader unpacks a whole block.
+_LONG = 16  # lines. A longer paragraph seldom comes twice, so it is cut further.
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, lzma.LZMAError)
 
 
 def pack_sources(sources: Mapping[str, str]) -> bytes:
     """A line of the bundle for each line of source, so that a diff reads as one of shaders."""
-    paragraphs: dict[str, list[str]] = {}
+    pieces: dict[str, list[str]] = {}
     shaders = {}
     for name, text in sorted(sources.items()):
         digests = []
-        for paragraph in text.split("\n\n"):
-            raw = hashlib.blake2b(paragraph.encode(), digest_size=6).digest()
+        for lines in _cut(text):
+            raw = hashlib.blake2b("\n".join(lines).encode(), digest_size=6).digest()
             digest = base64.b64encode(raw).decode()
-            paragraphs.setdefault(digest, paragraph.split("\n"))
+            pieces.setdefault(digest, lines)
             digests.append(digest)
         shaders[name] = " ".join(digests)
-    bundle = {"note": NOTE, "format": FORMAT, "shaders": shaders, "paragraphs": paragraphs}
+    bundle = {"note": NOTE, "format": FORMAT, "shaders": shaders, "pieces": pieces}
     return json.dumps(bundle, indent=0).encode() + b"\n"
+
+
+def _cut(text: str) -> Iterator[list[str]]:
+    """The cuts follow from the lines' own text, so shaders that are alike are cut alike."""
+    for number, paragraph in enumerate(text.split("\n\n")):
+        lines, piece = paragraph.split("\n"), [""] if number else []
+        for line in lines:
+            if len(lines) > _LONG and len(piece) > 2 and zlib.crc32(line.encode()) % 8 == 0:
+                yield piece
+                piece = []
+            piece.append(line)
+        yield piece
 
 
 def pack_spirv(modules: Mapping[str, bytes], previous: bytes | None = None) -> bytes:
@@ -67,9 +81,9 @@ def unpack(sources: bytes, spirv: bytes) -> dict[str, bytes]:
     files = {}
     try:
         bundle = json.loads(sources)
-        paragraphs = {digest: "\n".join(lines) for digest, lines in bundle["paragraphs"].items()}
+        pieces = {digest: "\n".join(lines) for digest, lines in bundle["pieces"].items()}
         for name, digests in bundle["shaders"].items():
-            files[name] = "\n\n".join(paragraphs[digest] for digest in digests.split()).encode()
+            files[name] = "\n".join(pieces[digest] for digest in digests.split()).encode()
         return files | _modules(spirv)
     except _DAMAGE:
         return {}
@@ -78,5 +92,7 @@ def unpack(sources: bytes, spirv: bytes) -> dict[str, bytes]:
 def _modules(spirv: bytes) -> dict[str, bytes]:
     file = io.BytesIO(spirv)
     header = json.loads(file.readline())
+    if header["format"] != FORMAT:
+        raise ValueError(header["format"])
     blocks = [lzma.decompress(file.read(size)) for size in header["blocks"]]
     return {name: blocks[n][at : at + size] for name, (n, at, size) in header["shaders"].items()}

@@ -1,9 +1,9 @@
 """The WGSL that reads and writes an operand, whatever its dtype and layout.
 
 Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of its own, named
-`NAME_data`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has `NAME_words` in their
-place, and one of bytes also has `NAME_words16`. The accessors of a strided operand take the indices
-of a dense one, and `place_NAME` turns those into places in its buffer.
+`NAME_data`, `NAME_data2`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has
+`NAME_words` in their place, and one of bytes also has `NAME_words16`. The accessors of a strided
+operand take the indices of a dense one, and `place_NAME` turns those into places in its buffer.
 """
 
 from collections.abc import Container
@@ -31,7 +31,7 @@ def bindings(operand: Operand) -> dict[str, int]:
     if operand.element.packed and not operand.texture:
         widths = {"": 4, "16": 16} if operand.element.nbytes == 1 else {"": 4}
         return {f"{operand.name}_words{suffix}": width for suffix, width in widths.items()}
-    widths = {"": 1} if operand.texture else {"": 1, "4": 4}
+    widths = {"": 1} if operand.texture else {"": 1, "2": 2, "4": 4}
     if operand.element.stored == "f16" and not operand.texture:
         widths["8"] = 8
     return {f"{operand.name}_data{suffix}": width for suffix, width in widths.items()}
@@ -52,7 +52,8 @@ def declaration(operand: Operand, name: str, writable: bool, atomic: bool = Fals
     if operand.texture:
         return f"var {name}: texture_{sides}d<{texel.scalar}>;"
     if stored := operand.element.stored:
-        item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
+        width = bindings(operand)[name]
+        item = {1: stored, 8: "vec4u"}.get(width, f"vec{width}<{stored}>")
     elif bindings(operand)[name] == 16:
         item = "vec4u"
     else:
@@ -178,7 +179,7 @@ class _Buffer(_Writer):
         view = [f"params.$_view_{part}" for part in ("runs", "ends", "spans", "moves")]
         place = f"follow_view(i, {', '.join(view)})" if self.operand.strided else "i"
         self.define("place_$(i: u32) -> u32", f"return {place};")
-        for width in (4, 8, 16):
+        for width in (2, 4, 8, 16):
             place = f"select(place_$({width}u * v) / {width}u, v, {view[0]} == 0u)"
             place = place if self.operand.strided else "v"
             self.define(f"place{width}_$(v: u32) -> u32", f"return {place};")
@@ -200,6 +201,7 @@ class _Buffer(_Writer):
         for suffix, argument, where in (("", "i: u32", of_index), ("_at", "at: vec4u", offset)):
             self.define(f"load_${suffix}({argument}) -> {one}", f"return {self.load(where)};")
             self.define(f"store_${suffix}({argument}, value: {one})", self.store(where, "value"))
+        self._pairs()
         self._vectors()
         room = (f"let first = {offset};", f"let room = params.$_dims.{self.axis} - at.{self.axis};")
         lanes = [(f"room > {n}u", f"first + {n}u", f"value.{c}") for n, c in enumerate("xyzw")]
@@ -215,6 +217,11 @@ class _Buffer(_Writer):
             *room,
             *(f"if {fits} {{ {self.store(where, lane)} }}" for fits, where, lane in lanes),
         )
+
+    def _pairs(self) -> None:
+        two, item = f"vec2<{self.type}>", f"$_data2[{self.placed('v', 2)}]"
+        self.define(f"load2_$(v: u32) -> {two}", f"return {two}({item});")
+        self.define(f"store2_$(v: u32, value: {two})", f"{item} = vec2<{self.stored}>(value);")
 
     def _vectors(self) -> None:
         four, item = self.type4, f"$_data4[{self.placed('v', 4)}]"
@@ -275,10 +282,18 @@ class _PackedBuffer(_Buffer):
             f"atomicOr(&$_words[{index}], $_encode(value) << shift);",
         )
         name, dtype = self.operand.name, self.operand.dtype
-        for binding in (f"{name}_data", f"{name}_data4", f"{name}_data8"):
+        for binding in (f"{name}_data{width}" for width in ("", 2, 4, 8)):
             self.found[binding] = Refusal(
                 f"there is no `{binding}`, since WGSL has no array of {dtype}",
                 f"use load_{name} and store_{name}, or their forms for vectors",
+            )
+
+    def _pairs(self) -> None:
+        name, dtype = self.operand.name, self.operand.dtype
+        for accessor in (f"load2_{name}", f"store2_{name}"):
+            self.found[accessor] = Refusal(
+                f"there is no `{accessor}`, since WGSL has no array of {dtype}",
+                f"use load4_{name} and store4_{name}",
             )
 
     def _vectors(self) -> None:

@@ -86,7 +86,8 @@ def refusals(operand: Operand) -> dict[str, Refusal]:
 def functions(operand: Operand) -> dict[str, str | Refusal]:
     name, kind = operand.name, operand.element.computed
     found = accessors.functions(operand)
-    wide = [key for key in found if key.startswith(("load4_", "load8_", "store4_"))]
+    vectors = ("load2_", "load4_", "load8_", "store2_", "store4_")
+    wide = [key for key in found if key.startswith(vectors)]
     for key in (*wide, *accessors.bindings(operand)):
         found[key] = Refusal(
             f"`{name}` is atomic, so there is no `{key}`", f"use load_{name} and store_{name}"

@@ -27,10 +27,12 @@ LEAST_THREADS = 128  # in a workgroup, on any device
 #: A call whose name starts so is meant for the toolkit, and gets its advice if it is misspelt.
 _OFFERED_PREFIXES = (
     "load_",
+    "load2_",
     "load4_",
     "load8_",
     "load16_",
     "store_",
+    "store2_",
     "store4_",
     "store8_",
     "fault_",
@@ -257,12 +259,13 @@ class _Wrapper:
     def _bindings(self, words: set[str]) -> tuple[tuple[Binding, ...], list[str]]:
         bindings: list[Binding] = []
         lines = ["@group(0) @binding(0) var<uniform> params: Params;"]
+        foreign = words - self.text.defined
         for operand in self.step.operands.values():
             if operand.atomic and atomics.binding(operand) in words:
                 bindings.append(Binding(len(lines), operand, True))
                 lines.append(f"@group(0) @binding({len(lines)}) {atomics.declaration(operand)}")
-            names = [name for name in accessors.bindings(operand) if name in words]
-            stores = {f"store{w}_{operand.name}{at}" for w in ("", "4") for at in ("", "_at")}
+            names = [name for name in accessors.bindings(operand) if name in foreign]
+            stores = {f"store{w}_{operand.name}{at}" for w in ("", 2, 4) for at in ("", "_at")}
             raw = not self.text.names.isdisjoint(names)
             if operand.role == "scratch":  # a buffer that is known to be read-only loads faster
                 raw = any(self.text.may_write(name) for name in names)
@@ -287,7 +290,7 @@ class _Wrapper:
     def _check_placed(self, operand: Operand, bound: list[str]) -> None:
         """A template that indexes a strided operand's binding must ask where the elements are."""
         raw = [name for name in bound if name in self.text.names]
-        places = {f"place{width}_{operand.name}" for width in ("", 4, 8, 16)}
+        places = {f"place{width}_{operand.name}" for width in ("", 2, 4, 8, 16)}
         if raw and places.isdisjoint(self.text.names):
             cause = f"`{operand.name}` is strided, and `{raw[0]}` is indexed as if it were dense"
             fix = f"use its accessors, or pass each offset through place_{operand.name}"

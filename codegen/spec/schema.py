@@ -216,8 +216,8 @@ class AttrSpec(_Model):
 class Value(_Model):
     value: Expression
     type: ParamType | None = None
-    length: Annotated[int, Field(ge=1, le=16)] | None = None
-    max_length: Annotated[int, Field(ge=1, le=16)] | None = None
+    length: Annotated[int, Field(ge=1, le=64)] | None = None
+    max_length: Annotated[int, Field(ge=1, le=64)] | None = None
 
 
 class Assertion(_Model):

@@ -25,7 +25,7 @@ from .specs import Spec
 
 MAX_VARIANTS = 20_000
 MAX_NAME = 160
-MAX_TOGETHER = 16
+MAX_TOGETHER = 64
 
 
 @dataclass(frozen=True)

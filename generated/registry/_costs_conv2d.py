@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 37
+    scores = [-r.inf] * 39
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -52,66 +52,67 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_1 = (depth + 15) // 16
     t_12 = -(-load // _costs[31])
     reading_1 = _costs[46] * t_10
-    tiles_2 = t_4 * ((rows + 63) // 64) * batches
+    t_13 = (rows + 63) // 64
+    tiles_2 = t_4 * t_13 * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_13 = -(-load_1 // _costs[41])
+    t_14 = -(-load_1 // _costs[41])
     reading_2 = _costs[66] * t_10
-    t_14 = (columns + 31) // 32
-    tiles_3 = t_14 * t_5 * batches
+    t_15 = (columns + 31) // 32
+    tiles_3 = t_15 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_15 = -(-load_2 // _costs[61])
+    t_16 = -(-load_2 // _costs[61])
     each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_12
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_13
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_14
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
-    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_15
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_16
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
     reading_3 = _costs[116] * t_10
     rounds_2 = (depth + 127) // 128
-    t_16 = -(-load_2 // _costs[111])
+    t_17 = -(-load_2 // _costs[111])
     reading_4 = _costs[126] * t_10
     rounds_3 = (depth + 63) // 64
-    t_17 = -(-load_2 // _costs[121])
+    t_18 = -(-load_2 // _costs[121])
     reading_5 = _costs[136] * t_10
-    tiles_4 = t_14 * ((rows + 15) // 16) * batches
+    tiles_4 = t_15 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_18 = -(-load_3 // _costs[131])
-    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_16
+    t_19 = -(-load_3 // _costs[131])
+    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_17
     each_workgroup_3 = _costs[113] + 1.0 * _costs[120]
-    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_17
+    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_18
     each_workgroup_4 = _costs[123] + 1.0 * _costs[130]
-    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_18
+    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_19
     each_workgroup_5 = _costs[133] + 1.0 * _costs[140]
-    t_19 = depth > 16
-    t_20 = multiprocessors * _costs[141] // tiles_2
-    t_21 = depth // 32
-    t_22 = t_21 if t_20 > t_21 else t_20
-    aim = 256 if t_22 > 256 else t_22
+    t_20 = depth > 16
+    t_21 = multiprocessors * _costs[161] // tiles_2
+    t_22 = depth // 32
+    t_23 = t_22 if t_21 > t_22 else t_21
+    aim = 256 if t_23 > 256 else t_23
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
-    reading_6 = _costs[146] * t_10
+    other_steps = _costs[170] * -(-splits // team)
+    reading_6 = _costs[166] * t_10
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_23 = -(-load_4 // _costs[141])
-    t_24 = 0.0 + other_steps
-    t_25 = depth > 32
-    t_26 = depth // 64
-    t_27 = multiprocessors * _costs[163] // tiles_3
-    t_28 = t_26 if t_27 > t_26 else t_27
-    aim_1 = 256 if t_28 > 256 else t_28
+    t_24 = -(-load_4 // _costs[161])
+    t_25 = 0.0 + other_steps
+    t_26 = depth > 32
+    t_27 = depth // 64
+    t_28 = multiprocessors * _costs[183] // tiles_3
+    t_29 = t_27 if t_28 > t_27 else t_28
+    aim_1 = 256 if t_29 > 256 else t_29
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = _costs[172] * -(-splits_1 // team_1)
-    reading_7 = _costs[168] * t_10
+    other_steps_1 = _costs[192] * -(-splits_1 // team_1)
+    reading_7 = _costs[188] * t_10
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_29 = -(-load_5 // _costs[163])
-    t_30 = 0.0 + other_steps_1
+    t_30 = -(-load_5 // _costs[183])
+    t_31 = 0.0 + other_steps_1
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[5] = t_8 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[6] = t_8 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
@@ -121,7 +122,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[24] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
     scores[25] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
     scores[26] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[137])
-    scores[36] = -1e+30
+    scores[38] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -142,100 +143,110 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        reading_8 = _costs[146] * t_10
+        tiles_6 = (columns + 15) // 16 * t_13 * batches
+        load_6 = -(-tiles_6 // multiprocessors)
+        each_round_6 = (_costs[144] + 1.0 * _costs[149]) * load_6 + (_costs[145] + 1.0 * _costs[150]) * -(-load_6 // _costs[141])
+        each_workgroup_6 = _costs[143] + 1.0 * _costs[148]
+        reading_9 = _costs[156] * t_10
+        each_round_7 = (_costs[154] + 1.0 * _costs[159]) * load_1 + (_costs[155] + 1.0 * _costs[160]) * -(-load_1 // _costs[151])
+        each_workgroup_7 = _costs[153] + 1.0 * _costs[158]
+        scores[27] = -(_costs[142] + each_workgroup_6 * load_6 + rounds * each_round_6 + reading_8) - (0.0 + 1.0 * _costs[147])
+        scores[28] = -(_costs[152] + each_workgroup_7 * load_1 + rounds * each_round_7 + reading_9) * t_11 - (0.0 + 1.0 * _costs[157])
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
-                reading_8 = _costs[7] * (elements * megabytes)
+                reading_10 = _costs[7] * (elements * megabytes)
                 rounds_6 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
-                load_6 = -(-workgroups_2 // multiprocessors)
-                t_31 = int(narrow)
-                each_round_6 = (_costs[5] + t_31 * _costs[10]) * load_6 + (_costs[6] + t_31 * _costs[11]) * -(-load_6 // _costs[12])
-                each_workgroup_6 = _costs[4] + t_31 * _costs[9]
-                scores[4] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_31 * _costs[8])
+                load_7 = -(-workgroups_2 // multiprocessors)
+                t_32 = int(narrow)
+                each_round_8 = (_costs[5] + t_32 * _costs[10]) * load_7 + (_costs[6] + t_32 * _costs[11]) * -(-load_7 // _costs[12])
+                each_workgroup_8 = _costs[4] + t_32 * _costs[9]
+                scores[4] = -(_costs[3] + each_workgroup_8 * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_32 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_6 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_32 = -time_1
-            scores[7] = t_32 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[8] = t_32 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_33 = -time_1
+            scores[7] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[8] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t_2 and t_3:
-        reading_9 = _costs[26] * t_10
-        each_round_7 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
-        each_workgroup_7 = _costs[23] + 0.0 * _costs[30]
-        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
-        each_workgroup_8 = _costs[33] + 0.0 * _costs[40]
-        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_13
-        each_workgroup_9 = _costs[43] + 0.0 * _costs[50]
-        reading_10 = _costs[56] * t_10
-        each_round_10 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
-        each_workgroup_10 = _costs[53] + 0.0 * _costs[60]
-        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_15
-        each_workgroup_11 = _costs[63] + 0.0 * _costs[70]
-        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_16
-        each_workgroup_12 = _costs[113] + 0.0 * _costs[120]
-        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_17
-        each_workgroup_13 = _costs[123] + 0.0 * _costs[130]
-        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_18
-        each_workgroup_14 = _costs[133] + 0.0 * _costs[140]
-        scores[9] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) * t_11 - (0.0 + 0.0 * _costs[27])
-        scores[10] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_11 - (0.0 + 0.0 * _costs[37])
-        scores[11] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_11 - (0.0 + 0.0 * _costs[47])
-        scores[12] = -(_costs[52] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[57])
-        scores[13] = -(_costs[62] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[21] = -(_costs[112] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_3) - (0.0 + 0.0 * _costs[117])
-        scores[22] = -(_costs[122] + each_workgroup_13 * load_2 + rounds_3 * each_round_13 + reading_4) - (0.0 + 0.0 * _costs[127])
-        scores[23] = -(_costs[132] + each_workgroup_14 * load_3 + rounds_2 * each_round_14 + reading_5) - (0.0 + 0.0 * _costs[137])
-        if t_19:
-            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_23
-            each_workgroup_15 = _costs[143] + 0.0 * _costs[151]
-            scores[27] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_11 - (t_24 + 0.0 * _costs[147])
-        if t_25:
-            t_33 = multiprocessors * _costs[152] // tiles_2
-            t_34 = t_26 if t_33 > t_26 else t_33
-            aim_2 = 256 if t_34 > 256 else t_34
+        reading_11 = _costs[26] * t_10
+        each_round_9 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
+        each_workgroup_9 = _costs[23] + 0.0 * _costs[30]
+        each_round_10 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
+        each_workgroup_10 = _costs[33] + 0.0 * _costs[40]
+        each_round_11 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_14
+        each_workgroup_11 = _costs[43] + 0.0 * _costs[50]
+        reading_12 = _costs[56] * t_10
+        each_round_12 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
+        each_workgroup_12 = _costs[53] + 0.0 * _costs[60]
+        each_round_13 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_16
+        each_workgroup_13 = _costs[63] + 0.0 * _costs[70]
+        each_round_14 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_17
+        each_workgroup_14 = _costs[113] + 0.0 * _costs[120]
+        each_round_15 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_18
+        each_workgroup_15 = _costs[123] + 0.0 * _costs[130]
+        each_round_16 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_19
+        each_workgroup_16 = _costs[133] + 0.0 * _costs[140]
+        scores[9] = -(_costs[22] + each_workgroup_9 * load + rounds * each_round_9 + reading_11) * t_11 - (0.0 + 0.0 * _costs[27])
+        scores[10] = -(_costs[32] + each_workgroup_10 * load + rounds_1 * each_round_10 + reading) * t_11 - (0.0 + 0.0 * _costs[37])
+        scores[11] = -(_costs[42] + each_workgroup_11 * load_1 + rounds_1 * each_round_11 + reading_1) * t_11 - (0.0 + 0.0 * _costs[47])
+        scores[12] = -(_costs[52] + each_workgroup_12 * load_1 + rounds * each_round_12 + reading_12) - (0.0 + 0.0 * _costs[57])
+        scores[13] = -(_costs[62] + each_workgroup_13 * load_2 + rounds * each_round_13 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[21] = -(_costs[112] + each_workgroup_14 * load_2 + rounds_2 * each_round_14 + reading_3) - (0.0 + 0.0 * _costs[117])
+        scores[22] = -(_costs[122] + each_workgroup_15 * load_2 + rounds_3 * each_round_15 + reading_4) - (0.0 + 0.0 * _costs[127])
+        scores[23] = -(_costs[132] + each_workgroup_16 * load_3 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[137])
+        if t_20:
+            each_round_17 = (_costs[164] + 0.0 * _costs[168]) * load_4 + (_costs[165] + 0.0 * _costs[169]) * t_24
+            each_workgroup_17 = _costs[163] + 0.0 * _costs[171]
+            scores[29] = -(_costs[162] + each_workgroup_17 * load_4 + rounds_4 * each_round_17 + reading_6) * t_11 - (t_25 + 0.0 * _costs[167])
+        if t_26:
+            t_34 = multiprocessors * _costs[172] // tiles_2
+            t_35 = t_27 if t_34 > t_27 else t_34
+            aim_2 = 256 if t_35 > 256 else t_35
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
-            other_steps_2 = _costs[161] * -(-splits_2 // team_2)
-            reading_11 = _costs[157] * t_10
+            other_steps_2 = _costs[181] * -(-splits_2 // team_2)
+            reading_13 = _costs[177] * t_10
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
-            load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_16 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
-            each_workgroup_16 = _costs[154] + 0.0 * _costs[162]
-            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_29
-            each_workgroup_17 = _costs[165] + 0.0 * _costs[173]
-            scores[28] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0 * _costs[158])
-            scores[29] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_30 + 0.0 * _costs[169])
+            load_8 = -(-workgroups_3 // multiprocessors)
+            each_round_18 = (_costs[175] + 0.0 * _costs[179]) * load_8 + (_costs[176] + 0.0 * _costs[180]) * -(-load_8 // _costs[172])
+            each_workgroup_18 = _costs[174] + 0.0 * _costs[182]
+            each_round_19 = (_costs[186] + 0.0 * _costs[190]) * load_5 + (_costs[187] + 0.0 * _costs[191]) * t_30
+            each_workgroup_19 = _costs[185] + 0.0 * _costs[193]
+            scores[30] = -(_costs[173] + each_workgroup_18 * load_8 + rounds_7 * each_round_18 + reading_13) - (0.0 + other_steps_2 + 0.0 * _costs[178])
+            scores[31] = -(_costs[184] + each_workgroup_19 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_31 + 0.0 * _costs[189])
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
                 if t_3:
-                    reading_12 = _costs[76] * t_10
-                    each_round_18 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
-                    each_workgroup_18 = _costs[73] + 0.0 * _costs[80]
-                    reading_13 = _costs[86] * t_10
-                    each_round_19 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
-                    each_workgroup_19 = _costs[83] + 0.0 * _costs[90]
-                    reading_14 = _costs[96] * t_10
-                    each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
-                    each_workgroup_20 = _costs[93] + 0.0 * _costs[100]
-                    reading_15 = _costs[106] * t_10
-                    each_round_21 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
-                    each_workgroup_21 = _costs[103] + 0.0 * _costs[110]
-                    scores[17] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) * t_11 - (0.0 + 0.0 * _costs[77])
-                    scores[18] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) * t_11 - (0.0 + 0.0 * _costs[87])
-                    scores[19] = -(_costs[92] + each_workgroup_20 * load_1 + rounds * each_round_20 + reading_14) - (0.0 + 0.0 * _costs[97])
-                    scores[20] = -(_costs[102] + each_workgroup_21 * load_2 + rounds * each_round_21 + reading_15) - (0.0 + 0.0 * _costs[107])
-    if t_19:
-        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_23
-        each_workgroup_22 = _costs[143] + 1.0 * _costs[151]
-        scores[30] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_11 - (t_24 + 1.0 * _costs[147])
-    if t_25:
-        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_29
-        each_workgroup_23 = _costs[165] + 1.0 * _costs[173]
-        scores[31] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_30 + 1.0 * _costs[169])
+                    reading_14 = _costs[76] * t_10
+                    each_round_20 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+                    each_workgroup_20 = _costs[73] + 0.0 * _costs[80]
+                    reading_15 = _costs[86] * t_10
+                    each_round_21 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
+                    each_workgroup_21 = _costs[83] + 0.0 * _costs[90]
+                    reading_16 = _costs[96] * t_10
+                    each_round_22 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
+                    each_workgroup_22 = _costs[93] + 0.0 * _costs[100]
+                    reading_17 = _costs[106] * t_10
+                    each_round_23 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
+                    each_workgroup_23 = _costs[103] + 0.0 * _costs[110]
+                    scores[17] = -(_costs[72] + each_workgroup_20 * load + rounds_1 * each_round_20 + reading_14) * t_11 - (0.0 + 0.0 * _costs[77])
+                    scores[18] = -(_costs[82] + each_workgroup_21 * load_1 + rounds_1 * each_round_21 + reading_15) * t_11 - (0.0 + 0.0 * _costs[87])
+                    scores[19] = -(_costs[92] + each_workgroup_22 * load_1 + rounds * each_round_22 + reading_16) - (0.0 + 0.0 * _costs[97])
+                    scores[20] = -(_costs[102] + each_workgroup_23 * load_2 + rounds * each_round_23 + reading_17) - (0.0 + 0.0 * _costs[107])
+    if t_20:
+        each_round_24 = (_costs[164] + 1.0 * _costs[168]) * load_4 + (_costs[165] + 1.0 * _costs[169]) * t_24
+        each_workgroup_24 = _costs[163] + 1.0 * _costs[171]
+        scores[32] = -(_costs[162] + each_workgroup_24 * load_4 + rounds_4 * each_round_24 + reading_6) * t_11 - (t_25 + 1.0 * _costs[167])
+    if t_26:
+        each_round_25 = (_costs[186] + 1.0 * _costs[190]) * load_5 + (_costs[187] + 1.0 * _costs[191]) * t_30
+        each_workgroup_25 = _costs[185] + 1.0 * _costs[193]
+        scores[33] = -(_costs[184] + each_workgroup_25 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_31 + 1.0 * _costs[189])
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
@@ -244,37 +255,37 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                         spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_9 + depth_1 * _O
-                        reading_16 = _costs[179] * (elements_2 * megabytes)
+                        reading_18 = _costs[199] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_35 = (4 * strips + 15) // 16
-                        tiles_6 = (_O + 63) // 64 * t_35
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_36 = -(-load_8 // _costs[174])
-                        t_37 = 1 * spilling_1
+                        t_36 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_36
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_37 = -(-load_9 // _costs[194])
+                        t_38 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_9 + depth_2 * _O
-                        reading_17 = _costs[189] * (elements_3 * megabytes)
+                        reading_19 = _costs[209] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_7 = (_O + 31) // 32 * t_35
-                        load_9 = -(-tiles_7 // multiprocessors)
-                        t_38 = -(-load_9 // _costs[184])
-                        t_39 = 1 * spilling_2
-                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_36
-                        each_workgroup_24 = _costs[176] + 1.0 * _costs[183]
-                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_38
-                        each_workgroup_25 = _costs[186] + 1.0 * _costs[193]
-                        scores[34] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_37 - (0.0 + 1.0 * _costs[180])
-                        scores[35] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_39 - (0.0 + 1.0 * _costs[190])
+                        tiles_8 = (_O + 31) // 32 * t_36
+                        load_10 = -(-tiles_8 // multiprocessors)
+                        t_39 = -(-load_10 // _costs[204])
+                        t_40 = 1 * spilling_2
+                        each_round_26 = (_costs[197] + 1.0 * _costs[201]) * load_9 + (_costs[198] + 1.0 * _costs[202]) * t_37
+                        each_workgroup_26 = _costs[196] + 1.0 * _costs[203]
+                        each_round_27 = (_costs[207] + 1.0 * _costs[211]) * load_10 + (_costs[208] + 1.0 * _costs[212]) * t_39
+                        each_workgroup_27 = _costs[206] + 1.0 * _costs[213]
+                        scores[36] = -(_costs[195] + each_workgroup_26 * load_9 + rounds_8 * each_round_26 + reading_18) * t_38 - (0.0 + 1.0 * _costs[200])
+                        scores[37] = -(_costs[205] + each_workgroup_27 * load_10 + rounds_9 * each_round_27 + reading_19) * t_40 - (0.0 + 1.0 * _costs[210])
                         if _O % 4 == 0:
-                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_36
-                            each_workgroup_26 = _costs[176] + 0.0 * _costs[183]
-                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_38
-                            each_workgroup_27 = _costs[186] + 0.0 * _costs[193]
-                            scores[32] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_37 - (0.0 + 0.0 * _costs[180])
-                            scores[33] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_39 - (0.0 + 0.0 * _costs[190])
+                            each_round_28 = (_costs[197] + 0.0 * _costs[201]) * load_9 + (_costs[198] + 0.0 * _costs[202]) * t_37
+                            each_workgroup_28 = _costs[196] + 0.0 * _costs[203]
+                            each_round_29 = (_costs[207] + 0.0 * _costs[211]) * load_10 + (_costs[208] + 0.0 * _costs[212]) * t_39
+                            each_workgroup_29 = _costs[206] + 0.0 * _costs[213]
+                            scores[34] = -(_costs[195] + each_workgroup_28 * load_9 + rounds_8 * each_round_28 + reading_18) * t_38 - (0.0 + 0.0 * _costs[200])
+                            scores[35] = -(_costs[205] + each_workgroup_29 * load_10 + rounds_9 * each_round_29 + reading_19) * t_40 - (0.0 + 0.0 * _costs[210])
     return scores
 
 
@@ -336,7 +347,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 62
+    scores = [-r.inf] * 63
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -405,34 +416,34 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_19
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
     t_20 = depth > 16
-    t_21 = multiprocessors * _costs[141] // tiles_2
+    t_21 = multiprocessors * _costs[161] // tiles_2
     t_22 = depth // 32
     t_23 = t_22 if t_21 > t_22 else t_21
     aim = 256 if t_23 > 256 else t_23
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
-    reading_3 = _costs[146] * t_12
+    other_steps = _costs[170] * -(-splits // team)
+    reading_3 = _costs[166] * t_12
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_24 = -(-load_3 // _costs[141])
+    t_24 = -(-load_3 // _costs[161])
     t_25 = 0.0 + other_steps
     t_26 = depth > 32
     t_27 = depth // 64
-    t_28 = multiprocessors * _costs[163] // tiles_3
+    t_28 = multiprocessors * _costs[183] // tiles_3
     t_29 = t_27 if t_28 > t_27 else t_28
     aim_1 = 256 if t_29 > 256 else t_29
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = _costs[172] * -(-splits_1 // team_1)
-    reading_4 = _costs[168] * t_12
+    other_steps_1 = _costs[192] * -(-splits_1 // team_1)
+    reading_4 = _costs[188] * t_12
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_30 = -(-load_4 // _costs[163])
+    t_30 = -(-load_4 // _costs[183])
     t_31 = 0.0 + other_steps_1
     groups = e.groups
     depth_1 = (_I + 7) // 8 * 8
@@ -442,7 +453,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[13] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_16 - (0.0 + 1.0 * _costs[37])
     scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_16 - (0.0 + 1.0 * _costs[47])
     scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[61] = -1e+30
+    scores[62] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -463,17 +474,23 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        reading_5 = _costs[146] * t_12
+        tiles_5 = (columns + 15) // 16 * tiles_down * batches
+        load_5 = -(-tiles_5 // multiprocessors)
+        each_round_3 = (_costs[144] + 1.0 * _costs[149]) * load_5 + (_costs[145] + 1.0 * _costs[150]) * -(-load_5 // _costs[141])
+        each_workgroup_3 = _costs[143] + 1.0 * _costs[148]
+        scores[23] = -(_costs[142] + each_workgroup_3 * load_5 + rounds_1 * each_round_3 + reading_5) - (0.0 + 1.0 * _costs[147])
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
-                reading_5 = _costs[7] * (elements * megabytes)
+                reading_6 = _costs[7] * (elements * megabytes)
                 rounds_4 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
-                load_5 = -(-workgroups_2 // multiprocessors)
+                load_6 = -(-workgroups_2 // multiprocessors)
                 t_32 = int(narrow)
-                each_round_3 = (_costs[5] + t_32 * _costs[10]) * load_5 + (_costs[6] + t_32 * _costs[11]) * -(-load_5 // _costs[12])
-                each_workgroup_3 = _costs[4] + t_32 * _costs[9]
-                scores[4] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_32 * _costs[8])
+                each_round_4 = (_costs[5] + t_32 * _costs[10]) * load_6 + (_costs[6] + t_32 * _costs[11]) * -(-load_6 // _costs[12])
+                each_workgroup_4 = _costs[4] + t_32 * _costs[9]
+                scores[4] = -(_costs[3] + each_workgroup_4 * load_6 + rounds_4 * each_round_4 + reading_6) - (0.0 + t_32 * _costs[8])
     if t_9:
         if min_subgroup_size >= 4:
             time_1 = t_6 * (_costs[18] + tiles * _costs[19] / multiprocessors)
@@ -481,85 +498,85 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[7] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
             scores[8] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t_2 and t_3:
-        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_15
-        each_workgroup_4 = _costs[33] + 0.0 * _costs[40]
-        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_17
-        each_workgroup_5 = _costs[43] + 0.0 * _costs[50]
-        reading_6 = _costs[56] * t_12
-        each_round_6 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
-        each_workgroup_6 = _costs[53] + 0.0 * _costs[60]
-        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_19
-        each_workgroup_7 = _costs[63] + 0.0 * _costs[70]
-        reading_7 = _costs[116] * t_12
+        each_round_5 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_15
+        each_workgroup_5 = _costs[33] + 0.0 * _costs[40]
+        each_round_6 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_17
+        each_workgroup_6 = _costs[43] + 0.0 * _costs[50]
+        reading_7 = _costs[56] * t_12
+        each_round_7 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
+        each_workgroup_7 = _costs[53] + 0.0 * _costs[60]
+        each_round_8 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_19
+        each_workgroup_8 = _costs[63] + 0.0 * _costs[70]
+        reading_8 = _costs[116] * t_12
         rounds_5 = (depth + 127) // 128
-        each_round_8 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
-        each_workgroup_8 = _costs[113] + 0.0 * _costs[120]
-        reading_8 = _costs[126] * t_12
+        each_round_9 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
+        each_workgroup_9 = _costs[113] + 0.0 * _costs[120]
+        reading_9 = _costs[126] * t_12
         rounds_6 = (depth + 63) // 64
-        each_round_9 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
-        each_workgroup_9 = _costs[123] + 0.0 * _costs[130]
-        reading_9 = _costs[136] * t_12
-        tiles_5 = t_18 * ((rows + 15) // 16) * batches
-        load_6 = -(-tiles_5 // multiprocessors)
-        each_round_10 = (_costs[134] + 0.0 * _costs[138]) * load_6 + (_costs[135] + 0.0 * _costs[139]) * -(-load_6 // _costs[131])
-        each_workgroup_10 = _costs[133] + 0.0 * _costs[140]
-        scores[9] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_16 - (0.0 + 0.0 * _costs[37])
-        scores[10] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_16 - (0.0 + 0.0 * _costs[47])
-        scores[11] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
-        scores[12] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[20] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
-        scores[21] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
-        scores[22] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
+        each_round_10 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
+        each_workgroup_10 = _costs[123] + 0.0 * _costs[130]
+        reading_10 = _costs[136] * t_12
+        tiles_6 = t_18 * ((rows + 15) // 16) * batches
+        load_7 = -(-tiles_6 // multiprocessors)
+        each_round_11 = (_costs[134] + 0.0 * _costs[138]) * load_7 + (_costs[135] + 0.0 * _costs[139]) * -(-load_7 // _costs[131])
+        each_workgroup_11 = _costs[133] + 0.0 * _costs[140]
+        scores[9] = -(_costs[32] + each_workgroup_5 * load + rounds * each_round_5 + reading) * t_16 - (0.0 + 0.0 * _costs[37])
+        scores[10] = -(_costs[42] + each_workgroup_6 * load_1 + rounds * each_round_6 + reading_1) * t_16 - (0.0 + 0.0 * _costs[47])
+        scores[11] = -(_costs[52] + each_workgroup_7 * load_1 + rounds_1 * each_round_7 + reading_7) - (0.0 + 0.0 * _costs[57])
+        scores[12] = -(_costs[62] + each_workgroup_8 * load_2 + rounds_1 * each_round_8 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[20] = -(_costs[112] + each_workgroup_9 * load_2 + rounds_5 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[117])
+        scores[21] = -(_costs[122] + each_workgroup_10 * load_2 + rounds_6 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[127])
+        scores[22] = -(_costs[132] + each_workgroup_11 * load_7 + rounds_5 * each_round_11 + reading_10) - (0.0 + 0.0 * _costs[137])
         if t_20:
-            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_24
-            each_workgroup_11 = _costs[143] + 0.0 * _costs[151]
-            scores[23] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_16 - (t_25 + 0.0 * _costs[147])
+            each_round_12 = (_costs[164] + 0.0 * _costs[168]) * load_3 + (_costs[165] + 0.0 * _costs[169]) * t_24
+            each_workgroup_12 = _costs[163] + 0.0 * _costs[171]
+            scores[24] = -(_costs[162] + each_workgroup_12 * load_3 + rounds_2 * each_round_12 + reading_3) * t_16 - (t_25 + 0.0 * _costs[167])
         if t_26:
-            t_34 = multiprocessors * _costs[152] // tiles_2
+            t_34 = multiprocessors * _costs[172] // tiles_2
             t_35 = t_27 if t_34 > t_27 else t_34
             aim_2 = 256 if t_35 > 256 else t_35
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
-            other_steps_2 = _costs[161] * -(-splits_2 // team_2)
-            reading_10 = _costs[157] * t_12
+            other_steps_2 = _costs[181] * -(-splits_2 // team_2)
+            reading_11 = _costs[177] * t_12
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
-            load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_12 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
-            each_workgroup_12 = _costs[154] + 0.0 * _costs[162]
-            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_30
-            each_workgroup_13 = _costs[165] + 0.0 * _costs[173]
-            scores[24] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0 * _costs[158])
-            scores[25] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_31 + 0.0 * _costs[169])
+            load_8 = -(-workgroups_3 // multiprocessors)
+            each_round_13 = (_costs[175] + 0.0 * _costs[179]) * load_8 + (_costs[176] + 0.0 * _costs[180]) * -(-load_8 // _costs[172])
+            each_workgroup_13 = _costs[174] + 0.0 * _costs[182]
+            each_round_14 = (_costs[186] + 0.0 * _costs[190]) * load_4 + (_costs[187] + 0.0 * _costs[191]) * t_30
+            each_workgroup_14 = _costs[185] + 0.0 * _costs[193]
+            scores[25] = -(_costs[173] + each_workgroup_13 * load_8 + rounds_7 * each_round_13 + reading_11) - (0.0 + other_steps_2 + 0.0 * _costs[178])
+            scores[26] = -(_costs[184] + each_workgroup_14 * load_4 + rounds_3 * each_round_14 + reading_4) - (t_31 + 0.0 * _costs[189])
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
                 if t_3:
-                    reading_11 = _costs[76] * t_12
-                    each_round_14 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
-                    each_workgroup_14 = _costs[73] + 0.0 * _costs[80]
-                    reading_12 = _costs[86] * t_12
-                    each_round_15 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
-                    each_workgroup_15 = _costs[83] + 0.0 * _costs[90]
-                    reading_13 = _costs[96] * t_12
-                    each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
-                    each_workgroup_16 = _costs[93] + 0.0 * _costs[100]
-                    reading_14 = _costs[106] * t_12
-                    each_round_17 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
-                    each_workgroup_17 = _costs[103] + 0.0 * _costs[110]
-                    scores[16] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_16 - (0.0 + 0.0 * _costs[77])
-                    scores[17] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_16 - (0.0 + 0.0 * _costs[87])
-                    scores[18] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
-                    scores[19] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
+                    reading_12 = _costs[76] * t_12
+                    each_round_15 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+                    each_workgroup_15 = _costs[73] + 0.0 * _costs[80]
+                    reading_13 = _costs[86] * t_12
+                    each_round_16 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
+                    each_workgroup_16 = _costs[83] + 0.0 * _costs[90]
+                    reading_14 = _costs[96] * t_12
+                    each_round_17 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
+                    each_workgroup_17 = _costs[93] + 0.0 * _costs[100]
+                    reading_15 = _costs[106] * t_12
+                    each_round_18 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
+                    each_workgroup_18 = _costs[103] + 0.0 * _costs[110]
+                    scores[16] = -(_costs[72] + each_workgroup_15 * load + rounds * each_round_15 + reading_12) * t_16 - (0.0 + 0.0 * _costs[77])
+                    scores[17] = -(_costs[82] + each_workgroup_16 * load_1 + rounds * each_round_16 + reading_13) * t_16 - (0.0 + 0.0 * _costs[87])
+                    scores[18] = -(_costs[92] + each_workgroup_17 * load_1 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[97])
+                    scores[19] = -(_costs[102] + each_workgroup_18 * load_2 + rounds_1 * each_round_18 + reading_15) - (0.0 + 0.0 * _costs[107])
     if t_20:
-        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_24
-        each_workgroup_18 = _costs[143] + 1.0 * _costs[151]
-        scores[26] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_16 - (t_25 + 1.0 * _costs[147])
+        each_round_19 = (_costs[164] + 1.0 * _costs[168]) * load_3 + (_costs[165] + 1.0 * _costs[169]) * t_24
+        each_workgroup_19 = _costs[163] + 1.0 * _costs[171]
+        scores[27] = -(_costs[162] + each_workgroup_19 * load_3 + rounds_2 * each_round_19 + reading_3) * t_16 - (t_25 + 1.0 * _costs[167])
     if t_26:
-        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_30
-        each_workgroup_19 = _costs[165] + 1.0 * _costs[173]
-        scores[27] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_31 + 1.0 * _costs[169])
+        each_round_20 = (_costs[186] + 1.0 * _costs[190]) * load_4 + (_costs[187] + 1.0 * _costs[191]) * t_30
+        each_workgroup_20 = _costs[185] + 1.0 * _costs[193]
+        scores[28] = -(_costs[184] + each_workgroup_20 * load_4 + rounds_3 * each_round_20 + reading_4) - (t_31 + 1.0 * _costs[189])
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
@@ -567,43 +584,43 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t:
                         spilling_1 = 4 if 160 > most_kept else 1
                         t_36 = depth_1 * _O
-                        other_steps_3 = _costs[203] + t_36 * _costs[204] / multiprocessors
+                        other_steps_3 = _costs[223] + t_36 * _costs[224] / multiprocessors
                         elements_2 = t_11 + t_36
-                        reading_15 = _costs[199] * (elements_2 * megabytes)
+                        reading_16 = _costs[219] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
                         t_37 = (4 * strips + 15) // 16
-                        tiles_6 = (_O + 63) // 64 * t_37
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_38 = -(-load_8 // _costs[194])
+                        tiles_7 = (_O + 63) // 64 * t_37
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_38 = -(-load_9 // _costs[214])
                         t_39 = 1 * spilling_1
                         t_40 = 0.0 + other_steps_3
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         t_41 = depth_2 * _O
-                        other_steps_4 = _costs[215] + t_41 * _costs[216] / multiprocessors
+                        other_steps_4 = _costs[235] + t_41 * _costs[236] / multiprocessors
                         elements_3 = t_11 + t_41
-                        reading_16 = _costs[211] * (elements_3 * megabytes)
+                        reading_17 = _costs[231] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_7 = (_O + 31) // 32 * t_37
-                        load_9 = -(-tiles_7 // multiprocessors)
-                        t_42 = -(-load_9 // _costs[206])
+                        tiles_8 = (_O + 31) // 32 * t_37
+                        load_10 = -(-tiles_8 // multiprocessors)
+                        t_42 = -(-load_10 // _costs[226])
                         t_43 = 1 * spilling_2
                         t_44 = 0.0 + other_steps_4
-                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_38
-                        each_workgroup_20 = _costs[196] + 1.0 * _costs[205]
-                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_42
-                        each_workgroup_21 = _costs[208] + 1.0 * _costs[217]
-                        scores[30] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_39 - (t_40 + 1.0 * _costs[200])
-                        scores[31] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_43 - (t_44 + 1.0 * _costs[212])
+                        each_round_21 = (_costs[217] + 1.0 * _costs[221]) * load_9 + (_costs[218] + 1.0 * _costs[222]) * t_38
+                        each_workgroup_21 = _costs[216] + 1.0 * _costs[225]
+                        each_round_22 = (_costs[229] + 1.0 * _costs[233]) * load_10 + (_costs[230] + 1.0 * _costs[234]) * t_42
+                        each_workgroup_22 = _costs[228] + 1.0 * _costs[237]
+                        scores[31] = -(_costs[215] + each_workgroup_21 * load_9 + rounds_8 * each_round_21 + reading_16) * t_39 - (t_40 + 1.0 * _costs[220])
+                        scores[32] = -(_costs[227] + each_workgroup_22 * load_10 + rounds_9 * each_round_22 + reading_17) * t_43 - (t_44 + 1.0 * _costs[232])
                         if _O % 4 == 0:
-                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_38
-                            each_workgroup_22 = _costs[196] + 0.0 * _costs[205]
-                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_42
-                            each_workgroup_23 = _costs[208] + 0.0 * _costs[217]
-                            scores[28] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_39 - (t_40 + 0.0 * _costs[200])
-                            scores[29] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_43 - (t_44 + 0.0 * _costs[212])
+                            each_round_23 = (_costs[217] + 0.0 * _costs[221]) * load_9 + (_costs[218] + 0.0 * _costs[222]) * t_38
+                            each_workgroup_23 = _costs[216] + 0.0 * _costs[225]
+                            each_round_24 = (_costs[229] + 0.0 * _costs[233]) * load_10 + (_costs[230] + 0.0 * _costs[234]) * t_42
+                            each_workgroup_24 = _costs[228] + 0.0 * _costs[237]
+                            scores[29] = -(_costs[215] + each_workgroup_23 * load_9 + rounds_8 * each_round_23 + reading_16) * t_39 - (t_40 + 0.0 * _costs[220])
+                            scores[30] = -(_costs[227] + each_workgroup_24 * load_10 + rounds_9 * each_round_24 + reading_17) * t_43 - (t_44 + 0.0 * _costs[232])
     if 'cooperative_matrix' in features:
         if t_9:
             t_45 = _I % 8 == 0
@@ -629,15 +646,15 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             fragment_m_1 = fragment_1[0]
             t_52 = fragment_m_1 > 0
             t_53 = fragment_m_1 >= 16
-            reading_17 = _costs[243] * t_51
+            reading_18 = _costs[263] * t_51
             rounds_11 = (depth_3 + 63) // 64
-            t_54 = -(-load_1 // _costs[238])
+            t_54 = -(-load_1 // _costs[258])
             suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
             t_55 = fragment_m_2 > 0
-            reading_18 = _costs[253] * t_51
-            t_56 = -(-load_1 // _costs[257])
+            reading_19 = _costs[273] * t_51
+            t_56 = -(-load_1 // _costs[277])
             suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
@@ -646,19 +663,19 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             t_58 = depth_3 > 32
             t_59 = depth_3 // 64
             t_60 = depth_3 > 64
-            t_61 = multiprocessors * _costs[279] // tiles_2
+            t_61 = multiprocessors * _costs[299] // tiles_2
             t_62 = depth_3 // 128
             t_63 = t_62 if t_61 > t_62 else t_61
             aim_3 = 256 if t_63 > 256 else t_63
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
-            other_steps_5 = _costs[288] * -(-splits_3 // team_3)
-            reading_19 = _costs[284] * t_51
+            other_steps_5 = _costs[308] * -(-splits_3 // team_3)
+            reading_20 = _costs[304] * t_51
             rounds_13 = (chunk_3 + 63) // 64
             workgroups_4 = tiles_2 * splits_3
-            load_10 = -(-workgroups_4 // multiprocessors)
-            t_64 = -(-load_10 // _costs[279])
+            load_11 = -(-workgroups_4 // multiprocessors)
+            t_64 = -(-load_11 // _costs[299])
             t_65 = 0.0 + other_steps_5
             t_66 = vendor == 'nvidia'
             t_67 = subgroup_size == 32
@@ -673,11 +690,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             tiles_down_1 = waves * multiprocessors // strips_1
             t_73 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
             tile_rows = ((42 if t_73 < 42 else t_73) + 15) // 16 * 16
-            tiles_8 = t_13 * -(-rows // tile_rows) * batches
-            load_11 = -(-tiles_8 // multiprocessors)
-            fill = tile_rows / 128.0
-            tiles_9 = t_18 * t_14 * batches
+            tiles_9 = t_13 * -(-rows // tile_rows) * batches
             load_12 = -(-tiles_9 // multiprocessors)
+            fill = tile_rows / 128.0
+            tiles_10 = t_18 * t_14 * batches
+            load_13 = -(-tiles_10 // multiprocessors)
             if t_45 and t_3:
                 if t_46:
                     suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
@@ -685,89 +702,89 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     fragment_m_4 = fragment_4[0]
                     if t_48:
                         if t_49:
-                            reading_20 = _costs[223] * t_51
-                            each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
-                            each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
-                            scores[32] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
+                            reading_21 = _costs[243] * t_51
+                            each_round_25 = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
+                            each_workgroup_25 = _costs[240] + 0.0 * _costs[247]
+                            scores[33] = -(_costs[239] + each_workgroup_25 * load + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[244])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = _costs[233] * t_51
-                            tiles_10 = t_4 * t_14 * batches
-                            load_13 = -(-tiles_10 // multiprocessors)
-                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_13 + (_costs[232] + 0.0 * _costs[236]) * -(-load_13 // _costs[228])
-                            each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
-                            scores[33] = -(_costs[229] + each_workgroup_25 * load_13 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
+                            reading_22 = _costs[253] * t_51
+                            tiles_11 = t_4 * t_14 * batches
+                            load_14 = -(-tiles_11 // multiprocessors)
+                            each_round_26 = (_costs[251] + 0.0 * _costs[255]) * load_14 + (_costs[252] + 0.0 * _costs[256]) * -(-load_14 // _costs[248])
+                            each_workgroup_26 = _costs[250] + 0.0 * _costs[257]
+                            scores[34] = -(_costs[249] + each_workgroup_26 * load_14 + rounds_10 * each_round_26 + reading_22) * slowdown - (0.0 + 0.0 * _costs[254])
                     if t_52:
                         if t_53:
-                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_54
-                            each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
-                            scores[34] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
+                            each_round_27 = (_costs[261] + 0.0 * _costs[265]) * load_1 + (_costs[262] + 0.0 * _costs[266]) * t_54
+                            each_workgroup_27 = _costs[260] + 0.0 * _costs[267]
+                            scores[35] = -(_costs[259] + each_workgroup_27 * load_1 + rounds_11 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[264])
                     if t_55:
-                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_56
-                        each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
-                        scores[35] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
+                        each_round_28 = (_costs[268] + 0.0 * _costs[270]) * load_1 + (_costs[272] + 0.0 * _costs[276]) * t_56
+                        each_workgroup_28 = _costs[269] + 0.0 * _costs[275]
+                        scores[36] = -(_costs[271] + each_workgroup_28 * load_1 + rounds_10 * each_round_28 + reading_19) * slowdown - (0.0 + 0.0 * _costs[274])
                     if t_57:
-                        reading_22 = _costs[263] * t_51
-                        each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
-                        each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
-                        scores[36] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
+                        reading_23 = _costs[283] * t_51
+                        each_round_29 = (_costs[281] + 0.0 * _costs[285]) * load_2 + (_costs[282] + 0.0 * _costs[286]) * -(-load_2 // _costs[278])
+                        each_workgroup_29 = _costs[280] + 0.0 * _costs[287]
+                        scores[37] = -(_costs[279] + each_workgroup_29 * load_2 + rounds_12 * each_round_29 + reading_23) * slowdown - (0.0 + 0.0 * _costs[284])
                 if t_58:
                     if t_46:
                         if t_48:
                             if t_49:
-                                t_74 = multiprocessors * _costs[268] // tiles_1
+                                t_74 = multiprocessors * _costs[288] // tiles_1
                                 t_75 = t_59 if t_74 > t_59 else t_74
                                 aim_4 = 256 if t_75 > 256 else t_75
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
-                                other_steps_6 = _costs[277] * -(-splits_4 // team_4)
-                                reading_23 = _costs[273] * t_51
+                                other_steps_6 = _costs[297] * -(-splits_4 // team_4)
+                                reading_24 = _costs[293] * t_51
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
-                                load_14 = -(-workgroups_5 // multiprocessors)
-                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_14 + (_costs[272] + 0.0 * _costs[276]) * -(-load_14 // _costs[268])
-                                each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
-                                scores[39] = -(_costs[269] + each_workgroup_29 * load_14 + rounds_14 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[274])
+                                load_15 = -(-workgroups_5 // multiprocessors)
+                                each_round_30 = (_costs[291] + 0.0 * _costs[295]) * load_15 + (_costs[292] + 0.0 * _costs[296]) * -(-load_15 // _costs[288])
+                                each_workgroup_30 = _costs[290] + 0.0 * _costs[298]
+                                scores[40] = -(_costs[289] + each_workgroup_30 * load_15 + rounds_14 * each_round_30 + reading_24) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[294])
                 if t_60:
                     if t_46:
                         if t_52:
                             if t_53:
-                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_64
-                                each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
-                                scores[40] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_65 + 0.0 * _costs[285])
+                                each_round_31 = (_costs[302] + 0.0 * _costs[306]) * load_11 + (_costs[303] + 0.0 * _costs[307]) * t_64
+                                each_workgroup_31 = _costs[301] + 0.0 * _costs[309]
+                                scores[41] = -(_costs[300] + each_workgroup_31 * load_11 + rounds_13 * each_round_31 + reading_20) * slowdown - (t_65 + 0.0 * _costs[305])
             if t_46:
                 if t_52:
                     if t_53:
-                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_54
-                        each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
-                        scores[37] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
+                        each_round_32 = (_costs[261] + 1.0 * _costs[265]) * load_1 + (_costs[262] + 1.0 * _costs[266]) * t_54
+                        each_workgroup_32 = _costs[260] + 1.0 * _costs[267]
+                        scores[38] = -(_costs[259] + each_workgroup_32 * load_1 + rounds_11 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[264])
                 if t_55:
-                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_56
-                    each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
-                    scores[38] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
+                    each_round_33 = (_costs[268] + 1.0 * _costs[270]) * load_1 + (_costs[272] + 1.0 * _costs[276]) * t_56
+                    each_workgroup_33 = _costs[269] + 1.0 * _costs[275]
+                    scores[39] = -(_costs[271] + each_workgroup_33 * load_1 + rounds_10 * each_round_33 + reading_19) * slowdown - (0.0 + 1.0 * _costs[274])
             if t_60:
                 if t_46:
                     if t_52:
                         if t_53:
-                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_64
-                            each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
-                            scores[41] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_65 + 1.0 * _costs[285])
+                            each_round_34 = (_costs[302] + 1.0 * _costs[306]) * load_11 + (_costs[303] + 1.0 * _costs[307]) * t_64
+                            each_workgroup_34 = _costs[301] + 1.0 * _costs[309]
+                            scores[42] = -(_costs[300] + each_workgroup_34 * load_11 + rounds_13 * each_round_34 + reading_20) * slowdown - (t_65 + 1.0 * _costs[305])
             if t_45:
-                reading_24 = _costs[355] * t_51 + _costs[349] * t_69
-                t_76 = 0.0 * _costs[348]
-                t_77 = t_70 * _costs[358]
-                t_78 = -(-load_12 // _costs[346])
-                reading_25 = _costs[369] * t_51 + _costs[363] * t_69
+                reading_25 = _costs[375] * t_51 + _costs[369] * t_69
+                t_76 = 0.0 * _costs[368]
+                t_77 = t_70 * _costs[378]
+                t_78 = -(-load_13 // _costs[366])
+                reading_26 = _costs[389] * t_51 + _costs[383] * t_69
                 rounds_15 = (depth_3 + 255) // 256
-                t_79 = 0.0 * _costs[362]
-                t_80 = t_70 * _costs[372]
-                t_81 = -(-load_2 // _costs[360])
+                t_79 = 0.0 * _costs[382]
+                t_80 = t_70 * _costs[392]
+                t_81 = -(-load_2 // _costs[380])
                 if t_3:
                     if t_66:
                         if t_50:
                             if t_67:
-                                reading_26 = _costs[301] * t_51 + _costs[294] * t_69
+                                reading_27 = _costs[321] * t_51 + _costs[314] * t_69
                                 t_82 = (columns + 255) // 256
                                 t_83 = t_82 * batches
                                 strips_2 = 1 if t_83 < 1 else t_83
@@ -776,179 +793,179 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 tiles_down_2 = waves_1 * multiprocessors // strips_2
                                 t_85 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
                                 tile_rows_1 = ((42 if t_85 < 42 else t_85) + 15) // 16 * 16
-                                tiles_11 = t_82 * -(-rows // tile_rows_1) * batches
-                                load_15 = -(-tiles_11 // multiprocessors)
+                                tiles_12 = t_82 * -(-rows // tile_rows_1) * batches
+                                load_16 = -(-tiles_12 // multiprocessors)
                                 fill_1 = tile_rows_1 / 128.0
-                                each_round_34 = (_costs[296] * fill_1 + 0.0 * _costs[298] + 0.0 * _costs[292] + t_70 * _costs[293]) * load_15 + (_costs[300] + 0.0 * _costs[303]) * -(-load_15 // _costs[290])
-                                each_workgroup_34 = _costs[295] + (_costs[297] + 0.0 * _costs[291]) * fill_1
-                                reading_27 = _costs[313] * t_51 + _costs[307] * t_69
-                                each_round_35 = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + t_70 * _costs[316]) * load_11 + (_costs[312] + 0.0 * _costs[315]) * -(-load_11 // _costs[304])
-                                each_workgroup_35 = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
-                                reading_28 = _costs[328] * t_51 + _costs[321] * t_69
+                                each_round_35 = (_costs[316] * fill_1 + 0.0 * _costs[318] + 0.0 * _costs[312] + t_70 * _costs[313]) * load_16 + (_costs[320] + 0.0 * _costs[323]) * -(-load_16 // _costs[310])
+                                each_workgroup_35 = _costs[315] + (_costs[317] + 0.0 * _costs[311]) * fill_1
+                                reading_28 = _costs[333] * t_51 + _costs[327] * t_69
+                                each_round_36 = (_costs[328] * fill + 0.0 * _costs[330] + 0.0 * _costs[326] + t_70 * _costs[336]) * load_12 + (_costs[332] + 0.0 * _costs[335]) * -(-load_12 // _costs[324])
+                                each_workgroup_36 = _costs[337] + (_costs[329] + 0.0 * _costs[325]) * fill
+                                reading_29 = _costs[348] * t_51 + _costs[341] * t_69
                                 t_86 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
                                 waves_2 = 1 if t_86 < 1 else t_86
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
                                 t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
                                 tile_rows_2 = ((53 if t_87 < 53 else t_87) + 15) // 16 * 16
-                                tiles_12 = t_13 * -(-rows // tile_rows_2) * batches
-                                load_16 = -(-tiles_12 // multiprocessors)
+                                tiles_13 = t_13 * -(-rows // tile_rows_2) * batches
+                                load_17 = -(-tiles_13 // multiprocessors)
                                 fill_2 = tile_rows_2 / 160.0
-                                each_round_36 = (_costs[323] * fill_2 + 0.0 * _costs[325] + 0.0 * _costs[319] + t_70 * _costs[320]) * load_16 + (_costs[327] + 0.0 * _costs[330]) * -(-load_16 // _costs[331])
-                                each_workgroup_36 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_2
-                                reading_29 = _costs[341] * t_51 + _costs[335] * t_69
+                                each_round_37 = (_costs[343] * fill_2 + 0.0 * _costs[345] + 0.0 * _costs[339] + t_70 * _costs[340]) * load_17 + (_costs[347] + 0.0 * _costs[350]) * -(-load_17 // _costs[351])
+                                each_workgroup_37 = _costs[342] + (_costs[344] + 0.0 * _costs[338]) * fill_2
+                                reading_30 = _costs[361] * t_51 + _costs[355] * t_69
                                 t_88 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
                                 waves_3 = 1 if t_88 < 1 else t_88
                                 tiles_down_4 = waves_3 * multiprocessors // strips_1
                                 t_89 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
                                 tile_rows_3 = ((32 if t_89 < 32 else t_89) + 15) // 16 * 16
-                                tiles_13 = t_13 * -(-rows // tile_rows_3) * batches
-                                load_17 = -(-tiles_13 // multiprocessors)
+                                tiles_14 = t_13 * -(-rows // tile_rows_3) * batches
+                                load_18 = -(-tiles_14 // multiprocessors)
                                 fill_3 = tile_rows_3 / 96.0
-                                each_round_37 = (_costs[336] * fill_3 + 0.0 * _costs[338] + 0.0 * _costs[334] + t_70 * _costs[344]) * load_17 + (_costs[340] + 0.0 * _costs[343]) * -(-load_17 // _costs[332])
-                                each_workgroup_37 = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill_3
-                                each_round_38 = (_costs[350] + 0.0 * _costs[352] + t_76 + t_77) * load_12 + (_costs[354] + 0.0 * _costs[357]) * t_78
-                                each_workgroup_38 = _costs[359] + (_costs[351] + 0.0 * _costs[347])
-                                each_round_39 = (_costs[364] + 0.0 * _costs[366] + t_79 + t_80) * load_2 + (_costs[368] + 0.0 * _costs[371]) * t_81
-                                each_workgroup_39 = _costs[373] + (_costs[365] + 0.0 * _costs[361])
-                                scores[42] = -(_costs[299] + each_workgroup_34 * load_15 + rounds_11 * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[302])
-                                scores[43] = -(_costs[311] + each_workgroup_35 * load_11 + rounds_10 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[314])
-                                scores[44] = -(_costs[326] + each_workgroup_36 * load_16 + rounds_11 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[329])
-                                scores[45] = -(_costs[339] + each_workgroup_37 * load_17 + rounds_11 * each_round_37 + reading_29) - (0.0 + 0.0 * _costs[342])
-                                scores[46] = -(_costs[353] + each_workgroup_38 * load_12 + rounds_10 * each_round_38 + reading_24) - (0.0 + 0.0 * _costs[356])
-                                scores[47] = -(_costs[367] + each_workgroup_39 * load_2 + rounds_15 * each_round_39 + reading_25) - (0.0 + 0.0 * _costs[370])
+                                each_round_38 = (_costs[356] * fill_3 + 0.0 * _costs[358] + 0.0 * _costs[354] + t_70 * _costs[364]) * load_18 + (_costs[360] + 0.0 * _costs[363]) * -(-load_18 // _costs[352])
+                                each_workgroup_38 = _costs[365] + (_costs[357] + 0.0 * _costs[353]) * fill_3
+                                each_round_39 = (_costs[370] + 0.0 * _costs[372] + t_76 + t_77) * load_13 + (_costs[374] + 0.0 * _costs[377]) * t_78
+                                each_workgroup_39 = _costs[379] + (_costs[371] + 0.0 * _costs[367])
+                                each_round_40 = (_costs[384] + 0.0 * _costs[386] + t_79 + t_80) * load_2 + (_costs[388] + 0.0 * _costs[391]) * t_81
+                                each_workgroup_40 = _costs[393] + (_costs[385] + 0.0 * _costs[381])
+                                scores[43] = -(_costs[319] + each_workgroup_35 * load_16 + rounds_11 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[322])
+                                scores[44] = -(_costs[331] + each_workgroup_36 * load_12 + rounds_10 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[334])
+                                scores[45] = -(_costs[346] + each_workgroup_37 * load_17 + rounds_11 * each_round_37 + reading_29) - (0.0 + 0.0 * _costs[349])
+                                scores[46] = -(_costs[359] + each_workgroup_38 * load_18 + rounds_11 * each_round_38 + reading_30) - (0.0 + 0.0 * _costs[362])
+                                scores[47] = -(_costs[373] + each_workgroup_39 * load_13 + rounds_10 * each_round_39 + reading_25) - (0.0 + 0.0 * _costs[376])
+                                scores[48] = -(_costs[387] + each_workgroup_40 * load_2 + rounds_15 * each_round_40 + reading_26) - (0.0 + 0.0 * _costs[390])
                     if t_60:
                         if t_66:
                             if t_50:
                                 if t_67:
                                     t_90 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_4 = ((21 if t_90 < 21 else t_90) + 15) // 16 * 16
-                                    tiles_14 = t_13 * -(-rows // tile_rows_4) * batches
-                                    t_91 = multiprocessors * _costs[374] // tiles_14
+                                    tiles_15 = t_13 * -(-rows // tile_rows_4) * batches
+                                    t_91 = multiprocessors * _costs[394] // tiles_15
                                     t_92 = t_62 if t_91 > t_62 else t_91
                                     aim_5 = 256 if t_92 > 256 else t_92
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = _costs[375] * -(-splits_5 // team_5)
-                                    reading_30 = _costs[384] * t_51 + _costs[378] * t_69
+                                    other_steps_7 = _costs[395] * -(-splits_5 // team_5)
+                                    reading_31 = _costs[404] * t_51 + _costs[398] * t_69
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_14 * splits_5
-                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    workgroups_6 = tiles_15 * splits_5
+                                    load_19 = -(-workgroups_6 // multiprocessors)
                                     fill_4 = tile_rows_4 / 64.0
-                                    each_round_40 = (_costs[379] * fill_4 + 0.0 * _costs[381] + 0.0 * _costs[377] + t_70 * _costs[387]) * load_18 + (_costs[383] + 0.0 * _costs[386]) * -(-load_18 // _costs[374])
-                                    each_workgroup_40 = _costs[388] + (_costs[380] + 0.0 * _costs[376]) * fill_4
-                                    scores[50] = -(_costs[382] + each_workgroup_40 * load_18 + rounds_16 * each_round_40 + reading_30) - (0.0 + other_steps_7 + 0.0 * _costs[385])
+                                    each_round_41 = (_costs[399] * fill_4 + 0.0 * _costs[401] + 0.0 * _costs[397] + t_70 * _costs[407]) * load_19 + (_costs[403] + 0.0 * _costs[406]) * -(-load_19 // _costs[394])
+                                    each_workgroup_41 = _costs[408] + (_costs[400] + 0.0 * _costs[396]) * fill_4
+                                    scores[51] = -(_costs[402] + each_workgroup_41 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0 * _costs[405])
                 if t_66:
                     if t_50:
                         if t_67:
-                            each_round_41 = (_costs[350] + 1.0 * _costs[352] + t_76 + t_77) * load_12 + (_costs[354] + 1.0 * _costs[357]) * t_78
-                            each_workgroup_41 = _costs[359] + (_costs[351] + 1.0 * _costs[347])
-                            each_round_42 = (_costs[364] + 1.0 * _costs[366] + t_79 + t_80) * load_2 + (_costs[368] + 1.0 * _costs[371]) * t_81
-                            each_workgroup_42 = _costs[373] + (_costs[365] + 1.0 * _costs[361])
-                            scores[48] = -(_costs[353] + each_workgroup_41 * load_12 + rounds_10 * each_round_41 + reading_24) - (0.0 + 1.0 * _costs[356])
-                            scores[49] = -(_costs[367] + each_workgroup_42 * load_2 + rounds_15 * each_round_42 + reading_25) - (0.0 + 1.0 * _costs[370])
+                            each_round_42 = (_costs[370] + 1.0 * _costs[372] + t_76 + t_77) * load_13 + (_costs[374] + 1.0 * _costs[377]) * t_78
+                            each_workgroup_42 = _costs[379] + (_costs[371] + 1.0 * _costs[367])
+                            each_round_43 = (_costs[384] + 1.0 * _costs[386] + t_79 + t_80) * load_2 + (_costs[388] + 1.0 * _costs[391]) * t_81
+                            each_workgroup_43 = _costs[393] + (_costs[385] + 1.0 * _costs[381])
+                            scores[49] = -(_costs[373] + each_workgroup_42 * load_13 + rounds_10 * each_round_42 + reading_25) - (0.0 + 1.0 * _costs[376])
+                            scores[50] = -(_costs[387] + each_workgroup_43 * load_2 + rounds_15 * each_round_43 + reading_26) - (0.0 + 1.0 * _costs[390])
             if _I > 0:
                 padded_x = (t_10, groups * depth_1)
                 t_93 = r.prod(padded_x) * megabytes
-                first_step = _costs[390] * t_93
-                reading_31 = _costs[399] * t_51 + _costs[393] * t_69
-                t_94 = _costs[394] * fill
-                t_95 = 0.0 * _costs[392]
-                t_96 = t_70 * _costs[402]
-                t_97 = -(-load_11 // _costs[389])
+                first_step = _costs[410] * t_93
+                reading_32 = _costs[419] * t_51 + _costs[413] * t_69
+                t_94 = _costs[414] * fill
+                t_95 = 0.0 * _costs[412]
+                t_96 = t_70 * _costs[422]
+                t_97 = -(-load_12 // _costs[409])
                 t_98 = first_step + 0.0
-                first_step_1 = _costs[405] * t_93
-                reading_32 = _costs[414] * t_51 + _costs[408] * t_69
-                t_99 = 0.0 * _costs[407]
-                t_100 = t_70 * _costs[417]
-                t_101 = -(-load_12 // _costs[404])
+                first_step_1 = _costs[425] * t_93
+                reading_33 = _costs[434] * t_51 + _costs[428] * t_69
+                t_99 = 0.0 * _costs[427]
+                t_100 = t_70 * _costs[437]
+                t_101 = -(-load_13 // _costs[424])
                 t_102 = first_step_1 + 0.0
-                first_step_2 = _costs[428] * t_93
-                reading_33 = _costs[424] * t_51
-                t_103 = -(-load_1 // _costs[419])
+                first_step_2 = _costs[448] * t_93
+                reading_34 = _costs[444] * t_51
+                t_103 = -(-load_1 // _costs[439])
                 t_104 = first_step_2 + 0.0
                 if t_3:
                     if t_66:
                         if t_50:
                             if t_67:
-                                each_round_43 = (t_94 + 0.0 * _costs[396] + t_95 + t_96) * load_11 + (_costs[398] + 0.0 * _costs[401]) * t_97
-                                each_workgroup_43 = _costs[403] + (_costs[395] + 0.0 * _costs[391]) * fill
-                                each_round_44 = (_costs[409] + 0.0 * _costs[411] + t_99 + t_100) * load_12 + (_costs[413] + 0.0 * _costs[416]) * t_101
-                                each_workgroup_44 = _costs[418] + (_costs[410] + 0.0 * _costs[406])
-                                scores[51] = -(_costs[397] + each_workgroup_43 * load_11 + rounds_10 * each_round_43 + reading_31) - (t_98 + 0.0 * _costs[400])
-                                scores[52] = -(_costs[412] + each_workgroup_44 * load_12 + rounds_10 * each_round_44 + reading_32) - (t_102 + 0.0 * _costs[415])
+                                each_round_44 = (t_94 + 0.0 * _costs[416] + t_95 + t_96) * load_12 + (_costs[418] + 0.0 * _costs[421]) * t_97
+                                each_workgroup_44 = _costs[423] + (_costs[415] + 0.0 * _costs[411]) * fill
+                                each_round_45 = (_costs[429] + 0.0 * _costs[431] + t_99 + t_100) * load_13 + (_costs[433] + 0.0 * _costs[436]) * t_101
+                                each_workgroup_45 = _costs[438] + (_costs[430] + 0.0 * _costs[426])
+                                scores[52] = -(_costs[417] + each_workgroup_44 * load_12 + rounds_10 * each_round_44 + reading_32) - (t_98 + 0.0 * _costs[420])
+                                scores[53] = -(_costs[432] + each_workgroup_45 * load_13 + rounds_10 * each_round_45 + reading_33) - (t_102 + 0.0 * _costs[435])
                     if t_46:
                         if t_52:
                             if t_53:
-                                each_round_45 = (_costs[422] + 0.0 * _costs[426]) * load_1 + (_costs[423] + 0.0 * _costs[427]) * t_103
-                                each_workgroup_45 = _costs[421] + 0.0 * _costs[429]
-                                scores[55] = -(_costs[420] + each_workgroup_45 * load_1 + rounds_11 * each_round_45 + reading_33) * slowdown - (t_104 + 0.0 * _costs[425])
+                                each_round_46 = (_costs[442] + 0.0 * _costs[446]) * load_1 + (_costs[443] + 0.0 * _costs[447]) * t_103
+                                each_workgroup_46 = _costs[441] + 0.0 * _costs[449]
+                                scores[56] = -(_costs[440] + each_workgroup_46 * load_1 + rounds_11 * each_round_46 + reading_34) * slowdown - (t_104 + 0.0 * _costs[445])
                 if t_66:
                     if t_50:
                         if t_67:
-                            each_round_46 = (t_94 + 1.0 * _costs[396] + t_95 + t_96) * load_11 + (_costs[398] + 1.0 * _costs[401]) * t_97
-                            each_workgroup_46 = _costs[403] + (_costs[395] + 1.0 * _costs[391]) * fill
-                            each_round_47 = (_costs[409] + 1.0 * _costs[411] + t_99 + t_100) * load_12 + (_costs[413] + 1.0 * _costs[416]) * t_101
-                            each_workgroup_47 = _costs[418] + (_costs[410] + 1.0 * _costs[406])
-                            scores[53] = -(_costs[397] + each_workgroup_46 * load_11 + rounds_10 * each_round_46 + reading_31) - (t_98 + 1.0 * _costs[400])
-                            scores[54] = -(_costs[412] + each_workgroup_47 * load_12 + rounds_10 * each_round_47 + reading_32) - (t_102 + 1.0 * _costs[415])
+                            each_round_47 = (t_94 + 1.0 * _costs[416] + t_95 + t_96) * load_12 + (_costs[418] + 1.0 * _costs[421]) * t_97
+                            each_workgroup_47 = _costs[423] + (_costs[415] + 1.0 * _costs[411]) * fill
+                            each_round_48 = (_costs[429] + 1.0 * _costs[431] + t_99 + t_100) * load_13 + (_costs[433] + 1.0 * _costs[436]) * t_101
+                            each_workgroup_48 = _costs[438] + (_costs[430] + 1.0 * _costs[426])
+                            scores[54] = -(_costs[417] + each_workgroup_47 * load_12 + rounds_10 * each_round_47 + reading_32) - (t_98 + 1.0 * _costs[420])
+                            scores[55] = -(_costs[432] + each_workgroup_48 * load_13 + rounds_10 * each_round_48 + reading_33) - (t_102 + 1.0 * _costs[435])
                 if t_46:
                     if t_48:
                         if t_49:
-                            first_step_3 = _costs[439] * t_93
-                            reading_34 = _costs[435] * t_51
-                            each_round_48 = (_costs[433] + 1.0 * _costs[437]) * load + (_costs[434] + 1.0 * _costs[438]) * -(-load // _costs[430])
-                            each_workgroup_48 = _costs[432] + 1.0 * _costs[440]
-                            scores[56] = -(_costs[431] + each_workgroup_48 * load + rounds_10 * each_round_48 + reading_34) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[436])
+                            first_step_3 = _costs[459] * t_93
+                            reading_35 = _costs[455] * t_51
+                            each_round_49 = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
+                            each_workgroup_49 = _costs[452] + 1.0 * _costs[460]
+                            scores[57] = -(_costs[451] + each_workgroup_49 * load + rounds_10 * each_round_49 + reading_35) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[456])
                     if t_52:
                         if t_53:
-                            each_round_49 = (_costs[422] + 1.0 * _costs[426]) * load_1 + (_costs[423] + 1.0 * _costs[427]) * t_103
-                            each_workgroup_49 = _costs[421] + 1.0 * _costs[429]
-                            scores[57] = -(_costs[420] + each_workgroup_49 * load_1 + rounds_11 * each_round_49 + reading_33) * slowdown - (t_104 + 1.0 * _costs[425])
+                            each_round_50 = (_costs[442] + 1.0 * _costs[446]) * load_1 + (_costs[443] + 1.0 * _costs[447]) * t_103
+                            each_workgroup_50 = _costs[441] + 1.0 * _costs[449]
+                            scores[58] = -(_costs[440] + each_workgroup_50 * load_1 + rounds_11 * each_round_50 + reading_34) * slowdown - (t_104 + 1.0 * _costs[445])
                     if t_57:
-                        first_step_4 = _costs[450] * t_93
-                        reading_35 = _costs[446] * t_51
-                        each_round_50 = (_costs[444] + 1.0 * _costs[448]) * load_2 + (_costs[445] + 1.0 * _costs[449]) * -(-load_2 // _costs[441])
-                        each_workgroup_50 = _costs[443] + 1.0 * _costs[451]
-                        scores[58] = -(_costs[442] + each_workgroup_50 * load_2 + rounds_12 * each_round_50 + reading_35) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[447])
+                        first_step_4 = _costs[470] * t_93
+                        reading_36 = _costs[466] * t_51
+                        each_round_51 = (_costs[464] + 1.0 * _costs[468]) * load_2 + (_costs[465] + 1.0 * _costs[469]) * -(-load_2 // _costs[461])
+                        each_workgroup_51 = _costs[463] + 1.0 * _costs[471]
+                        scores[59] = -(_costs[462] + each_workgroup_51 * load_2 + rounds_12 * each_round_51 + reading_36) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[467])
                 if t_58:
                     if t_46:
                         if t_48:
                             if t_49:
-                                first_step_5 = _costs[462] * t_93
-                                t_105 = multiprocessors * _costs[452] // tiles_1
+                                first_step_5 = _costs[482] * t_93
+                                t_105 = multiprocessors * _costs[472] // tiles_1
                                 t_106 = t_59 if t_105 > t_59 else t_105
                                 aim_6 = 256 if t_106 > 256 else t_106
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = _costs[461] * -(-splits_6 // team_6)
-                                reading_36 = _costs[457] * t_51
+                                other_steps_8 = _costs[481] * -(-splits_6 // team_6)
+                                reading_37 = _costs[477] * t_51
                                 rounds_17 = (chunk_6 + 31) // 32
                                 workgroups_7 = tiles_1 * splits_6
-                                load_19 = -(-workgroups_7 // multiprocessors)
-                                each_round_51 = (_costs[455] + 1.0 * _costs[459]) * load_19 + (_costs[456] + 1.0 * _costs[460]) * -(-load_19 // _costs[452])
-                                each_workgroup_51 = _costs[454] + 1.0 * _costs[463]
-                                scores[59] = -(_costs[453] + each_workgroup_51 * load_19 + rounds_17 * each_round_51 + reading_36) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[458])
+                                load_20 = -(-workgroups_7 // multiprocessors)
+                                each_round_52 = (_costs[475] + 1.0 * _costs[479]) * load_20 + (_costs[476] + 1.0 * _costs[480]) * -(-load_20 // _costs[472])
+                                each_workgroup_52 = _costs[474] + 1.0 * _costs[483]
+                                scores[60] = -(_costs[473] + each_workgroup_52 * load_20 + rounds_17 * each_round_52 + reading_37) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[478])
                 if t_60:
                     if t_46:
                         if t_52:
                             if t_53:
-                                first_step_6 = _costs[474] * t_93
-                                t_107 = multiprocessors * _costs[464] // tiles_2
+                                first_step_6 = _costs[494] * t_93
+                                t_107 = multiprocessors * _costs[484] // tiles_2
                                 t_108 = t_62 if t_107 > t_62 else t_107
                                 aim_7 = 256 if t_108 > 256 else t_108
                                 chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                 splits_7 = -(-depth_3 // chunk_7)
                                 team_7 = 8 if splits_7 > 12 else 1
-                                other_steps_9 = _costs[473] * -(-splits_7 // team_7)
-                                reading_37 = _costs[469] * t_51
+                                other_steps_9 = _costs[493] * -(-splits_7 // team_7)
+                                reading_38 = _costs[489] * t_51
                                 rounds_18 = (chunk_7 + 63) // 64
                                 workgroups_8 = tiles_2 * splits_7
-                                load_20 = -(-workgroups_8 // multiprocessors)
-                                each_round_52 = (_costs[467] + 1.0 * _costs[471]) * load_20 + (_costs[468] + 1.0 * _costs[472]) * -(-load_20 // _costs[464])
-                                each_workgroup_52 = _costs[466] + 1.0 * _costs[475]
-                                scores[60] = -(_costs[465] + each_workgroup_52 * load_20 + rounds_18 * each_round_52 + reading_37) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[470])
+                                load_21 = -(-workgroups_8 // multiprocessors)
+                                each_round_53 = (_costs[487] + 1.0 * _costs[491]) * load_21 + (_costs[488] + 1.0 * _costs[492]) * -(-load_21 // _costs[484])
+                                each_workgroup_53 = _costs[486] + 1.0 * _costs[495]
+                                scores[61] = -(_costs[485] + each_workgroup_53 * load_21 + rounds_18 * each_round_53 + reading_38) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[490])
     return scores
 
 
@@ -1699,6 +1716,54 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[137]))
 
 
+def _ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[146] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[144] + 1.0 * _costs[149]) * load + (_costs[145] + 1.0 * _costs[150]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 1.0 * _costs[148]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[147]))
+
+
+def _ragged_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[156] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[154] + 1.0 * _costs[159]) * load + (_costs[155] + 1.0 * _costs[160]) * -(-load // _costs[151])
+    each_workgroup = _costs[153] + 1.0 * _costs[158]
+    return float(-(_costs[152] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[157]))
+
+
+def _ragged_score_3(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[146] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[144] + 1.0 * _costs[149]) * load + (_costs[145] + 1.0 * _costs[150]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 1.0 * _costs[148]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[147]))
+
+
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
@@ -1707,23 +1772,23 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[141] // tiles
+    t = multiprocessors * _costs[161] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
+    other_steps = _costs[170] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[146] * (elements * megabytes)
+    reading = _costs[166] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
-    each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[147]))
+    each_round = (_costs[164] + 0.0 * _costs[168]) * load + (_costs[165] + 0.0 * _costs[169]) * -(-load // _costs[161])
+    each_workgroup = _costs[163] + 0.0 * _costs[171]
+    return float(-(_costs[162] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[167]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1731,23 +1796,23 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[152] // tiles
+    t = multiprocessors * _costs[172] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[161] * -(-splits // team)
+    other_steps = _costs[181] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[157] * (elements * megabytes)
+    reading = _costs[177] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
-    each_workgroup = _costs[154] + 0.0 * _costs[162]
-    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[158]))
+    each_round = (_costs[175] + 0.0 * _costs[179]) * load + (_costs[176] + 0.0 * _costs[180]) * -(-load // _costs[172])
+    each_workgroup = _costs[174] + 0.0 * _costs[182]
+    return float(-(_costs[173] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[178]))
 
 
 def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1755,23 +1820,23 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[163] // tiles
+    t = multiprocessors * _costs[183] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[172] * -(-splits // team)
+    other_steps = _costs[192] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[168] * (elements * megabytes)
+    reading = _costs[188] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
-    each_workgroup = _costs[165] + 0.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[169]))
+    each_round = (_costs[186] + 0.0 * _costs[190]) * load + (_costs[187] + 0.0 * _costs[191]) * -(-load // _costs[183])
+    each_workgroup = _costs[185] + 0.0 * _costs[193]
+    return float(-(_costs[184] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[189]))
 
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1782,23 +1847,23 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[141] // tiles
+    t = multiprocessors * _costs[161] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
+    other_steps = _costs[170] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[146] * (elements * megabytes)
+    reading = _costs[166] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
-    each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[147]))
+    each_round = (_costs[164] + 1.0 * _costs[168]) * load + (_costs[165] + 1.0 * _costs[169]) * -(-load // _costs[161])
+    each_workgroup = _costs[163] + 1.0 * _costs[171]
+    return float(-(_costs[162] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[167]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1806,23 +1871,23 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[163] // tiles
+    t = multiprocessors * _costs[183] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[172] * -(-splits // team)
+    other_steps = _costs[192] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[168] * (elements * megabytes)
+    reading = _costs[188] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
-    each_workgroup = _costs[165] + 1.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[169]))
+    each_round = (_costs[186] + 1.0 * _costs[190]) * load + (_costs[187] + 1.0 * _costs[191]) * -(-load // _costs[183])
+    each_workgroup = _costs[185] + 1.0 * _costs[193]
+    return float(-(_costs[184] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[189]))
 
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1833,23 +1898,23 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[141] // tiles
+    t = multiprocessors * _costs[161] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
+    other_steps = _costs[170] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[146] * (elements * megabytes)
+    reading = _costs[166] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
-    each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[147]))
+    each_round = (_costs[164] + 0.0 * _costs[168]) * load + (_costs[165] + 0.0 * _costs[169]) * -(-load // _costs[161])
+    each_workgroup = _costs[163] + 0.0 * _costs[171]
+    return float(-(_costs[162] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[167]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1857,23 +1922,23 @@ def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[152] // tiles
+    t = multiprocessors * _costs[172] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[161] * -(-splits // team)
+    other_steps = _costs[181] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[157] * (elements * megabytes)
+    reading = _costs[177] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
-    each_workgroup = _costs[154] + 0.0 * _costs[162]
-    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[158]))
+    each_round = (_costs[175] + 0.0 * _costs[179]) * load + (_costs[176] + 0.0 * _costs[180]) * -(-load // _costs[172])
+    each_workgroup = _costs[174] + 0.0 * _costs[182]
+    return float(-(_costs[173] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[178]))
 
 
 def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1881,23 +1946,23 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[163] // tiles
+    t = multiprocessors * _costs[183] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[172] * -(-splits // team)
+    other_steps = _costs[192] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[168] * (elements * megabytes)
+    reading = _costs[188] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
-    each_workgroup = _costs[165] + 0.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[169]))
+    each_round = (_costs[186] + 0.0 * _costs[190]) * load + (_costs[187] + 0.0 * _costs[191]) * -(-load // _costs[183])
+    each_workgroup = _costs[185] + 0.0 * _costs[193]
+    return float(-(_costs[184] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[189]))
 
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1908,23 +1973,23 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[141] // tiles
+    t = multiprocessors * _costs[161] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[150] * -(-splits // team)
+    other_steps = _costs[170] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[146] * (elements * megabytes)
+    reading = _costs[166] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
-    each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[147]))
+    each_round = (_costs[164] + 1.0 * _costs[168]) * load + (_costs[165] + 1.0 * _costs[169]) * -(-load // _costs[161])
+    each_workgroup = _costs[163] + 1.0 * _costs[171]
+    return float(-(_costs[162] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[167]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1932,23 +1997,23 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[163] // tiles
+    t = multiprocessors * _costs[183] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[172] * -(-splits // team)
+    other_steps = _costs[192] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[168] * (elements * megabytes)
+    reading = _costs[188] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
-    each_workgroup = _costs[165] + 1.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[169]))
+    each_round = (_costs[186] + 1.0 * _costs[190]) * load + (_costs[187] + 1.0 * _costs[191]) * -(-load // _costs[183])
+    each_workgroup = _costs[185] + 1.0 * _costs[193]
+    return float(-(_costs[184] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[189]))
 
 
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1961,16 +2026,16 @@ def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[179] * (elements * megabytes)
+    reading = _costs[199] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[177] + 0.0 * _costs[181]) * load + (_costs[178] + 0.0 * _costs[182]) * -(-load // _costs[174])
-    each_workgroup = _costs[176] + 0.0 * _costs[183]
-    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[180]))
+    each_round = (_costs[197] + 0.0 * _costs[201]) * load + (_costs[198] + 0.0 * _costs[202]) * -(-load // _costs[194])
+    each_workgroup = _costs[196] + 0.0 * _costs[203]
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[200]))
 
 
 def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1983,16 +2048,16 @@ def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[189] * (elements * megabytes)
+    reading = _costs[209] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[187] + 0.0 * _costs[191]) * load + (_costs[188] + 0.0 * _costs[192]) * -(-load // _costs[184])
-    each_workgroup = _costs[186] + 0.0 * _costs[193]
-    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[190]))
+    each_round = (_costs[207] + 0.0 * _costs[211]) * load + (_costs[208] + 0.0 * _costs[212]) * -(-load // _costs[204])
+    each_workgroup = _costs[206] + 0.0 * _costs[213]
+    return float(-(_costs[205] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[210]))
 
 
 def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2005,16 +2070,16 @@ def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[179] * (elements * megabytes)
+    reading = _costs[199] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[177] + 1.0 * _costs[181]) * load + (_costs[178] + 1.0 * _costs[182]) * -(-load // _costs[174])
-    each_workgroup = _costs[176] + 1.0 * _costs[183]
-    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[180]))
+    each_round = (_costs[197] + 1.0 * _costs[201]) * load + (_costs[198] + 1.0 * _costs[202]) * -(-load // _costs[194])
+    each_workgroup = _costs[196] + 1.0 * _costs[203]
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[200]))
 
 
 def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2027,16 +2092,16 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[189] * (elements * megabytes)
+    reading = _costs[209] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[187] + 1.0 * _costs[191]) * load + (_costs[188] + 1.0 * _costs[192]) * -(-load // _costs[184])
-    each_workgroup = _costs[186] + 1.0 * _costs[193]
-    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[190]))
+    each_round = (_costs[207] + 1.0 * _costs[211]) * load + (_costs[208] + 1.0 * _costs[212]) * -(-load // _costs[204])
+    each_workgroup = _costs[206] + 1.0 * _costs[213]
+    return float(-(_costs[205] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[210]))
 
 
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2047,20 +2112,20 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[203] + t * _costs[204] / multiprocessors
+    other_steps = _costs[223] + t * _costs[224] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[199] * (elements * megabytes)
+    reading = _costs[219] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[197] + 0.0 * _costs[201]) * load + (_costs[198] + 0.0 * _costs[202]) * -(-load // _costs[194])
-    each_workgroup = _costs[196] + 0.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[200]))
+    each_round = (_costs[217] + 0.0 * _costs[221]) * load + (_costs[218] + 0.0 * _costs[222]) * -(-load // _costs[214])
+    each_workgroup = _costs[216] + 0.0 * _costs[225]
+    return float(-(_costs[215] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[220]))
 
 
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2071,20 +2136,20 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[215] + t * _costs[216] / multiprocessors
+    other_steps = _costs[235] + t * _costs[236] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[211] * (elements * megabytes)
+    reading = _costs[231] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[209] + 0.0 * _costs[213]) * load + (_costs[210] + 0.0 * _costs[214]) * -(-load // _costs[206])
-    each_workgroup = _costs[208] + 0.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[212]))
+    each_round = (_costs[229] + 0.0 * _costs[233]) * load + (_costs[230] + 0.0 * _costs[234]) * -(-load // _costs[226])
+    each_workgroup = _costs[228] + 0.0 * _costs[237]
+    return float(-(_costs[227] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[232]))
 
 
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2095,20 +2160,20 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[203] + t * _costs[204] / multiprocessors
+    other_steps = _costs[223] + t * _costs[224] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[199] * (elements * megabytes)
+    reading = _costs[219] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[197] + 1.0 * _costs[201]) * load + (_costs[198] + 1.0 * _costs[202]) * -(-load // _costs[194])
-    each_workgroup = _costs[196] + 1.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[200]))
+    each_round = (_costs[217] + 1.0 * _costs[221]) * load + (_costs[218] + 1.0 * _costs[222]) * -(-load // _costs[214])
+    each_workgroup = _costs[216] + 1.0 * _costs[225]
+    return float(-(_costs[215] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[220]))
 
 
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2119,20 +2184,20 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[215] + t * _costs[216] / multiprocessors
+    other_steps = _costs[235] + t * _costs[236] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[211] * (elements * megabytes)
+    reading = _costs[231] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[209] + 1.0 * _costs[213]) * load + (_costs[210] + 1.0 * _costs[214]) * -(-load // _costs[206])
-    each_workgroup = _costs[208] + 1.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[212]))
+    each_round = (_costs[229] + 1.0 * _costs[233]) * load + (_costs[230] + 1.0 * _costs[234]) * -(-load // _costs[226])
+    each_workgroup = _costs[228] + 1.0 * _costs[237]
+    return float(-(_costs[227] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[232]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2142,13 +2207,13 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[223] * (elements * megabytes)
+    reading = _costs[243] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
-    each_workgroup = _costs[220] + 0.0 * _costs[227]
-    return float(-(_costs[219] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[224]))
+    each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
+    each_workgroup = _costs[240] + 0.0 * _costs[247]
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[244]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2158,13 +2223,13 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[233] * (elements * megabytes)
+    reading = _costs[253] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[231] + 0.0 * _costs[235]) * load + (_costs[232] + 0.0 * _costs[236]) * -(-load // _costs[228])
-    each_workgroup = _costs[230] + 0.0 * _costs[237]
-    return float(-(_costs[229] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[234]))
+    each_round = (_costs[251] + 0.0 * _costs[255]) * load + (_costs[252] + 0.0 * _costs[256]) * -(-load // _costs[248])
+    each_workgroup = _costs[250] + 0.0 * _costs[257]
+    return float(-(_costs[249] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[254]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2174,13 +2239,13 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[243] * (elements * megabytes)
+    reading = _costs[263] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
-    each_workgroup = _costs[240] + 0.0 * _costs[247]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[244]))
+    each_round = (_costs[261] + 0.0 * _costs[265]) * load + (_costs[262] + 0.0 * _costs[266]) * -(-load // _costs[258])
+    each_workgroup = _costs[260] + 0.0 * _costs[267]
+    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[264]))
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2190,13 +2255,13 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[253] * (elements * megabytes)
+    reading = _costs[273] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[248] + 0.0 * _costs[250]) * load + (_costs[252] + 0.0 * _costs[256]) * -(-load // _costs[257])
-    each_workgroup = _costs[249] + 0.0 * _costs[255]
-    return float(-(_costs[251] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[254]))
+    each_round = (_costs[268] + 0.0 * _costs[270]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[277])
+    each_workgroup = _costs[269] + 0.0 * _costs[275]
+    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[274]))
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2206,13 +2271,13 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[263] * (elements * megabytes)
+    reading = _costs[283] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[261] + 0.0 * _costs[265]) * load + (_costs[262] + 0.0 * _costs[266]) * -(-load // _costs[258])
-    each_workgroup = _costs[260] + 0.0 * _costs[267]
-    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[264]))
+    each_round = (_costs[281] + 0.0 * _costs[285]) * load + (_costs[282] + 0.0 * _costs[286]) * -(-load // _costs[278])
+    each_workgroup = _costs[280] + 0.0 * _costs[287]
+    return float(-(_costs[279] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[284]))
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -2222,13 +2287,13 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[243] * (elements * megabytes)
+    reading = _costs[263] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[241] + 1.0 * _costs[245]) * load + (_costs[242] + 1.0 * _costs[246]) * -(-load // _costs[238])
-    each_workgroup = _costs[240] + 1.0 * _costs[247]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[244]))
+    each_round = (_costs[261] + 1.0 * _costs[265]) * load + (_costs[262] + 1.0 * _costs[266]) * -(-load // _costs[258])
+    each_workgroup = _costs[260] + 1.0 * _costs[267]
+    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[264]))
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2238,13 +2303,13 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[253] * (elements * megabytes)
+    reading = _costs[273] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[248] + 1.0 * _costs[250]) * load + (_costs[252] + 1.0 * _costs[256]) * -(-load // _costs[257])
-    each_workgroup = _costs[249] + 1.0 * _costs[255]
-    return float(-(_costs[251] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[254]))
+    each_round = (_costs[268] + 1.0 * _costs[270]) * load + (_costs[272] + 1.0 * _costs[276]) * -(-load // _costs[277])
+    each_workgroup = _costs[269] + 1.0 * _costs[275]
+    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[274]))
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2253,23 +2318,23 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[268] // tiles
+    t = multiprocessors * _costs[288] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[277] * -(-splits // team)
+    other_steps = _costs[297] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[273] * (elements * megabytes)
+    reading = _costs[293] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[271] + 0.0 * _costs[275]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[268])
-    each_workgroup = _costs[270] + 0.0 * _costs[278]
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[274]))
+    each_round = (_costs[291] + 0.0 * _costs[295]) * load + (_costs[292] + 0.0 * _costs[296]) * -(-load // _costs[288])
+    each_workgroup = _costs[290] + 0.0 * _costs[298]
+    return float(-(_costs[289] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[294]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2278,23 +2343,23 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[279] // tiles
+    t = multiprocessors * _costs[299] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[288] * -(-splits // team)
+    other_steps = _costs[308] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[284] * (elements * megabytes)
+    reading = _costs[304] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[282] + 0.0 * _costs[286]) * load + (_costs[283] + 0.0 * _costs[287]) * -(-load // _costs[279])
-    each_workgroup = _costs[281] + 0.0 * _costs[289]
-    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[285]))
+    each_round = (_costs[302] + 0.0 * _costs[306]) * load + (_costs[303] + 0.0 * _costs[307]) * -(-load // _costs[299])
+    each_workgroup = _costs[301] + 0.0 * _costs[309]
+    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[305]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2303,23 +2368,23 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[279] // tiles
+    t = multiprocessors * _costs[299] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[288] * -(-splits // team)
+    other_steps = _costs[308] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[284] * (elements * megabytes)
+    reading = _costs[304] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[282] + 1.0 * _costs[286]) * load + (_costs[283] + 1.0 * _costs[287]) * -(-load // _costs[279])
-    each_workgroup = _costs[281] + 1.0 * _costs[289]
-    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[285]))
+    each_round = (_costs[302] + 1.0 * _costs[306]) * load + (_costs[303] + 1.0 * _costs[307]) * -(-load // _costs[299])
+    each_workgroup = _costs[301] + 1.0 * _costs[309]
+    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[305]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2330,7 +2395,7 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[301] * t + _costs[294] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[321] * t + _costs[314] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 255) // 256
     batches = e.batches
@@ -2346,9 +2411,9 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[296] * fill + 0.0 * _costs[298] + 0.0 * _costs[292] + int(straddles) * _costs[293]) * load + (_costs[300] + 0.0 * _costs[303]) * -(-load // _costs[290])
-    each_workgroup = _costs[295] + (_costs[297] + 0.0 * _costs[291]) * fill
-    return float(-(_costs[299] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[302]))
+    each_round = (_costs[316] * fill + 0.0 * _costs[318] + 0.0 * _costs[312] + int(straddles) * _costs[313]) * load + (_costs[320] + 0.0 * _costs[323]) * -(-load // _costs[310])
+    each_workgroup = _costs[315] + (_costs[317] + 0.0 * _costs[311]) * fill
+    return float(-(_costs[319] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[322]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2359,7 +2424,7 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[313] * t + _costs[307] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[333] * t + _costs[327] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     t_2 = (e.columns + 127) // 128
     batches = e.batches
@@ -2375,9 +2440,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[308] * fill + 0.0 * _costs[310] + 0.0 * _costs[306] + int(straddles) * _costs[316]) * load + (_costs[312] + 0.0 * _costs[315]) * -(-load // _costs[304])
-    each_workgroup = _costs[317] + (_costs[309] + 0.0 * _costs[305]) * fill
-    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[314]))
+    each_round = (_costs[328] * fill + 0.0 * _costs[330] + 0.0 * _costs[326] + int(straddles) * _costs[336]) * load + (_costs[332] + 0.0 * _costs[335]) * -(-load // _costs[324])
+    each_workgroup = _costs[337] + (_costs[329] + 0.0 * _costs[325]) * fill
+    return float(-(_costs[331] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[334]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2388,7 +2453,7 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[328] * t + _costs[321] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[348] * t + _costs[341] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 127) // 128
     batches = e.batches
@@ -2404,9 +2469,9 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 160.0
-    each_round = (_costs[323] * fill + 0.0 * _costs[325] + 0.0 * _costs[319] + int(straddles) * _costs[320]) * load + (_costs[327] + 0.0 * _costs[330]) * -(-load // _costs[331])
-    each_workgroup = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill
-    return float(-(_costs[326] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[329]))
+    each_round = (_costs[343] * fill + 0.0 * _costs[345] + 0.0 * _costs[339] + int(straddles) * _costs[340]) * load + (_costs[347] + 0.0 * _costs[350]) * -(-load // _costs[351])
+    each_workgroup = _costs[342] + (_costs[344] + 0.0 * _costs[338]) * fill
+    return float(-(_costs[346] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[349]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2417,7 +2482,7 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[361] * t + _costs[355] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (e.columns + 127) // 128
     batches = e.batches
@@ -2433,9 +2498,9 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 96.0
-    each_round = (_costs[336] * fill + 0.0 * _costs[338] + 0.0 * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[332])
-    each_workgroup = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill
-    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
+    each_round = (_costs[356] * fill + 0.0 * _costs[358] + 0.0 * _costs[354] + int(straddles) * _costs[364]) * load + (_costs[360] + 0.0 * _costs[363]) * -(-load // _costs[352])
+    each_workgroup = _costs[365] + (_costs[357] + 0.0 * _costs[353]) * fill
+    return float(-(_costs[359] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[362]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2446,14 +2511,14 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[375] * t + _costs[369] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[350] + 0.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 0.0 * _costs[357]) * -(-load // _costs[346])
-    each_workgroup = _costs[359] + (_costs[351] + 0.0 * _costs[347])
-    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[356]))
+    each_round = (_costs[370] + 0.0 * _costs[372] + 0.0 * _costs[368] + int(straddles) * _costs[378]) * load + (_costs[374] + 0.0 * _costs[377]) * -(-load // _costs[366])
+    each_workgroup = _costs[379] + (_costs[371] + 0.0 * _costs[367])
+    return float(-(_costs[373] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[376]))
 
 
 def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -2464,14 +2529,14 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[369] * t + _costs[363] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[389] * t + _costs[383] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[364] + 0.0 * _costs[366] + 0.0 * _costs[362] + int(straddles) * _costs[372]) * load + (_costs[368] + 0.0 * _costs[371]) * -(-load // _costs[360])
-    each_workgroup = _costs[373] + (_costs[365] + 0.0 * _costs[361])
-    return float(-(_costs[367] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[370]))
+    each_round = (_costs[384] + 0.0 * _costs[386] + 0.0 * _costs[382] + int(straddles) * _costs[392]) * load + (_costs[388] + 0.0 * _costs[391]) * -(-load // _costs[380])
+    each_workgroup = _costs[393] + (_costs[385] + 0.0 * _costs[381])
+    return float(-(_costs[387] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[390]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2482,14 +2547,14 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[355] * t + _costs[349] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[375] * t + _costs[369] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[350] + 1.0 * _costs[352] + 0.0 * _costs[348] + int(straddles) * _costs[358]) * load + (_costs[354] + 1.0 * _costs[357]) * -(-load // _costs[346])
-    each_workgroup = _costs[359] + (_costs[351] + 1.0 * _costs[347])
-    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[356]))
+    each_round = (_costs[370] + 1.0 * _costs[372] + 0.0 * _costs[368] + int(straddles) * _costs[378]) * load + (_costs[374] + 1.0 * _costs[377]) * -(-load // _costs[366])
+    each_workgroup = _costs[379] + (_costs[371] + 1.0 * _costs[367])
+    return float(-(_costs[373] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[376]))
 
 
 def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -2500,14 +2565,14 @@ def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[369] * t + _costs[363] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[389] * t + _costs[383] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[364] + 1.0 * _costs[366] + 0.0 * _costs[362] + int(straddles) * _costs[372]) * load + (_costs[368] + 1.0 * _costs[371]) * -(-load // _costs[360])
-    each_workgroup = _costs[373] + (_costs[365] + 1.0 * _costs[361])
-    return float(-(_costs[367] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[370]))
+    each_round = (_costs[384] + 1.0 * _costs[386] + 0.0 * _costs[382] + int(straddles) * _costs[392]) * load + (_costs[388] + 1.0 * _costs[391]) * -(-load // _costs[380])
+    each_workgroup = _costs[393] + (_costs[385] + 1.0 * _costs[381])
+    return float(-(_costs[387] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[390]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2519,27 +2584,27 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     tile_rows = ((21 if t < 21 else t) + 15) // 16 * 16
     tiles = (e.columns + 127) // 128 * -(-rows // tile_rows) * e.batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[374] // tiles
+    t_1 = multiprocessors * _costs[394] // tiles
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[375] * -(-splits // team)
+    other_steps = _costs[395] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[384] * t_4 + _costs[378] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[404] * t_4 + _costs[398] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 64.0
-    each_round = (_costs[379] * fill + 0.0 * _costs[381] + 0.0 * _costs[377] + int(straddles) * _costs[387]) * load + (_costs[383] + 0.0 * _costs[386]) * -(-load // _costs[374])
-    each_workgroup = _costs[388] + (_costs[380] + 0.0 * _costs[376]) * fill
-    return float(-(_costs[382] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[385]))
+    each_round = (_costs[399] * fill + 0.0 * _costs[401] + 0.0 * _costs[397] + int(straddles) * _costs[407]) * load + (_costs[403] + 0.0 * _costs[406]) * -(-load // _costs[394])
+    each_workgroup = _costs[408] + (_costs[400] + 0.0 * _costs[396]) * fill
+    return float(-(_costs[402] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[405]))
 
 
 def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2548,12 +2613,12 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[390] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[410] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[399] * t_1 + _costs[393] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[419] * t_1 + _costs[413] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     t_3 = (e.columns + 127) // 128
     batches = e.batches
@@ -2569,9 +2634,9 @@ def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[394] * fill + 0.0 * _costs[396] + 0.0 * _costs[392] + int(straddles) * _costs[402]) * load + (_costs[398] + 0.0 * _costs[401]) * -(-load // _costs[389])
-    each_workgroup = _costs[403] + (_costs[395] + 0.0 * _costs[391]) * fill
-    return float(-(_costs[397] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[400]))
+    each_round = (_costs[414] * fill + 0.0 * _costs[416] + 0.0 * _costs[412] + int(straddles) * _costs[422]) * load + (_costs[418] + 0.0 * _costs[421]) * -(-load // _costs[409])
+    each_workgroup = _costs[423] + (_costs[415] + 0.0 * _costs[411]) * fill
+    return float(-(_costs[417] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[420]))
 
 
 def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2580,19 +2645,19 @@ def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[405] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[425] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[414] * t_1 + _costs[408] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[434] * t_1 + _costs[428] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[409] + 0.0 * _costs[411] + 0.0 * _costs[407] + int(straddles) * _costs[417]) * load + (_costs[413] + 0.0 * _costs[416]) * -(-load // _costs[404])
-    each_workgroup = _costs[418] + (_costs[410] + 0.0 * _costs[406])
-    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[415]))
+    each_round = (_costs[429] + 0.0 * _costs[431] + 0.0 * _costs[427] + int(straddles) * _costs[437]) * load + (_costs[433] + 0.0 * _costs[436]) * -(-load // _costs[424])
+    each_workgroup = _costs[438] + (_costs[430] + 0.0 * _costs[426])
+    return float(-(_costs[432] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[435]))
 
 
 def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2601,12 +2666,12 @@ def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[390] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[410] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[399] * t_1 + _costs[393] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[419] * t_1 + _costs[413] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     t_3 = (e.columns + 127) // 128
     batches = e.batches
@@ -2622,9 +2687,9 @@ def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[394] * fill + 1.0 * _costs[396] + 0.0 * _costs[392] + int(straddles) * _costs[402]) * load + (_costs[398] + 1.0 * _costs[401]) * -(-load // _costs[389])
-    each_workgroup = _costs[403] + (_costs[395] + 1.0 * _costs[391]) * fill
-    return float(-(_costs[397] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[400]))
+    each_round = (_costs[414] * fill + 1.0 * _costs[416] + 0.0 * _costs[412] + int(straddles) * _costs[422]) * load + (_costs[418] + 1.0 * _costs[421]) * -(-load // _costs[409])
+    each_workgroup = _costs[423] + (_costs[415] + 1.0 * _costs[411]) * fill
+    return float(-(_costs[417] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[420]))
 
 
 def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2633,19 +2698,19 @@ def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[405] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[425] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
     t_1 = elements * megabytes
     t_2 = t_1 - 0.2
-    reading = _costs[414] * t_1 + _costs[408] * (0.0 if t_2 < 0.0 else t_2)
+    reading = _costs[434] * t_1 + _costs[428] * (0.0 if t_2 < 0.0 else t_2)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[409] + 1.0 * _costs[411] + 0.0 * _costs[407] + int(straddles) * _costs[417]) * load + (_costs[413] + 1.0 * _costs[416]) * -(-load // _costs[404])
-    each_workgroup = _costs[418] + (_costs[410] + 1.0 * _costs[406])
-    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[415]))
+    each_round = (_costs[429] + 1.0 * _costs[431] + 0.0 * _costs[427] + int(straddles) * _costs[437]) * load + (_costs[433] + 1.0 * _costs[436]) * -(-load // _costs[424])
+    each_workgroup = _costs[438] + (_costs[430] + 1.0 * _costs[426])
+    return float(-(_costs[432] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[435]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2655,16 +2720,16 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[428] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[448] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[424] * (elements * megabytes)
+    reading = _costs[444] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[422] + 0.0 * _costs[426]) * load + (_costs[423] + 0.0 * _costs[427]) * -(-load // _costs[419])
-    each_workgroup = _costs[421] + 0.0 * _costs[429]
-    return float(-(_costs[420] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[425]))
+    each_round = (_costs[442] + 0.0 * _costs[446]) * load + (_costs[443] + 0.0 * _costs[447]) * -(-load // _costs[439])
+    each_workgroup = _costs[441] + 0.0 * _costs[449]
+    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[445]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2674,16 +2739,16 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[439] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[459] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[435] * (elements * megabytes)
+    reading = _costs[455] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[433] + 1.0 * _costs[437]) * load + (_costs[434] + 1.0 * _costs[438]) * -(-load // _costs[430])
-    each_workgroup = _costs[432] + 1.0 * _costs[440]
-    return float(-(_costs[431] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[436]))
+    each_round = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
+    each_workgroup = _costs[452] + 1.0 * _costs[460]
+    return float(-(_costs[451] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[456]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2693,16 +2758,16 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[428] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[448] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[424] * (elements * megabytes)
+    reading = _costs[444] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[422] + 1.0 * _costs[426]) * load + (_costs[423] + 1.0 * _costs[427]) * -(-load // _costs[419])
-    each_workgroup = _costs[421] + 1.0 * _costs[429]
-    return float(-(_costs[420] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[425]))
+    each_round = (_costs[442] + 1.0 * _costs[446]) * load + (_costs[443] + 1.0 * _costs[447]) * -(-load // _costs[439])
+    each_workgroup = _costs[441] + 1.0 * _costs[449]
+    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[445]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2712,16 +2777,16 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[450] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[470] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     elements = t * e.C + depth * e.O
-    reading = _costs[446] * (elements * megabytes)
+    reading = _costs[466] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[444] + 1.0 * _costs[448]) * load + (_costs[445] + 1.0 * _costs[449]) * -(-load // _costs[441])
-    each_workgroup = _costs[443] + 1.0 * _costs[451]
-    return float(-(_costs[442] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[447]))
+    each_round = (_costs[464] + 1.0 * _costs[468]) * load + (_costs[465] + 1.0 * _costs[469]) * -(-load // _costs[461])
+    each_workgroup = _costs[463] + 1.0 * _costs[471]
+    return float(-(_costs[462] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[467]))
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2731,25 +2796,25 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[462] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[482] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    t_1 = multiprocessors * _costs[452] // tiles
+    t_1 = multiprocessors * _costs[472] // tiles
     t_2 = depth // 64
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[461] * -(-splits // team)
+    other_steps = _costs[481] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[457] * (elements * megabytes)
+    reading = _costs[477] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[455] + 1.0 * _costs[459]) * load + (_costs[456] + 1.0 * _costs[460]) * -(-load // _costs[452])
-    each_workgroup = _costs[454] + 1.0 * _costs[463]
-    return float(-(_costs[453] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[458]))
+    each_round = (_costs[475] + 1.0 * _costs[479]) * load + (_costs[476] + 1.0 * _costs[480]) * -(-load // _costs[472])
+    each_workgroup = _costs[474] + 1.0 * _costs[483]
+    return float(-(_costs[473] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[478]))
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2759,25 +2824,25 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     t = e.N * e.H * e.W
     padded_x = (t, e.groups * channels)
-    first_step = _costs[474] * (r.prod(padded_x) * megabytes)
+    first_step = _costs[494] * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    t_1 = multiprocessors * _costs[464] // tiles
+    t_1 = multiprocessors * _costs[484] // tiles
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
     aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[473] * -(-splits // team)
+    other_steps = _costs[493] * -(-splits // team)
     elements = t * e.C + depth * e.O
-    reading = _costs[469] * (elements * megabytes)
+    reading = _costs[489] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[467] + 1.0 * _costs[471]) * load + (_costs[468] + 1.0 * _costs[472]) * -(-load // _costs[464])
-    each_workgroup = _costs[466] + 1.0 * _costs[475]
-    return float(-(_costs[465] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[470]))
+    each_round = (_costs[487] + 1.0 * _costs[491]) * load + (_costs[488] + 1.0 * _costs[492]) * -(-load // _costs[484])
+    each_workgroup = _costs[486] + 1.0 * _costs[495]
+    return float(-(_costs[485] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[490]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2927,6 +2992,26 @@ MODEL = r.CostModel(
         ('sliced.16x32x128', 'narrow_round'),
         ('sliced.16x32x128', 'narrow_latency'),
         ('sliced.16x32x128', 'narrow_workgroup'),
+        ('ragged.64x16x32', 'resident'),
+        ('ragged.64x16x32', 'launch'),
+        ('ragged.64x16x32', 'workgroup'),
+        ('ragged.64x16x32', 'round'),
+        ('ragged.64x16x32', 'latency'),
+        ('ragged.64x16x32', 'megabyte'),
+        ('ragged.64x16x32', 'narrow_launch'),
+        ('ragged.64x16x32', 'narrow_workgroup'),
+        ('ragged.64x16x32', 'narrow_round'),
+        ('ragged.64x16x32', 'narrow_latency'),
+        ('ragged.64x64x32', 'resident'),
+        ('ragged.64x64x32', 'launch'),
+        ('ragged.64x64x32', 'workgroup'),
+        ('ragged.64x64x32', 'round'),
+        ('ragged.64x64x32', 'latency'),
+        ('ragged.64x64x32', 'megabyte'),
+        ('ragged.64x64x32', 'narrow_launch'),
+        ('ragged.64x64x32', 'narrow_workgroup'),
+        ('ragged.64x64x32', 'narrow_round'),
+        ('ragged.64x64x32', 'narrow_latency'),
         ('split.64x64x16', 'resident'),
         ('split.64x64x16', 'launch'),
         ('split.64x64x16', 'workgroup'),
@@ -3263,7 +3348,7 @@ MODEL = r.CostModel(
         ('padded_split.64x64x64', 'copied_megabyte'),
         ('padded_split.64x64x64', 'narrow_workgroup'),
     ),
-    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 2, 1.09, 0.041, 8.13, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 0.0212, 0.381, 2.45, 0.181, 0.0962, 33.5, 0.945, 1.01, 2.97, 0.0193, 2.8, 0.134, 2.47, 0.233, 0.00494, 1, 1, 0.819, 0.0819, 5.92, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 0.0898, 0.817, 4, 0.273, 0.0102, 10.4, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 0.0152, 0.253, 2, 0.0683, 0.0819, 4.58, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 0.043, 0.514, 2, 0.232, 0.546, 0.0819, 6.56, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 0.0359, 0.795, 2, 75.3, 1.09, 0.041, 12.4, 0.257, 1.14, 0.005, 4.98, 0.332, 2.33, 0.25, 0.005, 0.0159, 0.35, 4, 64.7, 0.273, 0.0102, 43.7, 0.0984, 0.197, 0.005, 5.08, 0.28, 2.08, 0.25, 0.005, 0.00742, 0.248, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
+    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 4, 3.28, 0.387, 0.198, 0.369, 4.02, 0.1, 0.0101, 0.0338, 0.106, 2, 3.39, 1.54, 0.559, 0.294, 4.4, 0.1, 0.01, 0.126, 0.0993, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 2, 1.09, 0.041, 8.13, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 0.0212, 0.381, 2.45, 0.181, 0.0962, 33.5, 0.945, 1.01, 2.97, 0.0193, 2.8, 0.134, 2.47, 0.233, 0.00494, 1, 1, 0.819, 0.0819, 5.92, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 0.0898, 0.817, 4, 0.273, 0.0102, 10.4, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 0.0152, 0.253, 2, 0.0683, 0.0819, 4.58, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 0.043, 0.514, 2, 0.232, 0.546, 0.0819, 6.56, 0.0947, 1.2, 0.005, 4.46, 0.794, 2.66, 0.25, 0.005, 0.0359, 0.795, 2, 75.3, 1.09, 0.041, 12.4, 0.257, 1.14, 0.005, 4.98, 0.332, 2.33, 0.25, 0.005, 0.0159, 0.35, 4, 64.7, 0.273, 0.0102, 43.7, 0.0984, 0.197, 0.005, 5.08, 0.28, 2.08, 0.25, 0.005, 0.00742, 0.248, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
     estimates={
         'conv2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='ffb4666001781cd6'),
         'conv2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='9ba44efc924047df'),
@@ -3331,6 +3416,9 @@ MODEL = r.CostModel(
         'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='a37d5b1736cec0c6'),
         'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='7484f5a372093c4c'),
         'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='513fbf3d8d4b5ff8'),
+        'conv2d_ragged_f32_channels_last_novector_64x16x32': r.Estimate(_ragged_score_1, scores=_scores_1, entry='ragged.64x16x32', key='5eb459ea85fc6207'),
+        'conv2d_ragged_f32_channels_last_novector_64x64x32': r.Estimate(_ragged_score_2, scores=_scores_1, entry='ragged.64x64x32', key='887b76770f0bdeed'),
+        'conv2d_ragged_f16_channels_last_novector_64x16x32': r.Estimate(_ragged_score_3, scores=_scores_3, entry='ragged.64x16x32', key='c2ee2415e5e8d7fc'),
         'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='68b24cb333910a66', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='cf9999ee77edd5ac', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='84f3dc0a6969d391', fixed=('resident',)),

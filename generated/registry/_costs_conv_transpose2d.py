@@ -5,238 +5,297 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 7
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
     KW = e.KW
     stride_w = e.stride_w
     length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    t = r.prod(e.y)
     multiprocessors = e.device.multiprocessors
-    scores[0] = -_costs[0] - length * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
+    M = e.M
+    t_1 = _I % 4 == 0
+    megabytes = 4e-06 / multiprocessors
+    channels = (_I + 3) // 4 * 4
+    groups = e.groups
+    N = e.N
+    scores[0] = -_costs[0] - length * (_costs[1] + t * _costs[2] / multiprocessors)
     if max(e.stride) <= 64:
         elements = r.prod(e.x) + r.prod(e.weight)
-        megabytes = 4e-06 / multiprocessors
-        t = elements * megabytes
-        channels = (_I + 3) // 4 * 4
+        t_2 = elements * megabytes
         period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
         period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
         depth = -(-KH // period_h) * -(-KW // period_w) * channels
-        columns = e.columns
-        rows = e.rows
-        batches = e.batches
+        batches = groups * stride_h * stride_w
+        phase_width = -(-e.OW // stride_w)
+        phase_height = -(-e.OH // stride_h)
+        rows = N * phase_height * phase_width
         rounds = (depth + 31) // 32
-        reading = _costs[28] * t
-        tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+        reading = _costs[28] * t_2
+        tiles = (M + 31) // 32 * ((rows + 31) // 32) * batches
         load = -(-tiles // multiprocessors)
-        t_1 = -(-load // _costs[32])
-        each_round = (_costs[24] + 1.0 * _costs[25]) * load + (_costs[27] + 1.0 * _costs[31]) * t_1
+        t_3 = -(-load // _costs[32])
+        each_round = (_costs[24] + 1.0 * _costs[25]) * load + (_costs[27] + 1.0 * _costs[31]) * t_3
         each_workgroup = _costs[23] + 1.0 * _costs[30]
         scores[4] = -(_costs[26] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29])
-        if _I % 4 == 0 and e.M % 4 == 0:
-            vendor = e.device.vendor
-            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-            spilling = 4 if 64 > most_kept else 1
-            reading_1 = _costs[8] * t
-            rounds_1 = (depth + 15) // 16
-            tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-            load_1 = -(-tiles_1 // multiprocessors)
-            each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load_1 + (_costs[7] + 0.0 * _costs[11]) * -(-load_1 // _costs[12])
-            each_workgroup_1 = _costs[3] + 0.0 * _costs[10]
-            reading_2 = _costs[18] * t
-            tiles_2 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-            load_2 = -(-tiles_2 // multiprocessors)
-            each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load_2 + (_costs[17] + 0.0 * _costs[21]) * -(-load_2 // _costs[22])
-            each_workgroup_2 = _costs[13] + 0.0 * _costs[20]
-            each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load + (_costs[27] + 0.0 * _costs[31]) * t_1
-            each_workgroup_3 = _costs[23] + 0.0 * _costs[30]
-            scores[1] = -(_costs[6] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
-            scores[2] = -(_costs[16] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
-            scores[3] = -(_costs[26] + each_workgroup_3 * load + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
+        if M % 4 == 0:
+            if t_1:
+                vendor = e.device.vendor
+                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                spilling = 4 if 64 > most_kept else 1
+                reading_1 = _costs[8] * t_2
+                rounds_1 = (depth + 15) // 16
+                tiles_1 = (M + 127) // 128 * ((rows + 127) // 128) * batches
+                load_1 = -(-tiles_1 // multiprocessors)
+                each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load_1 + (_costs[7] + 0.0 * _costs[11]) * -(-load_1 // _costs[12])
+                each_workgroup_1 = _costs[3] + 0.0 * _costs[10]
+                reading_2 = _costs[18] * t_2
+                tiles_2 = (M + 63) // 64 * ((rows + 63) // 64) * batches
+                load_2 = -(-tiles_2 // multiprocessors)
+                each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load_2 + (_costs[17] + 0.0 * _costs[21]) * -(-load_2 // _costs[22])
+                each_workgroup_2 = _costs[13] + 0.0 * _costs[20]
+                each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load + (_costs[27] + 0.0 * _costs[31]) * t_3
+                each_workgroup_3 = _costs[23] + 0.0 * _costs[30]
+                scores[1] = -(_costs[6] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
+                scores[2] = -(_costs[16] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
+                scores[3] = -(_costs[26] + each_workgroup_3 * load + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
+    if _I > 0:
+        rows_1 = N * e.H * e.W
+        columns = KH * KW * M
+        quads = (columns + 3) // 4
+        terms = (groups, rows_1, 4 * quads)
+        t_4 = r.prod(terms)
+        if t_4 <= 67108864:
+            other_steps = _costs[43] + _costs[44] * (4e-06 * (t_4 + 4 * t) / multiprocessors)
+            elements_1 = channels * (rows_1 + columns) * groups
+            reading_3 = _costs[38] * (elements_1 * megabytes)
+            rounds_2 = (channels + 31) // 32
+            tiles_3 = (columns + 63) // 64 * ((rows_1 + 63) // 64) * groups
+            load_3 = -(-tiles_3 // multiprocessors)
+            t_5 = -(-load_3 // _costs[33])
+            t_6 = 0.0 + other_steps
+            each_round_4 = (_costs[36] + 1.0 * _costs[41]) * load_3 + (_costs[37] + 1.0 * _costs[42]) * t_5
+            each_workgroup_4 = _costs[35] + 1.0 * _costs[40]
+            scores[6] = -(_costs[34] + each_workgroup_4 * load_3 + rounds_2 * each_round_4 + reading_3) - (t_6 + 1.0 * _costs[39])
+            if t_1:
+                each_round_5 = (_costs[36] + 0.0 * _costs[41]) * load_3 + (_costs[37] + 0.0 * _costs[42]) * t_5
+                each_workgroup_5 = _costs[35] + 0.0 * _costs[40]
+                scores[5] = -(_costs[34] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_3) - (t_6 + 0.0 * _costs[39])
     return scores
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 15
+    scores = [-r.inf] * 17
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
     KW = e.KW
     stride_w = e.stride_w
     length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    t = r.prod(e.y)
     multiprocessors = e.device.multiprocessors
-    t = max(e.stride) <= 64
+    t_1 = max(e.stride) <= 64
+    M = e.M
+    t_2 = M % 4 == 0
+    t_3 = _I % 4 == 0
     vendor = e.device.vendor
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
-    t_1 = elements * megabytes
+    t_4 = elements * megabytes
+    channels = (_I + 3) // 4 * 4
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    t_2 = -(-KH // period_h) * -(-KW // period_w)
-    columns = e.columns
-    t_3 = (columns + 127) // 128
-    rows = e.rows
-    t_4 = (rows + 127) // 128
-    batches = e.batches
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t_5 = -(-KH // period_h) * -(-KW // period_w)
+    groups = e.groups
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    N = e.N
+    rows = N * phase_height * phase_width
+    t_6 = (M + 127) // 128
+    t_7 = (rows + 127) // 128
+    tiles = (M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_5 = (columns + 31) // 32
-    tiles_1 = t_5 * ((rows + 31) // 32) * batches
+    t_8 = (M + 31) // 32
+    tiles_1 = t_8 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
+    t_9 = _I > 0
+    rows_1 = N * e.H * e.W
     features = e.device.features
-    scores[0] = -_costs[0] - length * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
-    if t:
-        channels = (_I + 3) // 4 * 4
-        depth = t_2 * channels
+    scores[0] = -_costs[0] - length * (_costs[1] + t * _costs[2] / multiprocessors)
+    if t_1:
+        depth = t_5 * channels
         rounds = (depth + 31) // 32
-        reading = _costs[28] * t_1
-        t_6 = -(-load_1 // _costs[32])
-        each_round = (_costs[24] + 1.0 * _costs[25]) * load_1 + (_costs[27] + 1.0 * _costs[31]) * t_6
+        reading = _costs[28] * t_4
+        t_10 = -(-load_1 // _costs[32])
+        each_round = (_costs[24] + 1.0 * _costs[25]) * load_1 + (_costs[27] + 1.0 * _costs[31]) * t_10
         each_workgroup = _costs[23] + 1.0 * _costs[30]
         scores[4] = -(_costs[26] + each_workgroup * load_1 + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29])
-        if _I % 4 == 0 and e.M % 4 == 0:
-            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-            spilling = 4 if 64 > most_kept else 1
-            reading_1 = _costs[8] * t_1
-            rounds_1 = (depth + 15) // 16
-            tiles_2 = t_3 * t_4 * batches
-            load_2 = -(-tiles_2 // multiprocessors)
-            each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load_2 + (_costs[7] + 0.0 * _costs[11]) * -(-load_2 // _costs[12])
-            each_workgroup_1 = _costs[3] + 0.0 * _costs[10]
-            reading_2 = _costs[18] * t_1
-            each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load + (_costs[17] + 0.0 * _costs[21]) * -(-load // _costs[22])
-            each_workgroup_2 = _costs[13] + 0.0 * _costs[20]
-            each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load_1 + (_costs[27] + 0.0 * _costs[31]) * t_6
-            each_workgroup_3 = _costs[23] + 0.0 * _costs[30]
-            scores[1] = -(_costs[6] + each_workgroup_1 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
-            scores[2] = -(_costs[16] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
-            scores[3] = -(_costs[26] + each_workgroup_3 * load_1 + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
+        if t_2:
+            if t_3:
+                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                spilling = 4 if 64 > most_kept else 1
+                reading_1 = _costs[8] * t_4
+                rounds_1 = (depth + 15) // 16
+                tiles_2 = t_6 * t_7 * batches
+                load_2 = -(-tiles_2 // multiprocessors)
+                each_round_1 = (_costs[4] + 0.0 * _costs[5]) * load_2 + (_costs[7] + 0.0 * _costs[11]) * -(-load_2 // _costs[12])
+                each_workgroup_1 = _costs[3] + 0.0 * _costs[10]
+                reading_2 = _costs[18] * t_4
+                each_round_2 = (_costs[14] + 0.0 * _costs[15]) * load + (_costs[17] + 0.0 * _costs[21]) * -(-load // _costs[22])
+                each_workgroup_2 = _costs[13] + 0.0 * _costs[20]
+                each_round_3 = (_costs[24] + 0.0 * _costs[25]) * load_1 + (_costs[27] + 0.0 * _costs[31]) * t_10
+                each_workgroup_3 = _costs[23] + 0.0 * _costs[30]
+                scores[1] = -(_costs[6] + each_workgroup_1 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - (0.0 + 0.0 * _costs[9])
+                scores[2] = -(_costs[16] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[19])
+                scores[3] = -(_costs[26] + each_workgroup_3 * load_1 + rounds * each_round_3 + reading) - (0.0 + 0.0 * _costs[29])
+    if t_9:
+        columns = KH * KW * M
+        quads = (columns + 3) // 4
+        terms = (groups, rows_1, 4 * quads)
+        t_11 = r.prod(terms)
+        if t_11 <= 67108864:
+            other_steps = _costs[43] + _costs[44] * (4e-06 * (t_11 + 4 * t) / multiprocessors)
+            elements_1 = channels * (rows_1 + columns) * groups
+            reading_3 = _costs[38] * (elements_1 * megabytes)
+            rounds_2 = (channels + 31) // 32
+            tiles_3 = (columns + 63) // 64 * ((rows_1 + 63) // 64) * groups
+            load_3 = -(-tiles_3 // multiprocessors)
+            t_12 = -(-load_3 // _costs[33])
+            t_13 = 0.0 + other_steps
+            each_round_4 = (_costs[36] + 1.0 * _costs[41]) * load_3 + (_costs[37] + 1.0 * _costs[42]) * t_12
+            each_workgroup_4 = _costs[35] + 1.0 * _costs[40]
+            scores[6] = -(_costs[34] + each_workgroup_4 * load_3 + rounds_2 * each_round_4 + reading_3) - (t_13 + 1.0 * _costs[39])
+            if t_3:
+                each_round_5 = (_costs[36] + 0.0 * _costs[41]) * load_3 + (_costs[37] + 0.0 * _costs[42]) * t_12
+                each_workgroup_5 = _costs[35] + 0.0 * _costs[40]
+                scores[5] = -(_costs[34] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_3) - (t_13 + 0.0 * _costs[39])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_7 = _I % 8 == 0
-            t_8 = t_7 and e.M % 4 == 0
+            t_14 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_9 = 'cooperative_matrix2' in features
+            t_15 = 'cooperative_matrix2' in features
             channels_1 = (_I + 7) // 8 * 8
-            depth_1 = t_2 * channels_1
-            rounds_2 = (depth_1 + 31) // 32
-            t_10 = vendor == 'nvidia'
-            t_11 = subgroup_size == 32
-            t_12 = t_1 - 0.2
-            t_13 = 0.0 if t_12 < 0.0 else t_12
-            t_14 = t_3 * batches
-            strips = 1 if t_14 < 1 else t_14
-            t_15 = -(-(strips * t_4) // multiprocessors)
-            waves = 1 if t_15 < 1 else t_15
+            depth_1 = t_5 * channels_1
+            rounds_3 = (depth_1 + 31) // 32
+            t_16 = vendor == 'nvidia'
+            t_17 = subgroup_size == 32
+            t_18 = t_4 - 0.2
+            t_19 = 0.0 if t_18 < 0.0 else t_18
+            t_20 = t_6 * batches
+            strips = 1 if t_20 < 1 else t_20
+            t_21 = -(-(strips * t_7) // multiprocessors)
+            waves = 1 if t_21 < 1 else t_21
             tiles_down = waves * multiprocessors // strips
-            t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-            tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
-            tiles_3 = t_3 * -(-rows // tile_rows) * batches
-            load_3 = -(-tiles_3 // multiprocessors)
+            t_22 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+            tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
+            tiles_4 = t_6 * -(-rows // tile_rows) * batches
+            load_4 = -(-tiles_4 // multiprocessors)
             straddles = depth_1 % 32 != 0
             fill = tile_rows / 128.0
-            t_17 = int(straddles)
-            tiles_4 = t_5 * t_4 * batches
-            load_4 = -(-tiles_4 // multiprocessors)
-            if t:
-                t_18 = e.device.min_subgroup_size == subgroup_size
+            t_23 = int(straddles)
+            tiles_5 = t_8 * t_7 * batches
+            load_5 = -(-tiles_5 // multiprocessors)
+            if t_1:
+                kind = e.device.kind
+                t_24 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_19 = fragment_m > 0
-                slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
-                reading_3 = _costs[38] * t_1
-                t_20 = -(-load // _costs[42])
-                if t_8:
-                    if t_18:
-                        if t_19:
-                            each_round_4 = (_costs[33] + 0.0 * _costs[35]) * load + (_costs[37] + 0.0 * _costs[41]) * t_20
-                            each_workgroup_4 = _costs[34] + 0.0 * _costs[40]
-                            scores[5] = -(_costs[36] + each_workgroup_4 * load + rounds_2 * each_round_4 + reading_3) * slowdown - (0.0 + 0.0 * _costs[39])
-                if t_18:
-                    if t_19:
-                        each_round_5 = (_costs[33] + 1.0 * _costs[35]) * load + (_costs[37] + 1.0 * _costs[41]) * t_20
-                        each_workgroup_5 = _costs[34] + 1.0 * _costs[40]
-                        scores[6] = -(_costs[36] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_3) * slowdown - (0.0 + 1.0 * _costs[39])
-            if t_7:
-                if t:
-                    reading_4 = _costs[95] * t_1 + _costs[88] * t_13
-                    t_21 = 0.0 * _costs[86]
-                    t_22 = t_17 * _costs[87]
-                    t_23 = -(-load_4 // _costs[98])
-                    if t_8:
-                        if t_10:
-                            if t_9:
-                                if t_11:
-                                    reading_5 = _costs[53] * t_1 + _costs[46] * t_13
-                                    each_round_6 = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + t_17 * _costs[45]) * load_3 + (_costs[52] + 0.0 * _costs[55]) * -(-load_3 // _costs[56])
-                                    each_workgroup_6 = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
-                                    reading_6 = _costs[67] * t_1 + _costs[60] * t_13
-                                    rounds_3 = (depth_1 + 63) // 64
-                                    t_24 = (columns + 255) // 256
-                                    t_25 = t_24 * batches
-                                    strips_1 = 1 if t_25 < 1 else t_25
-                                    t_26 = -(-(strips_1 * t_4) // multiprocessors)
-                                    waves_1 = 1 if t_26 < 1 else t_26
+                t_25 = fragment_m > 0
+                on_cpu = kind == 'cpu'
+                slowdown = 1000.0 if on_cpu else 1.12 if t_15 else 1.0
+                reading_4 = _costs[50] * t_4
+                t_26 = -(-load // _costs[54])
+                if t_2:
+                    if t_14:
+                        if t_24:
+                            if t_25:
+                                each_round_6 = (_costs[45] + 0.0 * _costs[47]) * load + (_costs[49] + 0.0 * _costs[53]) * t_26
+                                each_workgroup_6 = _costs[46] + 0.0 * _costs[52]
+                                scores[7] = -(_costs[48] + each_workgroup_6 * load + rounds_3 * each_round_6 + reading_4) * slowdown - (0.0 + 0.0 * _costs[51])
+                if t_24:
+                    if t_25:
+                        each_round_7 = (_costs[45] + 1.0 * _costs[47]) * load + (_costs[49] + 1.0 * _costs[53]) * t_26
+                        each_workgroup_7 = _costs[46] + 1.0 * _costs[52]
+                        scores[8] = -(_costs[48] + each_workgroup_7 * load + rounds_3 * each_round_7 + reading_4) * slowdown - (0.0 + 1.0 * _costs[51])
+            if t_14:
+                if t_1:
+                    reading_5 = _costs[107] * t_4 + _costs[100] * t_19
+                    t_27 = 0.0 * _costs[98]
+                    t_28 = t_23 * _costs[99]
+                    t_29 = -(-load_5 // _costs[110])
+                    if t_2:
+                        if t_16:
+                            if t_15:
+                                if t_17:
+                                    reading_6 = _costs[65] * t_4 + _costs[58] * t_19
+                                    each_round_8 = (_costs[60] * fill + 0.0 * _costs[62] + 0.0 * _costs[56] + t_23 * _costs[57]) * load_4 + (_costs[64] + 0.0 * _costs[67]) * -(-load_4 // _costs[68])
+                                    each_workgroup_8 = _costs[59] + (_costs[61] + 0.0 * _costs[55]) * fill
+                                    reading_7 = _costs[79] * t_4 + _costs[72] * t_19
+                                    rounds_4 = (depth_1 + 63) // 64
+                                    t_30 = (M + 255) // 256
+                                    t_31 = t_30 * batches
+                                    strips_1 = 1 if t_31 < 1 else t_31
+                                    t_32 = -(-(strips_1 * t_7) // multiprocessors)
+                                    waves_1 = 1 if t_32 < 1 else t_32
                                     tiles_down_1 = waves_1 * multiprocessors // strips_1
-                                    t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
-                                    tiles_5 = t_24 * -(-rows // tile_rows_1) * batches
-                                    load_5 = -(-tiles_5 // multiprocessors)
-                                    fill_1 = tile_rows_1 / 128.0
-                                    each_round_7 = (_costs[62] * fill_1 + 0.0 * _costs[64] + 0.0 * _costs[58] + t_17 * _costs[59]) * load_5 + (_costs[66] + 0.0 * _costs[69]) * -(-load_5 // _costs[70])
-                                    each_workgroup_7 = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill_1
-                                    reading_7 = _costs[81] * t_1 + _costs[74] * t_13
-                                    t_28 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_2 = 1 if t_28 < 1 else t_28
-                                    tiles_down_2 = waves_2 * multiprocessors // strips
-                                    t_29 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                    tile_rows_2 = ((32 if t_29 < 32 else t_29) + 15) // 16 * 16
-                                    tiles_6 = t_3 * -(-rows // tile_rows_2) * batches
+                                    t_33 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_33 < 42 else t_33) + 15) // 16 * 16
+                                    tiles_6 = t_30 * -(-rows // tile_rows_1) * batches
                                     load_6 = -(-tiles_6 // multiprocessors)
+                                    fill_1 = tile_rows_1 / 128.0
+                                    each_round_9 = (_costs[74] * fill_1 + 0.0 * _costs[76] + 0.0 * _costs[70] + t_23 * _costs[71]) * load_6 + (_costs[78] + 0.0 * _costs[81]) * -(-load_6 // _costs[82])
+                                    each_workgroup_9 = _costs[73] + (_costs[75] + 0.0 * _costs[69]) * fill_1
+                                    reading_8 = _costs[93] * t_4 + _costs[86] * t_19
+                                    t_34 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_34 < 1 else t_34
+                                    tiles_down_2 = waves_2 * multiprocessors // strips
+                                    t_35 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_35 < 32 else t_35) + 15) // 16 * 16
+                                    tiles_7 = t_6 * -(-rows // tile_rows_2) * batches
+                                    load_7 = -(-tiles_7 // multiprocessors)
                                     fill_2 = tile_rows_2 / 96.0
-                                    each_round_8 = (_costs[76] * fill_2 + 0.0 * _costs[78] + 0.0 * _costs[72] + t_17 * _costs[73]) * load_6 + (_costs[80] + 0.0 * _costs[83]) * -(-load_6 // _costs[84])
-                                    each_workgroup_8 = _costs[75] + (_costs[77] + 0.0 * _costs[71]) * fill_2
-                                    each_round_9 = (_costs[90] + 0.0 * _costs[92] + t_21 + t_22) * load_4 + (_costs[94] + 0.0 * _costs[97]) * t_23
-                                    each_workgroup_9 = _costs[89] + (_costs[91] + 0.0 * _costs[85])
-                                    reading_8 = _costs[109] * t_1 + _costs[102] * t_13
-                                    rounds_4 = (depth_1 + 255) // 256
-                                    each_round_10 = (_costs[104] + 0.0 * _costs[106] + 0.0 * _costs[100] + t_17 * _costs[101]) * load_1 + (_costs[108] + 0.0 * _costs[111]) * -(-load_1 // _costs[112])
-                                    each_workgroup_10 = _costs[103] + (_costs[105] + 0.0 * _costs[99])
-                                    scores[7] = -(_costs[51] + each_workgroup_6 * load_3 + rounds_2 * each_round_6 + reading_5) - (0.0 + 0.0 * _costs[54])
-                                    scores[8] = -(_costs[65] + each_workgroup_7 * load_5 + rounds_3 * each_round_7 + reading_6) - (0.0 + 0.0 * _costs[68])
-                                    scores[9] = -(_costs[79] + each_workgroup_8 * load_6 + rounds_3 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[82])
-                                    scores[10] = -(_costs[93] + each_workgroup_9 * load_4 + rounds_2 * each_round_9 + reading_4) - (0.0 + 0.0 * _costs[96])
-                                    scores[11] = -(_costs[107] + each_workgroup_10 * load_1 + rounds_4 * each_round_10 + reading_8) - (0.0 + 0.0 * _costs[110])
-                    if t_10:
-                        if t_9:
-                            if t_11:
-                                each_round_11 = (_costs[90] + 1.0 * _costs[92] + t_21 + t_22) * load_4 + (_costs[94] + 1.0 * _costs[97]) * t_23
-                                each_workgroup_11 = _costs[89] + (_costs[91] + 1.0 * _costs[85])
-                                scores[12] = -(_costs[93] + each_workgroup_11 * load_4 + rounds_2 * each_round_11 + reading_4) - (0.0 + 1.0 * _costs[96])
-            if _I > 0:
-                if t:
-                    if t_10:
-                        if t_9:
-                            if t_11:
-                                M = e.M
-                                t_30 = e.groups * channels_1
-                                padded_x = (e.N * e.H * e.W, t_30)
-                                padded_weight = (M * KH * KW, t_30)
-                                t_31 = (r.prod(padded_x) + r.prod(padded_weight)) * megabytes
-                                first_step = _costs[127] + _costs[128] * t_31
-                                reading_9 = _costs[123] * t_1 + _costs[116] * t_13
-                                each_round_12 = (_costs[118] * fill + 0.0 * _costs[120] + 0.0 * _costs[114] + t_17 * _costs[115]) * load_3 + (_costs[122] + 0.0 * _costs[125]) * -(-load_3 // _costs[126])
-                                each_workgroup_12 = _costs[117] + (_costs[119] + 0.0 * _costs[113]) * fill
-                                first_step_1 = _costs[143] + _costs[144] * t_31
-                                reading_10 = _costs[139] * t_1 + _costs[132] * t_13
-                                each_round_13 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_17 * _costs[131]) * load_4 + (_costs[138] + 0.0 * _costs[141]) * -(-load_4 // _costs[142])
-                                each_workgroup_13 = _costs[133] + (_costs[135] + 0.0 * _costs[129])
-                                scores[13] = -(_costs[121] + each_workgroup_12 * load_3 + rounds_2 * each_round_12 + reading_9) - (first_step + 0.0 + 0.0 * _costs[124])
-                                scores[14] = -(_costs[137] + each_workgroup_13 * load_4 + rounds_2 * each_round_13 + reading_10) - (first_step_1 + 0.0 + 0.0 * _costs[140])
+                                    each_round_10 = (_costs[88] * fill_2 + 0.0 * _costs[90] + 0.0 * _costs[84] + t_23 * _costs[85]) * load_7 + (_costs[92] + 0.0 * _costs[95]) * -(-load_7 // _costs[96])
+                                    each_workgroup_10 = _costs[87] + (_costs[89] + 0.0 * _costs[83]) * fill_2
+                                    each_round_11 = (_costs[102] + 0.0 * _costs[104] + t_27 + t_28) * load_5 + (_costs[106] + 0.0 * _costs[109]) * t_29
+                                    each_workgroup_11 = _costs[101] + (_costs[103] + 0.0 * _costs[97])
+                                    reading_9 = _costs[121] * t_4 + _costs[114] * t_19
+                                    rounds_5 = (depth_1 + 255) // 256
+                                    each_round_12 = (_costs[116] + 0.0 * _costs[118] + 0.0 * _costs[112] + t_23 * _costs[113]) * load_1 + (_costs[120] + 0.0 * _costs[123]) * -(-load_1 // _costs[124])
+                                    each_workgroup_12 = _costs[115] + (_costs[117] + 0.0 * _costs[111])
+                                    scores[9] = -(_costs[63] + each_workgroup_8 * load_4 + rounds_3 * each_round_8 + reading_6) - (0.0 + 0.0 * _costs[66])
+                                    scores[10] = -(_costs[77] + each_workgroup_9 * load_6 + rounds_4 * each_round_9 + reading_7) - (0.0 + 0.0 * _costs[80])
+                                    scores[11] = -(_costs[91] + each_workgroup_10 * load_7 + rounds_4 * each_round_10 + reading_8) - (0.0 + 0.0 * _costs[94])
+                                    scores[12] = -(_costs[105] + each_workgroup_11 * load_5 + rounds_3 * each_round_11 + reading_5) - (0.0 + 0.0 * _costs[108])
+                                    scores[13] = -(_costs[119] + each_workgroup_12 * load_1 + rounds_5 * each_round_12 + reading_9) - (0.0 + 0.0 * _costs[122])
+                    if t_16:
+                        if t_15:
+                            if t_17:
+                                each_round_13 = (_costs[102] + 1.0 * _costs[104] + t_27 + t_28) * load_5 + (_costs[106] + 1.0 * _costs[109]) * t_29
+                                each_workgroup_13 = _costs[101] + (_costs[103] + 1.0 * _costs[97])
+                                scores[14] = -(_costs[105] + each_workgroup_13 * load_5 + rounds_3 * each_round_13 + reading_5) - (0.0 + 1.0 * _costs[108])
+            if t_9:
+                if t_1:
+                    if t_16:
+                        if t_15:
+                            if t_17:
+                                padded_x = (rows_1, groups * channels_1)
+                                t_36 = r.prod(padded_x) * megabytes
+                                first_step = _costs[139] + _costs[140] * t_36
+                                reading_10 = _costs[135] * t_4 + _costs[128] * t_19
+                                each_round_14 = (_costs[130] * fill + 0.0 * _costs[132] + 0.0 * _costs[126] + t_23 * _costs[127]) * load_4 + (_costs[134] + 0.0 * _costs[137]) * -(-load_4 // _costs[138])
+                                each_workgroup_14 = _costs[129] + (_costs[131] + 0.0 * _costs[125]) * fill
+                                first_step_1 = _costs[155] + _costs[156] * t_36
+                                reading_11 = _costs[151] * t_4 + _costs[144] * t_19
+                                each_round_15 = (_costs[146] + 0.0 * _costs[148] + 0.0 * _costs[142] + t_23 * _costs[143]) * load_5 + (_costs[150] + 0.0 * _costs[153]) * -(-load_5 // _costs[154])
+                                each_workgroup_15 = _costs[145] + (_costs[147] + 0.0 * _costs[141])
+                                scores[15] = -(_costs[133] + each_workgroup_14 * load_4 + rounds_3 * each_round_14 + reading_10) - (first_step + 0.0 + 0.0 * _costs[136])
+                                scores[16] = -(_costs[149] + each_workgroup_15 * load_5 + rounds_3 * each_round_15 + reading_11) - (first_step_1 + 0.0 + 0.0 * _costs[152])
     return scores
 
 
@@ -260,7 +319,11 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 15) // 16
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[4] + 0.0 * _costs[5]) * load + (_costs[7] + 0.0 * _costs[11]) * -(-load // _costs[12])
     each_workgroup = _costs[3] + 0.0 * _costs[10]
@@ -279,7 +342,11 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[14] + 0.0 * _costs[15]) * load + (_costs[17] + 0.0 * _costs[21]) * -(-load // _costs[22])
     each_workgroup = _costs[13] + 0.0 * _costs[20]
@@ -298,7 +365,11 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[24] + 0.0 * _costs[25]) * load + (_costs[27] + 0.0 * _costs[31]) * -(-load // _costs[32])
     each_workgroup = _costs[23] + 0.0 * _costs[30]
@@ -317,7 +388,11 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[24] + 1.0 * _costs[25]) * load + (_costs[27] + 1.0 * _costs[31]) * -(-load // _costs[32])
     each_workgroup = _costs[23] + 1.0 * _costs[30]
@@ -339,7 +414,11 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 15) // 16
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[4] + 0.0 * _costs[5]) * load + (_costs[7] + 0.0 * _costs[11]) * -(-load // _costs[12])
     each_workgroup = _costs[3] + 0.0 * _costs[10]
@@ -358,7 +437,11 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[14] + 0.0 * _costs[15]) * load + (_costs[17] + 0.0 * _costs[21]) * -(-load // _costs[22])
     each_workgroup = _costs[13] + 0.0 * _costs[20]
@@ -377,7 +460,11 @@ def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[24] + 0.0 * _costs[25]) * load + (_costs[27] + 0.0 * _costs[31]) * -(-load // _costs[32])
     each_workgroup = _costs[23] + 0.0 * _costs[30]
@@ -396,19 +483,104 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[24] + 1.0 * _costs[25]) * load + (_costs[27] + 1.0 * _costs[31]) * -(-load // _costs[32])
     each_workgroup = _costs[23] + 1.0 * _costs[30]
     return float(-(_costs[26] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29]))
 
 
+def _terms_score_1(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = _costs[43] + _costs[44] * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[38] * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[36] + 0.0 * _costs[41]) * load + (_costs[37] + 0.0 * _costs[42]) * -(-load // _costs[33])
+    each_workgroup = _costs[35] + 0.0 * _costs[40]
+    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[39]))
+
+
+def _terms_score_2(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = _costs[43] + _costs[44] * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[38] * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[36] + 1.0 * _costs[41]) * load + (_costs[37] + 1.0 * _costs[42]) * -(-load // _costs[33])
+    each_workgroup = _costs[35] + 1.0 * _costs[40]
+    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[39]))
+
+
+def _terms_score_3(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = _costs[43] + _costs[44] * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[38] * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[36] + 0.0 * _costs[41]) * load + (_costs[37] + 0.0 * _costs[42]) * -(-load // _costs[33])
+    each_workgroup = _costs[35] + 0.0 * _costs[40]
+    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[39]))
+
+
+def _terms_score_4(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = _costs[43] + _costs[44] * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[38] * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[36] + 1.0 * _costs[41]) * load + (_costs[37] + 1.0 * _costs[42]) * -(-load // _costs[33])
+    each_workgroup = _costs[35] + 1.0 * _costs[40]
+    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[39]))
+
+
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    on_cpu = e.device.kind == 'cpu'
+    slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[38] * (elements * megabytes)
+    reading = _costs[50] * (elements * megabytes)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -416,19 +588,24 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[33] + 0.0 * _costs[35]) * load + (_costs[37] + 0.0 * _costs[41]) * -(-load // _costs[42])
-    each_workgroup = _costs[34] + 0.0 * _costs[40]
-    return float(-(_costs[36] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[39]))
+    each_round = (_costs[45] + 0.0 * _costs[47]) * load + (_costs[49] + 0.0 * _costs[53]) * -(-load // _costs[54])
+    each_workgroup = _costs[46] + 0.0 * _costs[52]
+    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[51]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    on_cpu = e.device.kind == 'cpu'
+    slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[38] * (elements * megabytes)
+    reading = _costs[50] * (elements * megabytes)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -436,11 +613,15 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[33] + 1.0 * _costs[35]) * load + (_costs[37] + 1.0 * _costs[41]) * -(-load // _costs[42])
-    each_workgroup = _costs[34] + 1.0 * _costs[40]
-    return float(-(_costs[36] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[39]))
+    each_round = (_costs[45] + 1.0 * _costs[47]) * load + (_costs[49] + 1.0 * _costs[53]) * -(-load // _costs[54])
+    each_workgroup = _costs[46] + 1.0 * _costs[52]
+    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[51]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -449,7 +630,7 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[53] * t + _costs[46] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[65] * t + _costs[58] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -457,11 +638,13 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    t_2 = (e.columns + 127) // 128
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -471,9 +654,9 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[48] * fill + 0.0 * _costs[50] + 0.0 * _costs[44] + int(straddles) * _costs[45]) * load + (_costs[52] + 0.0 * _costs[55]) * -(-load // _costs[56])
-    each_workgroup = _costs[47] + (_costs[49] + 0.0 * _costs[43]) * fill
-    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+    each_round = (_costs[60] * fill + 0.0 * _costs[62] + 0.0 * _costs[56] + int(straddles) * _costs[57]) * load + (_costs[64] + 0.0 * _costs[67]) * -(-load // _costs[68])
+    each_workgroup = _costs[59] + (_costs[61] + 0.0 * _costs[55]) * fill
+    return float(-(_costs[63] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[66]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -482,7 +665,7 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[67] * t + _costs[60] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[79] * t + _costs[72] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -490,11 +673,13 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 255) // 256
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -504,9 +689,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[62] * fill + 0.0 * _costs[64] + 0.0 * _costs[58] + int(straddles) * _costs[59]) * load + (_costs[66] + 0.0 * _costs[69]) * -(-load // _costs[70])
-    each_workgroup = _costs[61] + (_costs[63] + 0.0 * _costs[57]) * fill
-    return float(-(_costs[65] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[68]))
+    each_round = (_costs[74] * fill + 0.0 * _costs[76] + 0.0 * _costs[70] + int(straddles) * _costs[71]) * load + (_costs[78] + 0.0 * _costs[81]) * -(-load // _costs[82])
+    each_workgroup = _costs[73] + (_costs[75] + 0.0 * _costs[69]) * fill
+    return float(-(_costs[77] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[80]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -515,7 +700,7 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[81] * t + _costs[74] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[93] * t + _costs[86] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -523,11 +708,13 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 127) // 128
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -537,9 +724,9 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 96.0
-    each_round = (_costs[76] * fill + 0.0 * _costs[78] + 0.0 * _costs[72] + int(straddles) * _costs[73]) * load + (_costs[80] + 0.0 * _costs[83]) * -(-load // _costs[84])
-    each_workgroup = _costs[75] + (_costs[77] + 0.0 * _costs[71]) * fill
-    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[82]))
+    each_round = (_costs[88] * fill + 0.0 * _costs[90] + 0.0 * _costs[84] + int(straddles) * _costs[85]) * load + (_costs[92] + 0.0 * _costs[95]) * -(-load // _costs[96])
+    each_workgroup = _costs[87] + (_costs[89] + 0.0 * _costs[83]) * fill
+    return float(-(_costs[91] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[94]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -548,7 +735,7 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[95] * t + _costs[88] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[107] * t + _costs[100] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -556,12 +743,16 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[90] + 0.0 * _costs[92] + 0.0 * _costs[86] + int(straddles) * _costs[87]) * load + (_costs[94] + 0.0 * _costs[97]) * -(-load // _costs[98])
-    each_workgroup = _costs[89] + (_costs[91] + 0.0 * _costs[85])
-    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[96]))
+    each_round = (_costs[102] + 0.0 * _costs[104] + 0.0 * _costs[98] + int(straddles) * _costs[99]) * load + (_costs[106] + 0.0 * _costs[109]) * -(-load // _costs[110])
+    each_workgroup = _costs[101] + (_costs[103] + 0.0 * _costs[97])
+    return float(-(_costs[105] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[108]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -570,7 +761,7 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[109] * t + _costs[102] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[121] * t + _costs[114] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -578,12 +769,16 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 255) // 256
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[104] + 0.0 * _costs[106] + 0.0 * _costs[100] + int(straddles) * _costs[101]) * load + (_costs[108] + 0.0 * _costs[111]) * -(-load // _costs[112])
-    each_workgroup = _costs[103] + (_costs[105] + 0.0 * _costs[99])
-    return float(-(_costs[107] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[110]))
+    each_round = (_costs[116] + 0.0 * _costs[118] + 0.0 * _costs[112] + int(straddles) * _costs[113]) * load + (_costs[120] + 0.0 * _costs[123]) * -(-load // _costs[124])
+    each_workgroup = _costs[115] + (_costs[117] + 0.0 * _costs[111])
+    return float(-(_costs[119] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[122]))
 
 
 def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -592,7 +787,7 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[95] * t + _costs[88] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[107] * t + _costs[100] * (0.0 if t_1 < 0.0 else t_1)
     channels = (e.I + 7) // 8 * 8
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
@@ -600,79 +795,85 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[90] + 1.0 * _costs[92] + 0.0 * _costs[86] + int(straddles) * _costs[87]) * load + (_costs[94] + 1.0 * _costs[97]) * -(-load // _costs[98])
-    each_workgroup = _costs[89] + (_costs[91] + 1.0 * _costs[85])
-    return float(-(_costs[93] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[96]))
+    each_round = (_costs[102] + 1.0 * _costs[104] + 0.0 * _costs[98] + int(straddles) * _costs[99]) * load + (_costs[106] + 1.0 * _costs[109]) * -(-load // _costs[110])
+    each_workgroup = _costs[101] + (_costs[103] + 1.0 * _costs[97])
+    return float(-(_costs[105] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[108]))
 
 
 def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
-    t = e.groups * channels
-    padded_x = (e.N * e.H * e.W, t)
-    KH = e.KH
-    KW = e.KW
-    padded_weight = (e.M * KH * KW, t)
-    first_step = _costs[127] + _costs[128] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    N = e.N
+    groups = e.groups
+    padded_x = (N * e.H * e.W, groups * channels)
+    first_step = _costs[139] + _costs[140] * (r.prod(padded_x) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
-    t_1 = elements * megabytes
-    t_2 = t_1 - 0.2
-    reading = _costs[123] * t_1 + _costs[116] * (0.0 if t_2 < 0.0 else t_2)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[135] * t + _costs[128] * (0.0 if t_1 < 0.0 else t_1)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    t_3 = (e.columns + 127) // 128
-    batches = e.batches
-    t_4 = t_3 * batches
-    strips = 1 if t_4 < 1 else t_4
-    rows = e.rows
-    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_5 < 1 else t_5
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
-    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
-    tiles = t_3 * -(-rows // tile_rows) * batches
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
-    each_round = (_costs[118] * fill + 0.0 * _costs[120] + 0.0 * _costs[114] + int(straddles) * _costs[115]) * load + (_costs[122] + 0.0 * _costs[125]) * -(-load // _costs[126])
-    each_workgroup = _costs[117] + (_costs[119] + 0.0 * _costs[113]) * fill
-    return float(-(_costs[121] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[124]))
+    each_round = (_costs[130] * fill + 0.0 * _costs[132] + 0.0 * _costs[126] + int(straddles) * _costs[127]) * load + (_costs[134] + 0.0 * _costs[137]) * -(-load // _costs[138])
+    each_workgroup = _costs[129] + (_costs[131] + 0.0 * _costs[125]) * fill
+    return float(-(_costs[133] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[136]))
 
 
 def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
-    t = e.groups * channels
-    padded_x = (e.N * e.H * e.W, t)
-    KH = e.KH
-    KW = e.KW
-    padded_weight = (e.M * KH * KW, t)
-    first_step = _costs[143] + _costs[144] * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    N = e.N
+    groups = e.groups
+    padded_x = (N * e.H * e.W, groups * channels)
+    first_step = _costs[155] + _costs[156] * (r.prod(padded_x) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
-    t_1 = elements * megabytes
-    t_2 = t_1 - 0.2
-    reading = _costs[139] * t_1 + _costs[132] * (0.0 if t_2 < 0.0 else t_2)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[151] * t + _costs[144] * (0.0 if t_1 < 0.0 else t_1)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + int(straddles) * _costs[131]) * load + (_costs[138] + 0.0 * _costs[141]) * -(-load // _costs[142])
-    each_workgroup = _costs[133] + (_costs[135] + 0.0 * _costs[129])
-    return float(-(_costs[137] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[140]))
+    each_round = (_costs[146] + 0.0 * _costs[148] + 0.0 * _costs[142] + int(straddles) * _costs[143]) * load + (_costs[150] + 0.0 * _costs[153]) * -(-load // _costs[154])
+    each_workgroup = _costs[145] + (_costs[147] + 0.0 * _costs[141])
+    return float(-(_costs[149] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[152]))
 
 
 MODEL = r.CostModel(
@@ -710,6 +911,18 @@ MODEL = r.CostModel(
         ('tiled.32x32x32', 'narrow_workgroup'),
         ('tiled.32x32x32', 'narrow_latency'),
         ('tiled.32x32x32', 'resident'),
+        ('terms.64x64x32', 'resident'),
+        ('terms.64x64x32', 'launch'),
+        ('terms.64x64x32', 'workgroup'),
+        ('terms.64x64x32', 'round'),
+        ('terms.64x64x32', 'latency'),
+        ('terms.64x64x32', 'megabyte'),
+        ('terms.64x64x32', 'narrow_launch'),
+        ('terms.64x64x32', 'narrow_workgroup'),
+        ('terms.64x64x32', 'narrow_round'),
+        ('terms.64x64x32', 'narrow_latency'),
+        ('terms.64x64x32', 'gathering'),
+        ('terms.64x64x32', 'gathered_megabyte'),
         ('fragments.64x64x32', 'round'),
         ('fragments.64x64x32', 'workgroup'),
         ('fragments.64x64x32', 'narrow_round'),
@@ -823,29 +1036,33 @@ MODEL = r.CostModel(
         ('padded_mma.128x32x32', 'copying'),
         ('padded_mma.128x32x32', 'copied_megabyte'),
     ),
-    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 1, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 5.0, 70.0, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 5.0, 70.0),
+    usual=(3.5, 0.06, 0.0003, 0.72, 1.47, 0.0041, 4.69, 0.0988, 8.04, 1.25, 0.00578, 0.281, 2, 0.54, 0.732, 0.00206, 3.94, 0.392, 3.54, 0.999, 0.00573, 0.00245, 2, 0.128, 0.161, 0.000493, 3.69, 0.53, 2.03, 0.881, 0.00549, 0.0781, 4, 2, 3.62, 0.996, 0.487, 0.774, 0.222, 1.09, 0.189, 0.0325, 0.0826, 2.76, 63.6, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 2.18, 0.164, 0.113, 7.26, 0.699, 1.05, 2.56, 0.005, 2.44, 0.385, 2.13, 0.25, 0.005, 1, 0.819, 0.0819, 0.0898, 5.92, 0.817, 0.565, 1.03, 0.005, 2.61, 0.272, 1.82, 0.25, 0.005, 1, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 2.5, 70.0, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 2.5, 70.0),
     estimates={
         'conv_transpose2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='fc791b7da9d0f5fc'),
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
         'conv_transpose2d_direct_f16_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='280c153a8a321d8a'),
         'conv_transpose2d_direct_f16_channels_last': r.Estimate(_direct_score_1, scores=_scores_2, entry='direct.all', key='e1859337c3451903'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='da7f0f1c2de1261d'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='39d6740443870032'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='ddb4f9489a4bfc40'),
-        'conv_transpose2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.32x32x32', key='6b8c2bb376082736'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='171c3e0381554385'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='7bc3bbef72c790df'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='67f228efcd53af28'),
-        'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3f895131ff20abb4'),
-        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='4b7041a25cdffabf'),
-        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='ef6aacbaa0a92645'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='3d2103899eacc32e'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x256x64', key='351942a4e24e5de0'),
-        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.96x128x64', key='dcd7499f6d0e4f32'),
-        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.128x32x32', key='7f2eae5d07e8069c'),
-        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.32x32x256', key='ec21d27cb74cebca'),
-        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_2, entry='mma.128x32x32', key='1bfd6894b75b663e'),
-        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_2, entry='padded_mma.128x128x32', key='fe4fa837be2d0c8e'),
-        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_2, entry='padded_mma.128x32x32', key='23c304340d1e33b4'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='7d15ecab860170af'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='20123575a0e11049'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='645fe0b1980fb5dd'),
+        'conv_transpose2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.32x32x32', key='26478cf91e8bbbfc'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='ed110c8edba23cb0'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='d03619ceddfece72'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='57afcc135e2edc9d'),
+        'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='20f297ce92ae1c16'),
+        'conv_transpose2d_terms_f32_channels_last_vector_64x64x32': r.Estimate(_terms_score_1, scores=_scores_1, entry='terms.64x64x32', key='da14a061de1dec8a'),
+        'conv_transpose2d_terms_f32_channels_last_novector_64x64x32': r.Estimate(_terms_score_2, scores=_scores_1, entry='terms.64x64x32', key='9179c4326fd628d7'),
+        'conv_transpose2d_terms_f16_channels_last_vector_64x64x32': r.Estimate(_terms_score_3, scores=_scores_2, entry='terms.64x64x32', key='c7c7e189790aa49b'),
+        'conv_transpose2d_terms_f16_channels_last_novector_64x64x32': r.Estimate(_terms_score_4, scores=_scores_2, entry='terms.64x64x32', key='330987e41141daeb'),
+        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='13b0e7be0f15f9f5'),
+        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='50a303549dfcfda7'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='1e6e8083376cf84b'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x256x64', key='72f9f9003ca0354a'),
+        'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.96x128x64', key='5ef04d13fad6b72c'),
+        'conv_transpose2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.128x32x32', key='6827d4cc28adfe3b'),
+        'conv_transpose2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_2, entry='mma.32x32x256', key='57dd8ee87c678b5e'),
+        'conv_transpose2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_2, entry='mma.128x32x32', key='901181622271f294'),
+        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_2, entry='padded_mma.128x128x32', key='475bc0896b5f7742'),
+        'conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_2, entry='padded_mma.128x32x32', key='1090dd44c9a0294a'),
     },
 )

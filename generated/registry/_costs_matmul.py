@@ -512,6 +512,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             reading_12 = _costs[65] * t_1
             each_round_13 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
             each_workgroup_13 = _costs[62] + 0.0 * _costs[69]
+            slowdown_2 = 1.7 if t_1 > 0.25 else 1.0
             reading_13 = _costs[75] * t_1
             each_round_14 = (_costs[73] + 0.0 * _costs[77]) * load_3 + (_costs[74] + 0.0 * _costs[78]) * -(-load_3 // _costs[70])
             each_workgroup_14 = _costs[72] + 0.0 * _costs[79]
@@ -524,7 +525,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[4] = -(_costs[41] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_3) - (0.0 + 0.0 * _costs[46])
             scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
-            scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) - (0.0 + 0.0 * _costs[76])
+            scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) * slowdown_2 - (0.0 + 0.0 * _costs[76])
             scores[26] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_13:
                 each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_17
@@ -626,7 +627,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_2 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
+            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
             suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
@@ -711,26 +712,26 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 reading_20 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_20) * slowdown_2 - (0.0 + 0.0 * _costs[183])
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_20) * slowdown_3 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_21 = _costs[192] * t_1
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_21) * slowdown_2 - (0.0 + 0.0 * _costs[193])
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_21) * slowdown_3 - (0.0 + 0.0 * _costs[193])
                         if t_66:
                             if t_67:
                                 each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_68
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - (0.0 + 0.0 * _costs[203])
+                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_3 - (0.0 + 0.0 * _costs[203])
                         if t_69:
                             each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_70
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - (0.0 + 0.0 * _costs[213])
+                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_3 - (0.0 + 0.0 * _costs[213])
                         if t_71:
                             each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_72
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
+                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_3 - (0.0 + 0.0 * _costs[223])
                     if t_19:
                         if t_64:
                             if t_90:
@@ -748,7 +749,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     load_18 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_18 + (_costs[231] + 0.0 * _costs[235]) * -(-load_18 // _costs[227])
                                     each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_3 - (0.0 + other_steps_5 + 0.0 * _costs[233])
                     if t_73:
                         if t_64:
                             suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -758,7 +759,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 if t_67:
                                     each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_77
                                     each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
-                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_78 + 0.0 * _costs[244])
+                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_3 - (t_78 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
                                 tiles_12 = t_2 * t_12 * batches
                                 t_94 = multiprocessors * _costs[249] // tiles_12
@@ -774,28 +775,28 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 load_19 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_19 + (_costs[253] + 0.0 * _costs[257]) * -(-load_19 // _costs[249])
                                 each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[38] = -(_costs[250] + each_workgroup_33 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+                                scores[38] = -(_costs[250] + each_workgroup_33 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_3 - (0.0 + other_steps_6 + 0.0 * _costs[255])
             if t_64:
                 if t_66:
                     if t_67:
                         each_round_34 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_68
                         each_workgroup_34 = _costs[199] + 1.0 * _costs[206]
-                        scores[33] = -(_costs[198] + each_workgroup_34 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
+                        scores[33] = -(_costs[198] + each_workgroup_34 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_3 - (0.0 + 1.0 * _costs[203])
                 if t_69:
                     each_round_35 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_70
                     each_workgroup_35 = _costs[208] + 1.0 * _costs[214]
-                    scores[34] = -(_costs[210] + each_workgroup_35 * load_1 + rounds * each_round_35 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
+                    scores[34] = -(_costs[210] + each_workgroup_35 * load_1 + rounds * each_round_35 + reading_17) * slowdown_3 - (0.0 + 1.0 * _costs[213])
                 if t_71:
                     each_round_36 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_72
                     each_workgroup_36 = _costs[219] + 1.0 * _costs[226]
-                    scores[35] = -(_costs[218] + each_workgroup_36 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
+                    scores[35] = -(_costs[218] + each_workgroup_36 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_3 - (0.0 + 1.0 * _costs[223])
             if t_73:
                 if t_64:
                     if t_66:
                         if t_67:
                             each_round_37 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_77
                             each_workgroup_37 = _costs[240] + 1.0 * _costs[248]
-                            scores[39] = -(_costs[239] + each_workgroup_37 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_78 + 1.0 * _costs[244])
+                            scores[39] = -(_costs[239] + each_workgroup_37 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_3 - (t_78 + 1.0 * _costs[244])
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
                 t_96 = int(across)
@@ -1062,17 +1063,17 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         if N % 64 == 0:
                             if t_61:
                                 if rows >= 128:
-                                    slowdown_3 = 1.0 if across else 1.15
+                                    slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_41 = _costs[509] * t_1
                                         each_round_61 = (_costs[507] + 0.0 * _costs[511]) * load_28 + (_costs[508] + 0.0 * _costs[512]) * -(-load_28 // _costs[504])
                                         each_workgroup_61 = _costs[506] + 0.0 * _costs[513]
-                                        scores[63] = -(_costs[505] + each_workgroup_61 * load_28 + rounds * each_round_61 + reading_41) * slowdown_3 - (0.0 + 0.0 * _costs[510])
+                                        scores[63] = -(_costs[505] + each_workgroup_61 * load_28 + rounds * each_round_61 + reading_41) * slowdown_4 - (0.0 + 0.0 * _costs[510])
                                     if N >= 64:
                                         reading_42 = _costs[519] * t_1
                                         each_round_62 = (_costs[517] + 0.0 * _costs[521]) * load_13 + (_costs[518] + 0.0 * _costs[522]) * -(-load_13 // _costs[514])
                                         each_workgroup_62 = _costs[516] + 0.0 * _costs[523]
-                                        scores[64] = -(_costs[515] + each_workgroup_62 * load_13 + rounds_2 * each_round_62 + reading_42) * slowdown_3 - (0.0 + 0.0 * _costs[520])
+                                        scores[64] = -(_costs[515] + each_workgroup_62 * load_13 + rounds_2 * each_round_62 + reading_42) * slowdown_4 - (0.0 + 0.0 * _costs[520])
             if t_61:
                 if t_63:
                     padded_rows_4 = tiles_down * 128
@@ -1609,13 +1610,15 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[75] * (elements * megabytes)
+    t = elements * megabytes
+    slowdown = 1.7 if t > 0.25 else 1.0
+    reading = _costs[75] * t
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[73] + 0.0 * _costs[77]) * load + (_costs[74] + 0.0 * _costs[78]) * -(-load // _costs[70])
     each_workgroup = _costs[72] + 0.0 * _costs[79]
-    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[76]))
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3988,7 +3991,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'resident'),
         ('copied_matrix.128x256x32', 'summed_megabyte'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.13, 2.85, 0.211, 34.6, 0.301, 0.706, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.1, 2.85, 0.211, 34.6, 0.301, 0.706, 0.3, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -4020,7 +4023,7 @@ MODEL = r.CostModel(
         'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='a099db5e069766fc'),
         'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='ccb47615f5004c80'),
         'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='e6980780a5d5c2f4'),
-        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='9d6833344cd1ce83'),
+        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='3ed2a9140b377eb5'),
         'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='98ac13d8f62b50c4', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='82c75835eadbb419', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='5dd22b8c2d88c751', fixed=('resident',)),

@@ -28,59 +28,111 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
-    t = r.prod(e.y)
+    depth = e.depth
+    t = r.span(depth)
+    moves = e.moves
+    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_x = tuple([moves[i_] for i_ in others])
+    t_1 = r.prod(e.y)
+    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    columns = extents[inner]
+    row_step = moves[-1]
+    t_2 = (rows, columns, e.origin, row_step) + batch_x
+    t_3 = t_1 > 1
+    t_4 = row_step > 1
+    t_5 = moves[inner] == 1
+    t_6 = min(moves) >= 0
+    t_7 = rows * columns
+    t_8 = rows < 128
+    t_9 = rows >= 16
     scores[0] = 0.0
     scores[1] = 0.0
     scores[2] = 0.0
-    if t > 1:
-        moves = e.moves
-        row_step = moves[-1]
-        if row_step > 1:
-            depth = e.depth
-            t_1 = r.span(depth)
-            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
-            if moves[inner] == 1:
-                if min(moves) >= 0:
-                    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
-                    batch_x = tuple([moves[i_] for i_ in others])
-                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                    rows = extents[-1]
-                    columns = extents[inner]
-                    t_2 = (rows, columns, e.origin, row_step) + batch_x
-                    t_3 = rows >= 16
-                    if all([n_ % 4 == 0 for n_ in t_2]):
-                        scores[3] = float(4 if t_3 and columns >= 16 else -1)
-                    if all([n_ % 1 == 0 for n_ in t_2]):
-                        scores[4] = float(1 if t_3 and columns >= 8 else -1)
+    if all([n_ % 4 == 0 for n_ in t_2]):
+        if t_3:
+            if t_4:
+                if t_5:
+                    if t_6:
+                        fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                        sparse = t_8 and fill < 0.4
+                        scores[3] = float(4 if t_9 and columns >= 16 and not sparse else -1)
+    if all([n_ % 1 == 0 for n_ in t_2]):
+        if t_3:
+            if t_4:
+                if t_5:
+                    if t_6:
+                        fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                        sparse_1 = t_8 and fill_1 < 0.75
+                        scores[4] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
+    depth = e.depth
+    t = r.span(depth)
+    moves = e.moves
+    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
+    t_1 = r.prod(e.y)
+    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    columns = extents[inner]
+    row_step = moves[-1]
+    t_2 = t_1 > 1
+    t_3 = row_step > 1
+    t_4 = moves[inner] == 1
+    t_5 = min(moves) >= 0
     scores[1] = 0.0
     if 'f16' in e.device.features:
-        t = r.prod(e.y)
-        scores[0] = 0.0
-        if t > 1:
-            moves = e.moves
-            row_step = moves[-1]
-            if row_step > 1:
-                depth = e.depth
-                t_1 = r.span(depth)
-                inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
-                if moves[inner] == 1:
-                    if min(moves) >= 0:
-                        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
-                        batch_x = tuple([moves[i_] for i_ in others])
-                        extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                        rows = extents[-1]
-                        columns = extents[inner]
-                        t_2 = (rows, columns, e.origin, row_step) + batch_x
-                        t_3 = rows >= 16 and columns >= 8
-                        if all([n_ % 4 == 0 for n_ in t_2]):
-                            scores[2] = float(4 if t_3 else -1)
-                        if all([n_ % 1 == 0 for n_ in t_2]):
-                            scores[3] = float(1 if t_3 else -1)
+        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+        batch_x = tuple([moves[i_] for i_ in others])
+        t_6 = (rows, columns, e.origin, row_step) + batch_x
+        t_7 = rows * columns
+        t_8 = rows < 128
+        t_9 = rows >= 16
+        scores[0] = 0.75
+        if all([n_ % 4 == 0 for n_ in t_6]):
+            if t_2:
+                if t_3:
+                    if t_4:
+                        if t_5:
+                            fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                            sparse = t_8 and fill < 0.4
+                            scores[2] = float(4 if t_9 and columns >= 8 and not sparse else -1)
+        if all([n_ % 1 == 0 for n_ in t_6]):
+            if t_2:
+                if t_3:
+                    if t_4:
+                        if t_5:
+                            fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                            sparse_1 = t_8 and fill_1 < 0.75
+                            scores[3] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
+    if t_2:
+        if t_3:
+            if t_4:
+                if t_5:
+                    scores[4] = 0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    t = r.prod(e.y)
+    scores[0] = 0.0
+    if t > 1:
+        moves = e.moves
+        row_step = moves[-1]
+        if row_step > 1:
+            t_1 = r.span(e.depth)
+            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
+            if moves[inner] == 1:
+                if min(moves) >= 0:
+                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
+                    rows = extents[-1]
+                    columns = extents[inner]
+                    scores[1] = 0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0
     return scores
 
 
@@ -111,6 +163,10 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.padded(moves, 6), *r.padded(spans, 6), *y_view_ends, *y_view_moves, *y_view_spans, origin, t, t_1),
         (depth, int(even), int(aligned), y_view_runs),
     )
+
+
+def _strided_score_1(e: r.Env) -> float:
+    return float(0.75)
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -160,24 +216,6 @@ def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_when_1(e: r.Env) -> bool:
-    return bool(r.prod(e.y) > 1)
-
-
-def _tiled_when_2(e: r.Env) -> bool:
-    return bool(e.moves[-1] > 1)
-
-
-def _tiled_when_3(e: r.Env) -> bool:
-    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
-    moves = e.moves
-    return bool(moves[inner] == 1)
-
-
-def _tiled_when_4(e: r.Env) -> bool:
-    return bool(min(e.moves) >= 0)
-
-
-def _tiled_when_5(e: r.Env) -> bool:
     depth = e.depth
     t = r.span(depth)
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
@@ -191,13 +229,33 @@ def _tiled_when_5(e: r.Env) -> bool:
     return bool(all([n_ % 4 == 0 for n_ in (rows, columns, e.origin, row_step) + batch_x]))
 
 
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(r.prod(e.y) > 1)
+
+
+def _tiled_when_3(e: r.Env) -> bool:
+    return bool(e.moves[-1] > 1)
+
+
+def _tiled_when_4(e: r.Env) -> bool:
+    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    moves = e.moves
+    return bool(moves[inner] == 1)
+
+
+def _tiled_when_5(e: r.Env) -> bool:
+    return bool(min(e.moves) >= 0)
+
+
 def _tiled_score_1(e: r.Env) -> float:
     t = r.span(e.depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(4 if rows >= 16 and columns >= 16 else -1))
+    fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+    sparse = rows < 128 and fill < 0.4
+    return float(float(4 if rows >= 16 and columns >= 16 and not sparse else -1))
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -243,7 +301,9 @@ def _tiled_score_2(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(1 if rows >= 16 and columns >= 8 else -1))
+    fill = rows * columns / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+    sparse = rows < 128 and fill < 0.75
+    return float(float(1 if rows >= 16 and columns >= 8 and not sparse else -1))
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -275,7 +335,57 @@ def _tiled_score_3(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(4 if rows >= 16 and columns >= 8 else -1))
+    fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+    sparse = rows < 128 and fill < 0.4
+    return float(float(4 if rows >= 16 and columns >= 8 and not sparse else -1))
+
+
+def _strips_score_1(e: r.Env) -> float:
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    return float(0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0)
+
+
+def _strips_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    t = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    wide = -(-columns // ((columns + 31) // 32))
+    rows = extents[-1]
+    tall = (2240 // wide - 3) // 4 * 4
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_shape = tuple([extents[i_] for i_ in others])
+    batch_x = tuple([e.moves[i_] for i_ in others])
+    batch_y = tuple([e.spans[i_] for i_ in others])
+    batch_rank = len(others)
+    spans = e.spans
+    column_step = spans[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    t_1 = r.prod(e.y)
+    return r.Launch(
+        (-(-columns // wide), -(-rows // tall), t_1 // (rows * columns)),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), *r.padded(moves, 6), *r.padded(spans, 6), batch_rank, column_step, columns, e.origin, row_step, rows, tall, wide, t_1),
+        (depth,),
+    )
+
+
+def _strips_score_2(e: r.Env) -> float:
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    return float(0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0)
 
 
 OP = r.Op(
@@ -296,7 +406,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='as_strided_strided_f32',
-        key=0x4A581F10081C73EE,
+        key=0x559900B6ED89C43E,
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -307,7 +417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strided_f32',
-                key=0x4A581F10081C73EE,
+                key=0x559900B6ED89C43E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -320,7 +430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strided_f16',
-        key=0x6D5AC696EBC1B876,
+        key=0xB729166F6B7A2398,
         kernel='strided',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -328,11 +438,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 4, _needs_1),
         ),
+        score=_strided_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='as_strided_strided_f16',
-                key=0x6D5AC696EBC1B876,
+                key=0xB729166F6B7A2398,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -345,7 +456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strided_bool',
-        key=0x1C515C31408CA531,
+        key=0x9A83A82370DC7283,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -356,7 +467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strided_bool',
-                key=0x1C515C31408CA531,
+                key=0x9A83A82370DC7283,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -369,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strided_i32',
-        key=0x41FD352A17ADD18E,
+        key=0x0194369A40FAB776,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -381,7 +492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strided_i32',
-                key=0x41FD352A17ADD18E,
+                key=0x0194369A40FAB776,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -394,7 +505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strided_bf16',
-        key=0x5D36C096BB239779,
+        key=0xD6FB684BC4847E7C,
         kernel='strided',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -406,7 +517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strided_bf16',
-                key=0x5D36C096BB239779,
+                key=0xD6FB684BC4847E7C,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -418,7 +529,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strided_i8',
-        key=0xCFC1762A2171F3FB,
+        key=0xD07B83F983359D0A,
         kernel='strided',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -426,10 +537,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 4, _needs_1),
         ),
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='as_strided_strided_i8',
-                key=0xCFC1762A2171F3FB,
+                key=0xD07B83F983359D0A,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -441,23 +553,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_tiled_f32_4',
-        key=0xC7EEC95B69D50E9C,
+        key=0x0A44FAFF2B4B280B,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
-            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='as_strided_tiled_f32_4',
-                key=0xC7EEC95B69D50E9C,
+                key=0x0A44FAFF2B4B280B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -469,23 +581,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_tiled_f32_1',
-        key=0x4E919536A0A96406,
+        key=0xE7B91F02D74B8EB2,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='as_strided_tiled_f32_1',
-                key=0x4E919536A0A96406,
+                key=0xE7B91F02D74B8EB2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -497,24 +609,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_tiled_f16_4',
-        key=0xD4494D45AB8AF8C7,
+        key=0xCD6EB634BC995D7E,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
-            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_3,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='as_strided_tiled_f16_4',
-                key=0xD4494D45AB8AF8C7,
+                key=0xCD6EB634BC995D7E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -526,30 +638,86 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_tiled_f16_1',
-        key=0x84BD3FABD448A9E0,
+        key=0xA615D0A1EF444BF5,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='as_strided_tiled_f16_1',
-                key=0x84BD3FABD448A9E0,
+                key=0xA615D0A1EF444BF5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='as_strided_strips_bf16',
+        key=0x03BC7CF3766C69AA,
+        kernel='strips',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
+        ),
+        score=_strips_score_1,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='as_strided_strips_bf16',
+                key=0x03BC7CF3766C69AA,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='as_strided_strips_i8',
+        key=0xC964E994B17E3C97,
+        kernel='strips',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
+        ),
+        score=_strips_score_2,
+        scores=_scores_3, place=1,
+        steps=(
+            r.Step(
+                name='as_strided_strips_i8',
+                key=0xC964E994B17E3C97,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
             ),
         ),
     ),

@@ -22,23 +22,26 @@ def _joins_1(e: r.Env) -> int:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 8
+    scores = [-r.inf] * 10
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = len(tensors)
     t_1 = (t + 2) // 3
     t_2 = (t + 15) // 16
     t_3 = 1 - t_1 - 0.03
+    t_4 = (t + 63) // 64
     scores[3] = t_3
     scores[4] = 1 - t_2 - 0.16
     scores[5] = t_3
     scores[7] = t_3
+    scores[9] = 1 - t_4 - 0.64
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        t_4 = 4 - t_1 - 0.03
-        scores[0] = t_4
+        t_5 = 4 - t_1 - 0.03
+        scores[0] = t_5
         scores[1] = 4 - (t + 6) // 7 - 0.07
         scores[2] = 4 - t_2 - 0.16
-        scores[6] = t_4
+        scores[6] = t_5
+        scores[8] = 4 - t_4 - 0.64
     return scores
 
 
@@ -60,35 +63,49 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 11
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
-    t = all([t_[e.axis] * inner % 4 == 0 for t_ in tensors])
+    axis = e.axis
+    t = all([t_[axis] * inner % 4 == 0 for t_ in tensors])
     t_1 = len(tensors)
     t_2 = (t_1 + 2) // 3
     t_3 = 4 - t_2 - 0.03
-    scores[6] = float(-t_2)
+    pitch = e.y[axis] * inner
+    t_4 = pitch >= 60 * t_1
+    scores[8] = 0.5 - t_2 - 0.03 if t_4 else -1000000000.0
+    scores[9] = 0.5 - (t_1 + 15) // 16 - 0.16 if t_4 else -1000000000.0
+    scores[10] = float(-t_2)
     if 'f16' in e.device.features:
-        t_4 = (t_1 + 15) // 16
+        t_5 = (t_1 + 15) // 16
+        t_6 = (t_1 + 63) // 64
         scores[3] = 1 - t_2 - 0.03
-        scores[4] = 1 - t_4 - 0.16
+        scores[4] = 1 - t_5 - 0.16
+        scores[7] = 1 - t_6 - 0.64
         if t:
             scores[0] = t_3
             scores[1] = 4 - (t_1 + 6) // 7 - 0.07
-            scores[2] = 4 - t_4 - 0.16
+            scores[2] = 4 - t_5 - 0.16
+            scores[6] = 4 - t_6 - 0.64
     if t:
         scores[5] = t_3
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 4
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
-    t = (len(tensors) + 2) // 3
-    scores[1] = float(-t)
-    if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4 - t - 0.03
+    axis = e.axis
+    t = len(tensors)
+    t_1 = (t + 2) // 3
+    pitch = e.y[axis] * inner
+    t_2 = pitch >= 60 * t
+    scores[1] = 0.5 - t_1 - 0.03 if t_2 else -1000000000.0
+    scores[2] = 0.5 - (t + 15) // 16 - 0.16 if t_2 else -1000000000.0
+    scores[3] = float(-t_1)
+    if all([t_[axis] * inner % 4 == 0 for t_ in tensors]):
+        scores[0] = 4 - t_1 - 0.03
     return scores
 
 
@@ -112,11 +129,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -131,8 +148,8 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -145,7 +162,7 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
@@ -157,11 +174,11 @@ def _copy_score_2(e: r.Env) -> float:
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 7]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -192,8 +209,8 @@ def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part6_view_spans = tensors_view6[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -210,7 +227,7 @@ def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part6_view_runs = tensors_view6[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs),
     )
 
@@ -222,11 +239,11 @@ def _copy_score_3(e: r.Env) -> float:
 def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 16]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -293,8 +310,8 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part9_view_spans = tensors_view9[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -320,7 +337,7 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part15_view_runs = tensors_view15[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
@@ -332,11 +349,11 @@ def _copy_score_4(e: r.Env) -> float:
 def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 2047) // 2048 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -351,8 +368,8 @@ def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    stretches = tuple([t_[e.axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -365,7 +382,7 @@ def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
@@ -377,11 +394,11 @@ def _copy_score_5(e: r.Env) -> float:
 def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 16]
-    totals = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 2047) // 2048 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -448,8 +465,8 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part9_view_spans = tensors_view9[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    stretches = tuple([t_[e.axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -475,7 +492,7 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part15_view_runs = tensors_view15[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
@@ -489,11 +506,11 @@ def _copy_when_2(e: r.Env) -> bool:
 def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -509,8 +526,8 @@ def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -523,7 +540,7 @@ def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
@@ -531,11 +548,11 @@ def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _copy_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 7]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -567,8 +584,8 @@ def _copy_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -585,7 +602,7 @@ def _copy_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part6_view_runs = tensors_view6[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs),
     )
 
@@ -593,11 +610,11 @@ def _copy_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 16]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -665,8 +682,8 @@ def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -692,7 +709,7 @@ def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part15_view_runs = tensors_view15[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
@@ -700,11 +717,11 @@ def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 2047) // 2048 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -720,8 +737,8 @@ def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    stretches = tuple([t_[e.axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -734,7 +751,7 @@ def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
@@ -742,11 +759,11 @@ def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _copy_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 16]
-    totals = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 2047) // 2048 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -814,8 +831,8 @@ def _copy_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    stretches = tuple([t_[e.axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -841,7 +858,7 @@ def _copy_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part15_view_runs = tensors_view15[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
@@ -853,11 +870,11 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -872,8 +889,8 @@ def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    stretches = tuple([t_[e.axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -886,7 +903,7 @@ def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
@@ -894,11 +911,11 @@ def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    totals = tuple([r.prod(t_) // 4 for t_ in part])
-    groups = tuple([(total_ + 511) // 512 for total_ in totals])
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 511) // 512 for n_ in item_counts])
     count = len(part)
     t = r.span(count)
-    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
     tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
     part0_view_ends = tensors_view0[1:3]
     part0_view_moves = tensors_view0[9:13]
@@ -913,8 +930,8 @@ def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
     before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
-    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
     y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
@@ -927,8 +944,804 @@ def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     part2_view_runs = tensors_view2[0]
     return r.Launch(
         (sum(groups), 1, 1),
-        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _many_score_1(e: r.Env) -> float:
+    return float(4 - (len(e.tensors) + 63) // 64 - 0.64)
+
+
+def _many_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 64]
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
+    count = len(part)
+    t = r.span(count)
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view16 = e._views.get(('tensors', index + 16), r.DENSE)[0:]
+    part16_view_ends = tensors_view16[1:3]
+    part16_view_moves = tensors_view16[9:13]
+    part16_view_spans = tensors_view16[5:9]
+    tensors_view17 = e._views.get(('tensors', index + 17), r.DENSE)[0:]
+    part17_view_ends = tensors_view17[1:3]
+    part17_view_moves = tensors_view17[9:13]
+    part17_view_spans = tensors_view17[5:9]
+    tensors_view18 = e._views.get(('tensors', index + 18), r.DENSE)[0:]
+    part18_view_ends = tensors_view18[1:3]
+    part18_view_moves = tensors_view18[9:13]
+    part18_view_spans = tensors_view18[5:9]
+    tensors_view19 = e._views.get(('tensors', index + 19), r.DENSE)[0:]
+    part19_view_ends = tensors_view19[1:3]
+    part19_view_moves = tensors_view19[9:13]
+    part19_view_spans = tensors_view19[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view20 = e._views.get(('tensors', index + 20), r.DENSE)[0:]
+    part20_view_ends = tensors_view20[1:3]
+    part20_view_moves = tensors_view20[9:13]
+    part20_view_spans = tensors_view20[5:9]
+    tensors_view21 = e._views.get(('tensors', index + 21), r.DENSE)[0:]
+    part21_view_ends = tensors_view21[1:3]
+    part21_view_moves = tensors_view21[9:13]
+    part21_view_spans = tensors_view21[5:9]
+    tensors_view22 = e._views.get(('tensors', index + 22), r.DENSE)[0:]
+    part22_view_ends = tensors_view22[1:3]
+    part22_view_moves = tensors_view22[9:13]
+    part22_view_spans = tensors_view22[5:9]
+    tensors_view23 = e._views.get(('tensors', index + 23), r.DENSE)[0:]
+    part23_view_ends = tensors_view23[1:3]
+    part23_view_moves = tensors_view23[9:13]
+    part23_view_spans = tensors_view23[5:9]
+    tensors_view24 = e._views.get(('tensors', index + 24), r.DENSE)[0:]
+    part24_view_ends = tensors_view24[1:3]
+    part24_view_moves = tensors_view24[9:13]
+    part24_view_spans = tensors_view24[5:9]
+    tensors_view25 = e._views.get(('tensors', index + 25), r.DENSE)[0:]
+    part25_view_ends = tensors_view25[1:3]
+    part25_view_moves = tensors_view25[9:13]
+    part25_view_spans = tensors_view25[5:9]
+    tensors_view26 = e._views.get(('tensors', index + 26), r.DENSE)[0:]
+    part26_view_ends = tensors_view26[1:3]
+    part26_view_moves = tensors_view26[9:13]
+    part26_view_spans = tensors_view26[5:9]
+    tensors_view27 = e._views.get(('tensors', index + 27), r.DENSE)[0:]
+    part27_view_ends = tensors_view27[1:3]
+    part27_view_moves = tensors_view27[9:13]
+    part27_view_spans = tensors_view27[5:9]
+    tensors_view28 = e._views.get(('tensors', index + 28), r.DENSE)[0:]
+    part28_view_ends = tensors_view28[1:3]
+    part28_view_moves = tensors_view28[9:13]
+    part28_view_spans = tensors_view28[5:9]
+    tensors_view29 = e._views.get(('tensors', index + 29), r.DENSE)[0:]
+    part29_view_ends = tensors_view29[1:3]
+    part29_view_moves = tensors_view29[9:13]
+    part29_view_spans = tensors_view29[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view30 = e._views.get(('tensors', index + 30), r.DENSE)[0:]
+    part30_view_ends = tensors_view30[1:3]
+    part30_view_moves = tensors_view30[9:13]
+    part30_view_spans = tensors_view30[5:9]
+    tensors_view31 = e._views.get(('tensors', index + 31), r.DENSE)[0:]
+    part31_view_ends = tensors_view31[1:3]
+    part31_view_moves = tensors_view31[9:13]
+    part31_view_spans = tensors_view31[5:9]
+    tensors_view32 = e._views.get(('tensors', index + 32), r.DENSE)[0:]
+    part32_view_ends = tensors_view32[1:3]
+    part32_view_moves = tensors_view32[9:13]
+    part32_view_spans = tensors_view32[5:9]
+    tensors_view33 = e._views.get(('tensors', index + 33), r.DENSE)[0:]
+    part33_view_ends = tensors_view33[1:3]
+    part33_view_moves = tensors_view33[9:13]
+    part33_view_spans = tensors_view33[5:9]
+    tensors_view34 = e._views.get(('tensors', index + 34), r.DENSE)[0:]
+    part34_view_ends = tensors_view34[1:3]
+    part34_view_moves = tensors_view34[9:13]
+    part34_view_spans = tensors_view34[5:9]
+    tensors_view35 = e._views.get(('tensors', index + 35), r.DENSE)[0:]
+    part35_view_ends = tensors_view35[1:3]
+    part35_view_moves = tensors_view35[9:13]
+    part35_view_spans = tensors_view35[5:9]
+    tensors_view36 = e._views.get(('tensors', index + 36), r.DENSE)[0:]
+    part36_view_ends = tensors_view36[1:3]
+    part36_view_moves = tensors_view36[9:13]
+    part36_view_spans = tensors_view36[5:9]
+    tensors_view37 = e._views.get(('tensors', index + 37), r.DENSE)[0:]
+    part37_view_ends = tensors_view37[1:3]
+    part37_view_moves = tensors_view37[9:13]
+    part37_view_spans = tensors_view37[5:9]
+    tensors_view38 = e._views.get(('tensors', index + 38), r.DENSE)[0:]
+    part38_view_ends = tensors_view38[1:3]
+    part38_view_moves = tensors_view38[9:13]
+    part38_view_spans = tensors_view38[5:9]
+    tensors_view39 = e._views.get(('tensors', index + 39), r.DENSE)[0:]
+    part39_view_ends = tensors_view39[1:3]
+    part39_view_moves = tensors_view39[9:13]
+    part39_view_spans = tensors_view39[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view40 = e._views.get(('tensors', index + 40), r.DENSE)[0:]
+    part40_view_ends = tensors_view40[1:3]
+    part40_view_moves = tensors_view40[9:13]
+    part40_view_spans = tensors_view40[5:9]
+    tensors_view41 = e._views.get(('tensors', index + 41), r.DENSE)[0:]
+    part41_view_ends = tensors_view41[1:3]
+    part41_view_moves = tensors_view41[9:13]
+    part41_view_spans = tensors_view41[5:9]
+    tensors_view42 = e._views.get(('tensors', index + 42), r.DENSE)[0:]
+    part42_view_ends = tensors_view42[1:3]
+    part42_view_moves = tensors_view42[9:13]
+    part42_view_spans = tensors_view42[5:9]
+    tensors_view43 = e._views.get(('tensors', index + 43), r.DENSE)[0:]
+    part43_view_ends = tensors_view43[1:3]
+    part43_view_moves = tensors_view43[9:13]
+    part43_view_spans = tensors_view43[5:9]
+    tensors_view44 = e._views.get(('tensors', index + 44), r.DENSE)[0:]
+    part44_view_ends = tensors_view44[1:3]
+    part44_view_moves = tensors_view44[9:13]
+    part44_view_spans = tensors_view44[5:9]
+    tensors_view45 = e._views.get(('tensors', index + 45), r.DENSE)[0:]
+    part45_view_ends = tensors_view45[1:3]
+    part45_view_moves = tensors_view45[9:13]
+    part45_view_spans = tensors_view45[5:9]
+    tensors_view46 = e._views.get(('tensors', index + 46), r.DENSE)[0:]
+    part46_view_ends = tensors_view46[1:3]
+    part46_view_moves = tensors_view46[9:13]
+    part46_view_spans = tensors_view46[5:9]
+    tensors_view47 = e._views.get(('tensors', index + 47), r.DENSE)[0:]
+    part47_view_ends = tensors_view47[1:3]
+    part47_view_moves = tensors_view47[9:13]
+    part47_view_spans = tensors_view47[5:9]
+    tensors_view48 = e._views.get(('tensors', index + 48), r.DENSE)[0:]
+    part48_view_ends = tensors_view48[1:3]
+    part48_view_moves = tensors_view48[9:13]
+    part48_view_spans = tensors_view48[5:9]
+    tensors_view49 = e._views.get(('tensors', index + 49), r.DENSE)[0:]
+    part49_view_ends = tensors_view49[1:3]
+    part49_view_moves = tensors_view49[9:13]
+    part49_view_spans = tensors_view49[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view50 = e._views.get(('tensors', index + 50), r.DENSE)[0:]
+    part50_view_ends = tensors_view50[1:3]
+    part50_view_moves = tensors_view50[9:13]
+    part50_view_spans = tensors_view50[5:9]
+    tensors_view51 = e._views.get(('tensors', index + 51), r.DENSE)[0:]
+    part51_view_ends = tensors_view51[1:3]
+    part51_view_moves = tensors_view51[9:13]
+    part51_view_spans = tensors_view51[5:9]
+    tensors_view52 = e._views.get(('tensors', index + 52), r.DENSE)[0:]
+    part52_view_ends = tensors_view52[1:3]
+    part52_view_moves = tensors_view52[9:13]
+    part52_view_spans = tensors_view52[5:9]
+    tensors_view53 = e._views.get(('tensors', index + 53), r.DENSE)[0:]
+    part53_view_ends = tensors_view53[1:3]
+    part53_view_moves = tensors_view53[9:13]
+    part53_view_spans = tensors_view53[5:9]
+    tensors_view54 = e._views.get(('tensors', index + 54), r.DENSE)[0:]
+    part54_view_ends = tensors_view54[1:3]
+    part54_view_moves = tensors_view54[9:13]
+    part54_view_spans = tensors_view54[5:9]
+    tensors_view55 = e._views.get(('tensors', index + 55), r.DENSE)[0:]
+    part55_view_ends = tensors_view55[1:3]
+    part55_view_moves = tensors_view55[9:13]
+    part55_view_spans = tensors_view55[5:9]
+    tensors_view56 = e._views.get(('tensors', index + 56), r.DENSE)[0:]
+    part56_view_ends = tensors_view56[1:3]
+    part56_view_moves = tensors_view56[9:13]
+    part56_view_spans = tensors_view56[5:9]
+    tensors_view57 = e._views.get(('tensors', index + 57), r.DENSE)[0:]
+    part57_view_ends = tensors_view57[1:3]
+    part57_view_moves = tensors_view57[9:13]
+    part57_view_spans = tensors_view57[5:9]
+    tensors_view58 = e._views.get(('tensors', index + 58), r.DENSE)[0:]
+    part58_view_ends = tensors_view58[1:3]
+    part58_view_moves = tensors_view58[9:13]
+    part58_view_spans = tensors_view58[5:9]
+    tensors_view59 = e._views.get(('tensors', index + 59), r.DENSE)[0:]
+    part59_view_ends = tensors_view59[1:3]
+    part59_view_moves = tensors_view59[9:13]
+    part59_view_spans = tensors_view59[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view60 = e._views.get(('tensors', index + 60), r.DENSE)[0:]
+    part60_view_ends = tensors_view60[1:3]
+    part60_view_moves = tensors_view60[9:13]
+    part60_view_spans = tensors_view60[5:9]
+    tensors_view61 = e._views.get(('tensors', index + 61), r.DENSE)[0:]
+    part61_view_ends = tensors_view61[1:3]
+    part61_view_moves = tensors_view61[9:13]
+    part61_view_spans = tensors_view61[5:9]
+    tensors_view62 = e._views.get(('tensors', index + 62), r.DENSE)[0:]
+    part62_view_ends = tensors_view62[1:3]
+    part62_view_moves = tensors_view62[9:13]
+    part62_view_spans = tensors_view62[5:9]
+    tensors_view63 = e._views.get(('tensors', index + 63), r.DENSE)[0:]
+    part63_view_ends = tensors_view63[1:3]
+    part63_view_moves = tensors_view63[9:13]
+    part63_view_spans = tensors_view63[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    part16_view_runs = tensors_view16[0]
+    part17_view_runs = tensors_view17[0]
+    part18_view_runs = tensors_view18[0]
+    part19_view_runs = tensors_view19[0]
+    part20_view_runs = tensors_view20[0]
+    part21_view_runs = tensors_view21[0]
+    part22_view_runs = tensors_view22[0]
+    part23_view_runs = tensors_view23[0]
+    part24_view_runs = tensors_view24[0]
+    part25_view_runs = tensors_view25[0]
+    part26_view_runs = tensors_view26[0]
+    part27_view_runs = tensors_view27[0]
+    part28_view_runs = tensors_view28[0]
+    part29_view_runs = tensors_view29[0]
+    part30_view_runs = tensors_view30[0]
+    part31_view_runs = tensors_view31[0]
+    part32_view_runs = tensors_view32[0]
+    part33_view_runs = tensors_view33[0]
+    part34_view_runs = tensors_view34[0]
+    part35_view_runs = tensors_view35[0]
+    part36_view_runs = tensors_view36[0]
+    part37_view_runs = tensors_view37[0]
+    part38_view_runs = tensors_view38[0]
+    part39_view_runs = tensors_view39[0]
+    part40_view_runs = tensors_view40[0]
+    part41_view_runs = tensors_view41[0]
+    part42_view_runs = tensors_view42[0]
+    part43_view_runs = tensors_view43[0]
+    part44_view_runs = tensors_view44[0]
+    part45_view_runs = tensors_view45[0]
+    part46_view_runs = tensors_view46[0]
+    part47_view_runs = tensors_view47[0]
+    part48_view_runs = tensors_view48[0]
+    part49_view_runs = tensors_view49[0]
+    part50_view_runs = tensors_view50[0]
+    part51_view_runs = tensors_view51[0]
+    part52_view_runs = tensors_view52[0]
+    part53_view_runs = tensors_view53[0]
+    part54_view_runs = tensors_view54[0]
+    part55_view_runs = tensors_view55[0]
+    part56_view_runs = tensors_view56[0]
+    part57_view_runs = tensors_view57[0]
+    part58_view_runs = tensors_view58[0]
+    part59_view_runs = tensors_view59[0]
+    part60_view_runs = tensors_view60[0]
+    part61_view_runs = tensors_view61[0]
+    part62_view_runs = tensors_view62[0]
+    part63_view_runs = tensors_view63[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(groups_before, 64), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part16_view_ends, *part16_view_moves, *part16_view_spans, *part17_view_ends, *part17_view_moves, *part17_view_spans, *part18_view_ends, *part18_view_moves, *part18_view_spans, *part19_view_ends, *part19_view_moves, *part19_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part20_view_ends, *part20_view_moves, *part20_view_spans, *part21_view_ends, *part21_view_moves, *part21_view_spans, *part22_view_ends, *part22_view_moves, *part22_view_spans, *part23_view_ends, *part23_view_moves, *part23_view_spans, *part24_view_ends, *part24_view_moves, *part24_view_spans, *part25_view_ends, *part25_view_moves, *part25_view_spans, *part26_view_ends, *part26_view_moves, *part26_view_spans, *part27_view_ends, *part27_view_moves, *part27_view_spans, *part28_view_ends, *part28_view_moves, *part28_view_spans, *part29_view_ends, *part29_view_moves, *part29_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part30_view_ends, *part30_view_moves, *part30_view_spans, *part31_view_ends, *part31_view_moves, *part31_view_spans, *part32_view_ends, *part32_view_moves, *part32_view_spans, *part33_view_ends, *part33_view_moves, *part33_view_spans, *part34_view_ends, *part34_view_moves, *part34_view_spans, *part35_view_ends, *part35_view_moves, *part35_view_spans, *part36_view_ends, *part36_view_moves, *part36_view_spans, *part37_view_ends, *part37_view_moves, *part37_view_spans, *part38_view_ends, *part38_view_moves, *part38_view_spans, *part39_view_ends, *part39_view_moves, *part39_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part40_view_ends, *part40_view_moves, *part40_view_spans, *part41_view_ends, *part41_view_moves, *part41_view_spans, *part42_view_ends, *part42_view_moves, *part42_view_spans, *part43_view_ends, *part43_view_moves, *part43_view_spans, *part44_view_ends, *part44_view_moves, *part44_view_spans, *part45_view_ends, *part45_view_moves, *part45_view_spans, *part46_view_ends, *part46_view_moves, *part46_view_spans, *part47_view_ends, *part47_view_moves, *part47_view_spans, *part48_view_ends, *part48_view_moves, *part48_view_spans, *part49_view_ends, *part49_view_moves, *part49_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part50_view_ends, *part50_view_moves, *part50_view_spans, *part51_view_ends, *part51_view_moves, *part51_view_spans, *part52_view_ends, *part52_view_moves, *part52_view_spans, *part53_view_ends, *part53_view_moves, *part53_view_spans, *part54_view_ends, *part54_view_moves, *part54_view_spans, *part55_view_ends, *part55_view_moves, *part55_view_spans, *part56_view_ends, *part56_view_moves, *part56_view_spans, *part57_view_ends, *part57_view_moves, *part57_view_spans, *part58_view_ends, *part58_view_moves, *part58_view_spans, *part59_view_ends, *part59_view_moves, *part59_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part60_view_ends, *part60_view_moves, *part60_view_spans, *part61_view_ends, *part61_view_moves, *part61_view_spans, *part62_view_ends, *part62_view_moves, *part62_view_spans, *part63_view_ends, *part63_view_moves, *part63_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 64), *r.padded(row_lengths, 64), *r.padded(item_counts, 64), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs, part16_view_runs, part17_view_runs, part18_view_runs, part19_view_runs, part20_view_runs, part21_view_runs, part22_view_runs, part23_view_runs, part24_view_runs, part25_view_runs, part26_view_runs, part27_view_runs, part28_view_runs, part29_view_runs, part30_view_runs, part31_view_runs, part32_view_runs, part33_view_runs, part34_view_runs, part35_view_runs, part36_view_runs, part37_view_runs, part38_view_runs, part39_view_runs, part40_view_runs, part41_view_runs, part42_view_runs, part43_view_runs, part44_view_runs, part45_view_runs, part46_view_runs, part47_view_runs, part48_view_runs, part49_view_runs, part50_view_runs, part51_view_runs, part52_view_runs, part53_view_runs, part54_view_runs, part55_view_runs, part56_view_runs, part57_view_runs, part58_view_runs, part59_view_runs, part60_view_runs, part61_view_runs, part62_view_runs, part63_view_runs),
+    )
+
+
+def _many_score_2(e: r.Env) -> float:
+    return float(1 - (len(e.tensors) + 63) // 64 - 0.64)
+
+
+def _many_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 64]
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 2047) // 2048 for n_ in item_counts])
+    count = len(part)
+    t = r.span(count)
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view16 = e._views.get(('tensors', index + 16), r.DENSE)[0:]
+    part16_view_ends = tensors_view16[1:3]
+    part16_view_moves = tensors_view16[9:13]
+    part16_view_spans = tensors_view16[5:9]
+    tensors_view17 = e._views.get(('tensors', index + 17), r.DENSE)[0:]
+    part17_view_ends = tensors_view17[1:3]
+    part17_view_moves = tensors_view17[9:13]
+    part17_view_spans = tensors_view17[5:9]
+    tensors_view18 = e._views.get(('tensors', index + 18), r.DENSE)[0:]
+    part18_view_ends = tensors_view18[1:3]
+    part18_view_moves = tensors_view18[9:13]
+    part18_view_spans = tensors_view18[5:9]
+    tensors_view19 = e._views.get(('tensors', index + 19), r.DENSE)[0:]
+    part19_view_ends = tensors_view19[1:3]
+    part19_view_moves = tensors_view19[9:13]
+    part19_view_spans = tensors_view19[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view20 = e._views.get(('tensors', index + 20), r.DENSE)[0:]
+    part20_view_ends = tensors_view20[1:3]
+    part20_view_moves = tensors_view20[9:13]
+    part20_view_spans = tensors_view20[5:9]
+    tensors_view21 = e._views.get(('tensors', index + 21), r.DENSE)[0:]
+    part21_view_ends = tensors_view21[1:3]
+    part21_view_moves = tensors_view21[9:13]
+    part21_view_spans = tensors_view21[5:9]
+    tensors_view22 = e._views.get(('tensors', index + 22), r.DENSE)[0:]
+    part22_view_ends = tensors_view22[1:3]
+    part22_view_moves = tensors_view22[9:13]
+    part22_view_spans = tensors_view22[5:9]
+    tensors_view23 = e._views.get(('tensors', index + 23), r.DENSE)[0:]
+    part23_view_ends = tensors_view23[1:3]
+    part23_view_moves = tensors_view23[9:13]
+    part23_view_spans = tensors_view23[5:9]
+    tensors_view24 = e._views.get(('tensors', index + 24), r.DENSE)[0:]
+    part24_view_ends = tensors_view24[1:3]
+    part24_view_moves = tensors_view24[9:13]
+    part24_view_spans = tensors_view24[5:9]
+    tensors_view25 = e._views.get(('tensors', index + 25), r.DENSE)[0:]
+    part25_view_ends = tensors_view25[1:3]
+    part25_view_moves = tensors_view25[9:13]
+    part25_view_spans = tensors_view25[5:9]
+    tensors_view26 = e._views.get(('tensors', index + 26), r.DENSE)[0:]
+    part26_view_ends = tensors_view26[1:3]
+    part26_view_moves = tensors_view26[9:13]
+    part26_view_spans = tensors_view26[5:9]
+    tensors_view27 = e._views.get(('tensors', index + 27), r.DENSE)[0:]
+    part27_view_ends = tensors_view27[1:3]
+    part27_view_moves = tensors_view27[9:13]
+    part27_view_spans = tensors_view27[5:9]
+    tensors_view28 = e._views.get(('tensors', index + 28), r.DENSE)[0:]
+    part28_view_ends = tensors_view28[1:3]
+    part28_view_moves = tensors_view28[9:13]
+    part28_view_spans = tensors_view28[5:9]
+    tensors_view29 = e._views.get(('tensors', index + 29), r.DENSE)[0:]
+    part29_view_ends = tensors_view29[1:3]
+    part29_view_moves = tensors_view29[9:13]
+    part29_view_spans = tensors_view29[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view30 = e._views.get(('tensors', index + 30), r.DENSE)[0:]
+    part30_view_ends = tensors_view30[1:3]
+    part30_view_moves = tensors_view30[9:13]
+    part30_view_spans = tensors_view30[5:9]
+    tensors_view31 = e._views.get(('tensors', index + 31), r.DENSE)[0:]
+    part31_view_ends = tensors_view31[1:3]
+    part31_view_moves = tensors_view31[9:13]
+    part31_view_spans = tensors_view31[5:9]
+    tensors_view32 = e._views.get(('tensors', index + 32), r.DENSE)[0:]
+    part32_view_ends = tensors_view32[1:3]
+    part32_view_moves = tensors_view32[9:13]
+    part32_view_spans = tensors_view32[5:9]
+    tensors_view33 = e._views.get(('tensors', index + 33), r.DENSE)[0:]
+    part33_view_ends = tensors_view33[1:3]
+    part33_view_moves = tensors_view33[9:13]
+    part33_view_spans = tensors_view33[5:9]
+    tensors_view34 = e._views.get(('tensors', index + 34), r.DENSE)[0:]
+    part34_view_ends = tensors_view34[1:3]
+    part34_view_moves = tensors_view34[9:13]
+    part34_view_spans = tensors_view34[5:9]
+    tensors_view35 = e._views.get(('tensors', index + 35), r.DENSE)[0:]
+    part35_view_ends = tensors_view35[1:3]
+    part35_view_moves = tensors_view35[9:13]
+    part35_view_spans = tensors_view35[5:9]
+    tensors_view36 = e._views.get(('tensors', index + 36), r.DENSE)[0:]
+    part36_view_ends = tensors_view36[1:3]
+    part36_view_moves = tensors_view36[9:13]
+    part36_view_spans = tensors_view36[5:9]
+    tensors_view37 = e._views.get(('tensors', index + 37), r.DENSE)[0:]
+    part37_view_ends = tensors_view37[1:3]
+    part37_view_moves = tensors_view37[9:13]
+    part37_view_spans = tensors_view37[5:9]
+    tensors_view38 = e._views.get(('tensors', index + 38), r.DENSE)[0:]
+    part38_view_ends = tensors_view38[1:3]
+    part38_view_moves = tensors_view38[9:13]
+    part38_view_spans = tensors_view38[5:9]
+    tensors_view39 = e._views.get(('tensors', index + 39), r.DENSE)[0:]
+    part39_view_ends = tensors_view39[1:3]
+    part39_view_moves = tensors_view39[9:13]
+    part39_view_spans = tensors_view39[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view40 = e._views.get(('tensors', index + 40), r.DENSE)[0:]
+    part40_view_ends = tensors_view40[1:3]
+    part40_view_moves = tensors_view40[9:13]
+    part40_view_spans = tensors_view40[5:9]
+    tensors_view41 = e._views.get(('tensors', index + 41), r.DENSE)[0:]
+    part41_view_ends = tensors_view41[1:3]
+    part41_view_moves = tensors_view41[9:13]
+    part41_view_spans = tensors_view41[5:9]
+    tensors_view42 = e._views.get(('tensors', index + 42), r.DENSE)[0:]
+    part42_view_ends = tensors_view42[1:3]
+    part42_view_moves = tensors_view42[9:13]
+    part42_view_spans = tensors_view42[5:9]
+    tensors_view43 = e._views.get(('tensors', index + 43), r.DENSE)[0:]
+    part43_view_ends = tensors_view43[1:3]
+    part43_view_moves = tensors_view43[9:13]
+    part43_view_spans = tensors_view43[5:9]
+    tensors_view44 = e._views.get(('tensors', index + 44), r.DENSE)[0:]
+    part44_view_ends = tensors_view44[1:3]
+    part44_view_moves = tensors_view44[9:13]
+    part44_view_spans = tensors_view44[5:9]
+    tensors_view45 = e._views.get(('tensors', index + 45), r.DENSE)[0:]
+    part45_view_ends = tensors_view45[1:3]
+    part45_view_moves = tensors_view45[9:13]
+    part45_view_spans = tensors_view45[5:9]
+    tensors_view46 = e._views.get(('tensors', index + 46), r.DENSE)[0:]
+    part46_view_ends = tensors_view46[1:3]
+    part46_view_moves = tensors_view46[9:13]
+    part46_view_spans = tensors_view46[5:9]
+    tensors_view47 = e._views.get(('tensors', index + 47), r.DENSE)[0:]
+    part47_view_ends = tensors_view47[1:3]
+    part47_view_moves = tensors_view47[9:13]
+    part47_view_spans = tensors_view47[5:9]
+    tensors_view48 = e._views.get(('tensors', index + 48), r.DENSE)[0:]
+    part48_view_ends = tensors_view48[1:3]
+    part48_view_moves = tensors_view48[9:13]
+    part48_view_spans = tensors_view48[5:9]
+    tensors_view49 = e._views.get(('tensors', index + 49), r.DENSE)[0:]
+    part49_view_ends = tensors_view49[1:3]
+    part49_view_moves = tensors_view49[9:13]
+    part49_view_spans = tensors_view49[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view50 = e._views.get(('tensors', index + 50), r.DENSE)[0:]
+    part50_view_ends = tensors_view50[1:3]
+    part50_view_moves = tensors_view50[9:13]
+    part50_view_spans = tensors_view50[5:9]
+    tensors_view51 = e._views.get(('tensors', index + 51), r.DENSE)[0:]
+    part51_view_ends = tensors_view51[1:3]
+    part51_view_moves = tensors_view51[9:13]
+    part51_view_spans = tensors_view51[5:9]
+    tensors_view52 = e._views.get(('tensors', index + 52), r.DENSE)[0:]
+    part52_view_ends = tensors_view52[1:3]
+    part52_view_moves = tensors_view52[9:13]
+    part52_view_spans = tensors_view52[5:9]
+    tensors_view53 = e._views.get(('tensors', index + 53), r.DENSE)[0:]
+    part53_view_ends = tensors_view53[1:3]
+    part53_view_moves = tensors_view53[9:13]
+    part53_view_spans = tensors_view53[5:9]
+    tensors_view54 = e._views.get(('tensors', index + 54), r.DENSE)[0:]
+    part54_view_ends = tensors_view54[1:3]
+    part54_view_moves = tensors_view54[9:13]
+    part54_view_spans = tensors_view54[5:9]
+    tensors_view55 = e._views.get(('tensors', index + 55), r.DENSE)[0:]
+    part55_view_ends = tensors_view55[1:3]
+    part55_view_moves = tensors_view55[9:13]
+    part55_view_spans = tensors_view55[5:9]
+    tensors_view56 = e._views.get(('tensors', index + 56), r.DENSE)[0:]
+    part56_view_ends = tensors_view56[1:3]
+    part56_view_moves = tensors_view56[9:13]
+    part56_view_spans = tensors_view56[5:9]
+    tensors_view57 = e._views.get(('tensors', index + 57), r.DENSE)[0:]
+    part57_view_ends = tensors_view57[1:3]
+    part57_view_moves = tensors_view57[9:13]
+    part57_view_spans = tensors_view57[5:9]
+    tensors_view58 = e._views.get(('tensors', index + 58), r.DENSE)[0:]
+    part58_view_ends = tensors_view58[1:3]
+    part58_view_moves = tensors_view58[9:13]
+    part58_view_spans = tensors_view58[5:9]
+    tensors_view59 = e._views.get(('tensors', index + 59), r.DENSE)[0:]
+    part59_view_ends = tensors_view59[1:3]
+    part59_view_moves = tensors_view59[9:13]
+    part59_view_spans = tensors_view59[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view60 = e._views.get(('tensors', index + 60), r.DENSE)[0:]
+    part60_view_ends = tensors_view60[1:3]
+    part60_view_moves = tensors_view60[9:13]
+    part60_view_spans = tensors_view60[5:9]
+    tensors_view61 = e._views.get(('tensors', index + 61), r.DENSE)[0:]
+    part61_view_ends = tensors_view61[1:3]
+    part61_view_moves = tensors_view61[9:13]
+    part61_view_spans = tensors_view61[5:9]
+    tensors_view62 = e._views.get(('tensors', index + 62), r.DENSE)[0:]
+    part62_view_ends = tensors_view62[1:3]
+    part62_view_moves = tensors_view62[9:13]
+    part62_view_spans = tensors_view62[5:9]
+    tensors_view63 = e._views.get(('tensors', index + 63), r.DENSE)[0:]
+    part63_view_ends = tensors_view63[1:3]
+    part63_view_moves = tensors_view63[9:13]
+    part63_view_spans = tensors_view63[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    part16_view_runs = tensors_view16[0]
+    part17_view_runs = tensors_view17[0]
+    part18_view_runs = tensors_view18[0]
+    part19_view_runs = tensors_view19[0]
+    part20_view_runs = tensors_view20[0]
+    part21_view_runs = tensors_view21[0]
+    part22_view_runs = tensors_view22[0]
+    part23_view_runs = tensors_view23[0]
+    part24_view_runs = tensors_view24[0]
+    part25_view_runs = tensors_view25[0]
+    part26_view_runs = tensors_view26[0]
+    part27_view_runs = tensors_view27[0]
+    part28_view_runs = tensors_view28[0]
+    part29_view_runs = tensors_view29[0]
+    part30_view_runs = tensors_view30[0]
+    part31_view_runs = tensors_view31[0]
+    part32_view_runs = tensors_view32[0]
+    part33_view_runs = tensors_view33[0]
+    part34_view_runs = tensors_view34[0]
+    part35_view_runs = tensors_view35[0]
+    part36_view_runs = tensors_view36[0]
+    part37_view_runs = tensors_view37[0]
+    part38_view_runs = tensors_view38[0]
+    part39_view_runs = tensors_view39[0]
+    part40_view_runs = tensors_view40[0]
+    part41_view_runs = tensors_view41[0]
+    part42_view_runs = tensors_view42[0]
+    part43_view_runs = tensors_view43[0]
+    part44_view_runs = tensors_view44[0]
+    part45_view_runs = tensors_view45[0]
+    part46_view_runs = tensors_view46[0]
+    part47_view_runs = tensors_view47[0]
+    part48_view_runs = tensors_view48[0]
+    part49_view_runs = tensors_view49[0]
+    part50_view_runs = tensors_view50[0]
+    part51_view_runs = tensors_view51[0]
+    part52_view_runs = tensors_view52[0]
+    part53_view_runs = tensors_view53[0]
+    part54_view_runs = tensors_view54[0]
+    part55_view_runs = tensors_view55[0]
+    part56_view_runs = tensors_view56[0]
+    part57_view_runs = tensors_view57[0]
+    part58_view_runs = tensors_view58[0]
+    part59_view_runs = tensors_view59[0]
+    part60_view_runs = tensors_view60[0]
+    part61_view_runs = tensors_view61[0]
+    part62_view_runs = tensors_view62[0]
+    part63_view_runs = tensors_view63[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(groups_before, 64), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part16_view_ends, *part16_view_moves, *part16_view_spans, *part17_view_ends, *part17_view_moves, *part17_view_spans, *part18_view_ends, *part18_view_moves, *part18_view_spans, *part19_view_ends, *part19_view_moves, *part19_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part20_view_ends, *part20_view_moves, *part20_view_spans, *part21_view_ends, *part21_view_moves, *part21_view_spans, *part22_view_ends, *part22_view_moves, *part22_view_spans, *part23_view_ends, *part23_view_moves, *part23_view_spans, *part24_view_ends, *part24_view_moves, *part24_view_spans, *part25_view_ends, *part25_view_moves, *part25_view_spans, *part26_view_ends, *part26_view_moves, *part26_view_spans, *part27_view_ends, *part27_view_moves, *part27_view_spans, *part28_view_ends, *part28_view_moves, *part28_view_spans, *part29_view_ends, *part29_view_moves, *part29_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part30_view_ends, *part30_view_moves, *part30_view_spans, *part31_view_ends, *part31_view_moves, *part31_view_spans, *part32_view_ends, *part32_view_moves, *part32_view_spans, *part33_view_ends, *part33_view_moves, *part33_view_spans, *part34_view_ends, *part34_view_moves, *part34_view_spans, *part35_view_ends, *part35_view_moves, *part35_view_spans, *part36_view_ends, *part36_view_moves, *part36_view_spans, *part37_view_ends, *part37_view_moves, *part37_view_spans, *part38_view_ends, *part38_view_moves, *part38_view_spans, *part39_view_ends, *part39_view_moves, *part39_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part40_view_ends, *part40_view_moves, *part40_view_spans, *part41_view_ends, *part41_view_moves, *part41_view_spans, *part42_view_ends, *part42_view_moves, *part42_view_spans, *part43_view_ends, *part43_view_moves, *part43_view_spans, *part44_view_ends, *part44_view_moves, *part44_view_spans, *part45_view_ends, *part45_view_moves, *part45_view_spans, *part46_view_ends, *part46_view_moves, *part46_view_spans, *part47_view_ends, *part47_view_moves, *part47_view_spans, *part48_view_ends, *part48_view_moves, *part48_view_spans, *part49_view_ends, *part49_view_moves, *part49_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part50_view_ends, *part50_view_moves, *part50_view_spans, *part51_view_ends, *part51_view_moves, *part51_view_spans, *part52_view_ends, *part52_view_moves, *part52_view_spans, *part53_view_ends, *part53_view_moves, *part53_view_spans, *part54_view_ends, *part54_view_moves, *part54_view_spans, *part55_view_ends, *part55_view_moves, *part55_view_spans, *part56_view_ends, *part56_view_moves, *part56_view_spans, *part57_view_ends, *part57_view_moves, *part57_view_spans, *part58_view_ends, *part58_view_moves, *part58_view_spans, *part59_view_ends, *part59_view_moves, *part59_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part60_view_ends, *part60_view_moves, *part60_view_spans, *part61_view_ends, *part61_view_moves, *part61_view_spans, *part62_view_ends, *part62_view_moves, *part62_view_spans, *part63_view_ends, *part63_view_moves, *part63_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 64), *r.padded(row_lengths, 64), *r.padded(item_counts, 64), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs, part16_view_runs, part17_view_runs, part18_view_runs, part19_view_runs, part20_view_runs, part21_view_runs, part22_view_runs, part23_view_runs, part24_view_runs, part25_view_runs, part26_view_runs, part27_view_runs, part28_view_runs, part29_view_runs, part30_view_runs, part31_view_runs, part32_view_runs, part33_view_runs, part34_view_runs, part35_view_runs, part36_view_runs, part37_view_runs, part38_view_runs, part39_view_runs, part40_view_runs, part41_view_runs, part42_view_runs, part43_view_runs, part44_view_runs, part45_view_runs, part46_view_runs, part47_view_runs, part48_view_runs, part49_view_runs, part50_view_runs, part51_view_runs, part52_view_runs, part53_view_runs, part54_view_runs, part55_view_runs, part56_view_runs, part57_view_runs, part58_view_runs, part59_view_runs, part60_view_runs, part61_view_runs, part62_view_runs, part63_view_runs),
+    )
+
+
+def _shifted_score_1(e: r.Env) -> float:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    t = len(e.tensors)
+    return float(0.5 - (t + 2) // 3 - 0.03 if pitch >= 60 * t else -1000000000.0)
+
+
+def _shifted_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    inner = r.prod(first[along + 1:])
+    tensors = e.tensors
+    part = tensors[index:index + 3]
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    height = r.prod(first[0:along])
+    groups = tuple([(height * (n_ // 4) + 511) // 512 for n_ in stretches])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *r.padded(starts, 16), *r.padded(stretches, 16), count, height, pitch),
+    )
+
+
+def _shifted_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    tensors = e.tensors
+    part = tensors[index:index + 3]
+    count = len(part)
+    inner = r.prod(first[along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    return r.Launch(
+        ((6 * height + 127) // 128, count, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), height, pitch),
+    )
+
+
+def _shifted_score_2(e: r.Env) -> float:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    t = len(e.tensors)
+    return float(0.5 - (t + 15) // 16 - 0.16 if pitch >= 60 * t else -1000000000.0)
+
+
+def _shifted_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    inner = r.prod(first[along + 1:])
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    height = r.prod(first[0:along])
+    groups = tuple([(height * (n_ // 4) + 511) // 512 for n_ in stretches])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *r.padded(starts, 16), *r.padded(stretches, 16), count, height, pitch),
+    )
+
+
+def _shifted_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    count = len(part)
+    inner = r.prod(first[along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    return r.Launch(
+        ((6 * height + 127) // 128, count, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), height, pitch),
     )
 
 
@@ -952,12 +1765,10 @@ def _packed_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     row_vectors = (t + 6) // 4 if pitch - t >= 4 else 0
     height = r.prod(first[0:along])
     starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(len(part))])
-    wide = t >= 2048
     t_1 = (r.prod(y) + 3) // 4
     return r.Launch(
         (((height * row_vectors if row_vectors > 0 else t_1) + 511) // 512, 1, 1),
         (*r.padded(starts, 3), *r.padded(stretches, 3), after, before, height, pitch, row_vectors, t_1),
-        (int(wide),),
     )
 
 
@@ -977,7 +1788,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='concat_copy_f32_row_major_4_3',
-        key=0x0583A22BC9BD740C,
+        key=0x6D648B077E5CC4C5,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -993,7 +1804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_3_each',
-                key=0xEBFCDC70677C6F5B,
+                key=0xF4794E005304A28D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1007,7 +1818,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_4_7',
-        key=0xF5B45A5685DD6BE2,
+        key=0x0F280DE2EFE05FEE,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1023,7 +1834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_7_each',
-                key=0x80AD1F6992CD274D,
+                key=0xECF4102420926EE3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1041,7 +1852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_4_16',
-        key=0x72DE2A35E8782E35,
+        key=0x26B4D03C5F0FA840,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1057,7 +1868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_16_each',
-                key=0xA7B12D838C4AE88B,
+                key=0x087DF58BB668A843,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1084,7 +1895,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_1_3',
-        key=0xFE9B718157CBF407,
+        key=0x611CECB52026F2C1,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1097,7 +1908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_3_each',
-                key=0x3F31058D4DF57BA9,
+                key=0x77E55ACF6C239F18,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1111,7 +1922,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_1_16',
-        key=0x2D1DD118EBF2A1B2,
+        key=0x4725AA159C048E0C,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1124,7 +1935,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_16_each',
-                key=0xD85530696802CB96,
+                key=0xF3EFCB9E71E1E128,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1151,7 +1962,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_3',
-        key=0xE898C812AE250E56,
+        key=0x014664D82B6DB8BA,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1167,7 +1978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_3_each',
-                key=0x3D08C403D61D5C8E,
+                key=0x311A9595BA7398D3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1181,7 +1992,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_7',
-        key=0x306CEF5F7C2B6E51,
+        key=0xB6BBDE7047B1A9B2,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1197,7 +2008,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_7_each',
-                key=0x651DE3E2997A94AC,
+                key=0x523081D73E6CD419,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1215,7 +2026,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_16',
-        key=0x26169F1493A87C51,
+        key=0xFDCEB663DD39F641,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1231,7 +2042,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_16_each',
-                key=0xD5F8D483BB37A412,
+                key=0x80CC02D12D6389A5,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1258,7 +2069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_1_3',
-        key=0x7AFE0B00D64199FC,
+        key=0x06CF830E2850F62B,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1271,7 +2082,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_3_each',
-                key=0x6C4299B86CD5AD50,
+                key=0x34DED2460A9855B2,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1285,7 +2096,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_1_16',
-        key=0xB60B6FB48CCAE5BE,
+        key=0x0DF1B6C42DEEC0B3,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1298,7 +2109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_16_each',
-                key=0xEF60D8D4EB316284,
+                key=0xF836703EF3F7B0CC,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -1325,7 +2136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_3',
-        key=0x703A274987ED590A,
+        key=0x67388E4B3EEAA352,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1342,7 +2153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_3_each',
-                key=0x139F6C601F9B6C8C,
+                key=0x0DA9F7BC36D508F9,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1356,7 +2167,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_7',
-        key=0x93242C3B2F20CA3D,
+        key=0xBE70930DE21E0BEB,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1373,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_7_each',
-                key=0xEE5F57FB696AF0AD,
+                key=0xD67B7714C5995BF7,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1391,7 +2202,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_16',
-        key=0x9CC9F923FA593E34,
+        key=0xF8A5EAA452859672,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1408,7 +2219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_16_each',
-                key=0xD4EA95AAAA77F9A8,
+                key=0xA6D50DED0356A78F,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1435,7 +2246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_1_3',
-        key=0x27338BEF7256BA5F,
+        key=0xB3B421CF0B9D60A6,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1449,7 +2260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_3_each',
-                key=0x05D7505D3D5D2129,
+                key=0xDEBA93E69D10BD71,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1463,7 +2274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_1_16',
-        key=0x7311AEC14C641434,
+        key=0xEFC5181740449F55,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1477,7 +2288,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_16_each',
-                key=0xD1960F604FC4CC29,
+                key=0xA7CADB5D90D8A868,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1504,7 +2315,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_3',
-        key=0x953B1B42485D7FBC,
+        key=0x945675F20E0B1B03,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1521,7 +2332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_3_each',
-                key=0x171C89FB8E2DFCDD,
+                key=0xE9C9F87B30A9C5F1,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1535,7 +2346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_7',
-        key=0x60D4C5C7A1C38CF8,
+        key=0x3177915BEF7E5E41,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1552,7 +2363,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_7_each',
-                key=0x3148A3E4F6226B6A,
+                key=0x397A0D2D2D1FF778,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1570,7 +2381,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_16',
-        key=0x8CA690D34C53A494,
+        key=0x0A07ADC16AE79263,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1587,7 +2398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_16_each',
-                key=0x797A84C6C4A475FC,
+                key=0x9C9AAE95F73849B6,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1614,7 +2425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_1_3',
-        key=0x24073F1396074BBE,
+        key=0x2DA0FBF668BEF620,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1628,7 +2439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_3_each',
-                key=0xA3FC44336D6572E7,
+                key=0x672D712CA44FEA88,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1642,7 +2453,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_1_16',
-        key=0x711A186328702119,
+        key=0x03BFD4A9B69D722A,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -1656,7 +2467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_16_each',
-                key=0x45672F93CA0AB4A8,
+                key=0x7DDB6F4883AD8BAF,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -1683,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bool_row_major_1_3',
-        key=0x38248202A73AE1A1,
+        key=0x157345FF3A5E1407,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1696,7 +2507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bool_row_major_1_3_each',
-                key=0x926C0287B3A33A60,
+                key=0x98857E11435BAAEB,
                 bindings=(
                     r.Binding(1, 'y', 'bool', writable=True),
                     r.Binding(2, 'tensors', 'bool'),
@@ -1710,7 +2521,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_4_3',
-        key=0xD701396A4CE7D6A3,
+        key=0x1D9D6B0A0C774375,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1727,7 +2538,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_3_each',
-                key=0x1C4DFD32999FCE97,
+                key=0x34E6ED84BD154FA2,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -1741,7 +2552,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_1_3',
-        key=0xFBF2F7C6B568796E,
+        key=0xC30B6AC96B18D6D0,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1755,7 +2566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_3_each',
-                key=0xC1AE78EC8AC2CAD4,
+                key=0xF144EE401E91B96A,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -1769,7 +2580,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bf16_row_major_4_3',
-        key=0x5D976D22D78FB567,
+        key=0x321F5A76888728D4,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1786,7 +2597,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_4_3_each',
-                key=0x2F57B52454B9A8D7,
+                key=0xD01BA1183E897802,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -1800,7 +2611,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i8_row_major_4_3',
-        key=0x094FA7FCDCECEB63,
+        key=0x765EB36286BF8538,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -1817,7 +2628,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_4_3_each',
-                key=0xBFA89CD850B1D8E4,
+                key=0x644BE6099F85E7F0,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -1830,18 +2641,574 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='concat_many_f32_4',
+        key=0xDD264D8F9E87CC46,
+        kernel='many',
+        axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        when=(
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_many_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='concat_many_f32_4_each',
+                key=0xF93B4B2D25709175,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                    r.Binding(18, 'tensors', 'f32', item=16),
+                    r.Binding(19, 'tensors', 'f32', item=17),
+                    r.Binding(20, 'tensors', 'f32', item=18),
+                    r.Binding(21, 'tensors', 'f32', item=19),
+                    r.Binding(22, 'tensors', 'f32', item=20),
+                    r.Binding(23, 'tensors', 'f32', item=21),
+                    r.Binding(24, 'tensors', 'f32', item=22),
+                    r.Binding(25, 'tensors', 'f32', item=23),
+                    r.Binding(26, 'tensors', 'f32', item=24),
+                    r.Binding(27, 'tensors', 'f32', item=25),
+                    r.Binding(28, 'tensors', 'f32', item=26),
+                    r.Binding(29, 'tensors', 'f32', item=27),
+                    r.Binding(30, 'tensors', 'f32', item=28),
+                    r.Binding(31, 'tensors', 'f32', item=29),
+                    r.Binding(32, 'tensors', 'f32', item=30),
+                    r.Binding(33, 'tensors', 'f32', item=31),
+                    r.Binding(34, 'tensors', 'f32', item=32),
+                    r.Binding(35, 'tensors', 'f32', item=33),
+                    r.Binding(36, 'tensors', 'f32', item=34),
+                    r.Binding(37, 'tensors', 'f32', item=35),
+                    r.Binding(38, 'tensors', 'f32', item=36),
+                    r.Binding(39, 'tensors', 'f32', item=37),
+                    r.Binding(40, 'tensors', 'f32', item=38),
+                    r.Binding(41, 'tensors', 'f32', item=39),
+                    r.Binding(42, 'tensors', 'f32', item=40),
+                    r.Binding(43, 'tensors', 'f32', item=41),
+                    r.Binding(44, 'tensors', 'f32', item=42),
+                    r.Binding(45, 'tensors', 'f32', item=43),
+                    r.Binding(46, 'tensors', 'f32', item=44),
+                    r.Binding(47, 'tensors', 'f32', item=45),
+                    r.Binding(48, 'tensors', 'f32', item=46),
+                    r.Binding(49, 'tensors', 'f32', item=47),
+                    r.Binding(50, 'tensors', 'f32', item=48),
+                    r.Binding(51, 'tensors', 'f32', item=49),
+                    r.Binding(52, 'tensors', 'f32', item=50),
+                    r.Binding(53, 'tensors', 'f32', item=51),
+                    r.Binding(54, 'tensors', 'f32', item=52),
+                    r.Binding(55, 'tensors', 'f32', item=53),
+                    r.Binding(56, 'tensors', 'f32', item=54),
+                    r.Binding(57, 'tensors', 'f32', item=55),
+                    r.Binding(58, 'tensors', 'f32', item=56),
+                    r.Binding(59, 'tensors', 'f32', item=57),
+                    r.Binding(60, 'tensors', 'f32', item=58),
+                    r.Binding(61, 'tensors', 'f32', item=59),
+                    r.Binding(62, 'tensors', 'f32', item=60),
+                    r.Binding(63, 'tensors', 'f32', item=61),
+                    r.Binding(64, 'tensors', 'f32', item=62),
+                    r.Binding(65, 'tensors', 'f32', item=63),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_many_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32')), each='tensors', together=64,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_many_f32_1',
+        key=0x034D77C875D123F5,
+        kernel='many',
+        axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_many_score_2,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='concat_many_f32_1_each',
+                key=0xF6647CB3E58D8C2A,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                    r.Binding(18, 'tensors', 'f32', item=16),
+                    r.Binding(19, 'tensors', 'f32', item=17),
+                    r.Binding(20, 'tensors', 'f32', item=18),
+                    r.Binding(21, 'tensors', 'f32', item=19),
+                    r.Binding(22, 'tensors', 'f32', item=20),
+                    r.Binding(23, 'tensors', 'f32', item=21),
+                    r.Binding(24, 'tensors', 'f32', item=22),
+                    r.Binding(25, 'tensors', 'f32', item=23),
+                    r.Binding(26, 'tensors', 'f32', item=24),
+                    r.Binding(27, 'tensors', 'f32', item=25),
+                    r.Binding(28, 'tensors', 'f32', item=26),
+                    r.Binding(29, 'tensors', 'f32', item=27),
+                    r.Binding(30, 'tensors', 'f32', item=28),
+                    r.Binding(31, 'tensors', 'f32', item=29),
+                    r.Binding(32, 'tensors', 'f32', item=30),
+                    r.Binding(33, 'tensors', 'f32', item=31),
+                    r.Binding(34, 'tensors', 'f32', item=32),
+                    r.Binding(35, 'tensors', 'f32', item=33),
+                    r.Binding(36, 'tensors', 'f32', item=34),
+                    r.Binding(37, 'tensors', 'f32', item=35),
+                    r.Binding(38, 'tensors', 'f32', item=36),
+                    r.Binding(39, 'tensors', 'f32', item=37),
+                    r.Binding(40, 'tensors', 'f32', item=38),
+                    r.Binding(41, 'tensors', 'f32', item=39),
+                    r.Binding(42, 'tensors', 'f32', item=40),
+                    r.Binding(43, 'tensors', 'f32', item=41),
+                    r.Binding(44, 'tensors', 'f32', item=42),
+                    r.Binding(45, 'tensors', 'f32', item=43),
+                    r.Binding(46, 'tensors', 'f32', item=44),
+                    r.Binding(47, 'tensors', 'f32', item=45),
+                    r.Binding(48, 'tensors', 'f32', item=46),
+                    r.Binding(49, 'tensors', 'f32', item=47),
+                    r.Binding(50, 'tensors', 'f32', item=48),
+                    r.Binding(51, 'tensors', 'f32', item=49),
+                    r.Binding(52, 'tensors', 'f32', item=50),
+                    r.Binding(53, 'tensors', 'f32', item=51),
+                    r.Binding(54, 'tensors', 'f32', item=52),
+                    r.Binding(55, 'tensors', 'f32', item=53),
+                    r.Binding(56, 'tensors', 'f32', item=54),
+                    r.Binding(57, 'tensors', 'f32', item=55),
+                    r.Binding(58, 'tensors', 'f32', item=56),
+                    r.Binding(59, 'tensors', 'f32', item=57),
+                    r.Binding(60, 'tensors', 'f32', item=58),
+                    r.Binding(61, 'tensors', 'f32', item=59),
+                    r.Binding(62, 'tensors', 'f32', item=60),
+                    r.Binding(63, 'tensors', 'f32', item=61),
+                    r.Binding(64, 'tensors', 'f32', item=62),
+                    r.Binding(65, 'tensors', 'f32', item=63),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_many_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32')), each='tensors', together=64,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_many_f16_4',
+        key=0x3ADAE71A3CCF6753,
+        kernel='many',
+        axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_many_score_1,
+        scores=_scores_3, place=6,
+        steps=(
+            r.Step(
+                name='concat_many_f16_4_each',
+                key=0x9B707BA90989D64A,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                    r.Binding(18, 'tensors', 'f16', item=16),
+                    r.Binding(19, 'tensors', 'f16', item=17),
+                    r.Binding(20, 'tensors', 'f16', item=18),
+                    r.Binding(21, 'tensors', 'f16', item=19),
+                    r.Binding(22, 'tensors', 'f16', item=20),
+                    r.Binding(23, 'tensors', 'f16', item=21),
+                    r.Binding(24, 'tensors', 'f16', item=22),
+                    r.Binding(25, 'tensors', 'f16', item=23),
+                    r.Binding(26, 'tensors', 'f16', item=24),
+                    r.Binding(27, 'tensors', 'f16', item=25),
+                    r.Binding(28, 'tensors', 'f16', item=26),
+                    r.Binding(29, 'tensors', 'f16', item=27),
+                    r.Binding(30, 'tensors', 'f16', item=28),
+                    r.Binding(31, 'tensors', 'f16', item=29),
+                    r.Binding(32, 'tensors', 'f16', item=30),
+                    r.Binding(33, 'tensors', 'f16', item=31),
+                    r.Binding(34, 'tensors', 'f16', item=32),
+                    r.Binding(35, 'tensors', 'f16', item=33),
+                    r.Binding(36, 'tensors', 'f16', item=34),
+                    r.Binding(37, 'tensors', 'f16', item=35),
+                    r.Binding(38, 'tensors', 'f16', item=36),
+                    r.Binding(39, 'tensors', 'f16', item=37),
+                    r.Binding(40, 'tensors', 'f16', item=38),
+                    r.Binding(41, 'tensors', 'f16', item=39),
+                    r.Binding(42, 'tensors', 'f16', item=40),
+                    r.Binding(43, 'tensors', 'f16', item=41),
+                    r.Binding(44, 'tensors', 'f16', item=42),
+                    r.Binding(45, 'tensors', 'f16', item=43),
+                    r.Binding(46, 'tensors', 'f16', item=44),
+                    r.Binding(47, 'tensors', 'f16', item=45),
+                    r.Binding(48, 'tensors', 'f16', item=46),
+                    r.Binding(49, 'tensors', 'f16', item=47),
+                    r.Binding(50, 'tensors', 'f16', item=48),
+                    r.Binding(51, 'tensors', 'f16', item=49),
+                    r.Binding(52, 'tensors', 'f16', item=50),
+                    r.Binding(53, 'tensors', 'f16', item=51),
+                    r.Binding(54, 'tensors', 'f16', item=52),
+                    r.Binding(55, 'tensors', 'f16', item=53),
+                    r.Binding(56, 'tensors', 'f16', item=54),
+                    r.Binding(57, 'tensors', 'f16', item=55),
+                    r.Binding(58, 'tensors', 'f16', item=56),
+                    r.Binding(59, 'tensors', 'f16', item=57),
+                    r.Binding(60, 'tensors', 'f16', item=58),
+                    r.Binding(61, 'tensors', 'f16', item=59),
+                    r.Binding(62, 'tensors', 'f16', item=60),
+                    r.Binding(63, 'tensors', 'f16', item=61),
+                    r.Binding(64, 'tensors', 'f16', item=62),
+                    r.Binding(65, 'tensors', 'f16', item=63),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_many_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32')), each='tensors', together=64,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_many_f16_1',
+        key=0x658FD4F9D68E3C6C,
+        kernel='many',
+        axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_many_score_2,
+        scores=_scores_3, place=7,
+        steps=(
+            r.Step(
+                name='concat_many_f16_1_each',
+                key=0x16ADA569F0138CAD,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                    r.Binding(18, 'tensors', 'f16', item=16),
+                    r.Binding(19, 'tensors', 'f16', item=17),
+                    r.Binding(20, 'tensors', 'f16', item=18),
+                    r.Binding(21, 'tensors', 'f16', item=19),
+                    r.Binding(22, 'tensors', 'f16', item=20),
+                    r.Binding(23, 'tensors', 'f16', item=21),
+                    r.Binding(24, 'tensors', 'f16', item=22),
+                    r.Binding(25, 'tensors', 'f16', item=23),
+                    r.Binding(26, 'tensors', 'f16', item=24),
+                    r.Binding(27, 'tensors', 'f16', item=25),
+                    r.Binding(28, 'tensors', 'f16', item=26),
+                    r.Binding(29, 'tensors', 'f16', item=27),
+                    r.Binding(30, 'tensors', 'f16', item=28),
+                    r.Binding(31, 'tensors', 'f16', item=29),
+                    r.Binding(32, 'tensors', 'f16', item=30),
+                    r.Binding(33, 'tensors', 'f16', item=31),
+                    r.Binding(34, 'tensors', 'f16', item=32),
+                    r.Binding(35, 'tensors', 'f16', item=33),
+                    r.Binding(36, 'tensors', 'f16', item=34),
+                    r.Binding(37, 'tensors', 'f16', item=35),
+                    r.Binding(38, 'tensors', 'f16', item=36),
+                    r.Binding(39, 'tensors', 'f16', item=37),
+                    r.Binding(40, 'tensors', 'f16', item=38),
+                    r.Binding(41, 'tensors', 'f16', item=39),
+                    r.Binding(42, 'tensors', 'f16', item=40),
+                    r.Binding(43, 'tensors', 'f16', item=41),
+                    r.Binding(44, 'tensors', 'f16', item=42),
+                    r.Binding(45, 'tensors', 'f16', item=43),
+                    r.Binding(46, 'tensors', 'f16', item=44),
+                    r.Binding(47, 'tensors', 'f16', item=45),
+                    r.Binding(48, 'tensors', 'f16', item=46),
+                    r.Binding(49, 'tensors', 'f16', item=47),
+                    r.Binding(50, 'tensors', 'f16', item=48),
+                    r.Binding(51, 'tensors', 'f16', item=49),
+                    r.Binding(52, 'tensors', 'f16', item=50),
+                    r.Binding(53, 'tensors', 'f16', item=51),
+                    r.Binding(54, 'tensors', 'f16', item=52),
+                    r.Binding(55, 'tensors', 'f16', item=53),
+                    r.Binding(56, 'tensors', 'f16', item=54),
+                    r.Binding(57, 'tensors', 'f16', item=55),
+                    r.Binding(58, 'tensors', 'f16', item=56),
+                    r.Binding(59, 'tensors', 'f16', item=57),
+                    r.Binding(60, 'tensors', 'f16', item=58),
+                    r.Binding(61, 'tensors', 'f16', item=59),
+                    r.Binding(62, 'tensors', 'f16', item=60),
+                    r.Binding(63, 'tensors', 'f16', item=61),
+                    r.Binding(64, 'tensors', 'f16', item=62),
+                    r.Binding(65, 'tensors', 'f16', item=63),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_many_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32')), each='tensors', together=64,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_shifted_bf16_3',
+        key=0xA4E80D272B8BD3C9,
+        kernel='shifted',
+        axes={'dtype': 'bf16', 'together': 3, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_shifted_score_1,
+        scores=_scores_3, place=8,
+        steps=(
+            r.Step(
+                name='concat_shifted_bf16_3_each',
+                key=0xDA83D2F0695EC2F5,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_shifted_launch_1, each='tensors', together=3,
+            ),
+            r.Step(
+                name='concat_shifted_bf16_3_ends',
+                key=0xDE24CCE9ED2AC89C,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_2, launch=_shifted_launch_2, each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_shifted_bf16_16',
+        key=0xC80F6FB0C2E13216,
+        kernel='shifted',
+        axes={'dtype': 'bf16', 'together': 16, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_shifted_score_2,
+        scores=_scores_3, place=9,
+        steps=(
+            r.Step(
+                name='concat_shifted_bf16_16_each',
+                key=0xAC13D2EB4F263B5D,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_shifted_launch_3, each='tensors', together=16,
+            ),
+            r.Step(
+                name='concat_shifted_bf16_16_ends',
+                key=0x2FD06F37B2DF75FA,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_2, launch=_shifted_launch_4, each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_shifted_i8_3',
+        key=0x85D98B37EBE1AA74,
+        kernel='shifted',
+        axes={'dtype': 'i8', 'together': 3, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_shifted_score_1,
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='concat_shifted_i8_3_each',
+                key=0x4F130C282439341F,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_shifted_launch_1, each='tensors', together=3,
+            ),
+            r.Step(
+                name='concat_shifted_i8_3_ends',
+                key=0x215325F584EFF864,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_2, launch=_shifted_launch_2, each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_shifted_i8_16',
+        key=0xF955181C68DC3FF4,
+        kernel='shifted',
+        axes={'dtype': 'i8', 'together': 16, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_shifted_score_2,
+        scores=_scores_4, place=2,
+        steps=(
+            r.Step(
+                name='concat_shifted_i8_16_each',
+                key=0xCF1E961F3D0979C5,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_shifted_launch_3, each='tensors', together=16,
+            ),
+            r.Step(
+                name='concat_shifted_i8_16_ends',
+                key=0x02651314507E5286,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_2, launch=_shifted_launch_4, each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
         name='concat_packed_bf16',
-        key=0xA33480705A73FB90,
+        key=0x3B0376605D01ACF4,
         kernel='packed',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_3, place=6,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='concat_packed_bf16_each',
-                key=0x2575579B648A8408,
+                key=0x53ABB07445D4A7F1,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -1849,23 +3216,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'bf16', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_packed_launch_1, constants=((3, 'u32'),), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_packed_launch_1, each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
         name='concat_packed_i8',
-        key=0xDC6891FEEC6BB522,
+        key=0x40FADB46020B11A7,
         kernel='packed',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_4, place=1,
+        scores=_scores_4, place=3,
         steps=(
             r.Step(
                 name='concat_packed_i8_each',
-                key=0x10074916524C6BF7,
+                key=0x694D39096A3AF28F,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -1873,7 +3240,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i8', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xIIIIII8x',
-                workgroup=_workgroup_2, launch=_packed_launch_1, constants=((3, 'u32'),), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_packed_launch_1, each='tensors', together=3,
             ),
         ),
     ),

@@ -39,7 +39,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 37
+    scores = [-r.inf] * 39
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -88,35 +88,36 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_1 = (depth + 15) // 16
     t_14 = (load + 1) // 2
     reading_1 = 8.71 * t_12
-    tiles_2 = t_4 * ((rows + 63) // 64) * batches
+    t_15 = (rows + 63) // 64
+    tiles_2 = t_4 * t_15 * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_15 = (load_1 + 3) // 4
-    t_16 = (load_1 + 1) // 2
+    t_16 = (load_1 + 3) // 4
+    t_17 = (load_1 + 1) // 2
     reading_2 = 2.03 * t_12
-    t_17 = (columns + 31) // 32
-    tiles_3 = t_17 * t_5 * batches
+    t_18 = (columns + 31) // 32
+    tiles_3 = t_18 * t_5 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_18 = (load_2 + 3) // 4
+    t_19 = (load_2 + 3) // 4
     each_round = 1.4741 * load + 0.3798 * t_14
-    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_15
-    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_18
-    t_19 = (load_2 + 1) // 2
+    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_16
+    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_19
+    t_20 = (load_2 + 1) // 2
     reading_3 = 7.38 * t_12
     rounds_2 = (depth + 127) // 128
     reading_4 = 4.1 * t_12
     rounds_3 = (depth + 63) // 64
     reading_5 = 8.39 * t_12
-    tiles_4 = t_17 * ((rows + 15) // 16) * batches
+    tiles_4 = t_18 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_20 = (load_3 + 1) // 2
-    each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_19
-    each_round_4 = 0.4829 * load_2 + 0.3522 * t_19
-    each_round_5 = 0.9523 * load_3 + 0.02361 * t_20
-    t_21 = depth > 16
-    t_22 = multiprocessors * 6 // tiles_2
-    t_23 = depth // 32
-    t_24 = t_23 if t_22 > t_23 else t_22
-    aim = 256 if t_24 > 256 else t_24
+    t_21 = (load_3 + 1) // 2
+    each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_20
+    each_round_4 = 0.4829 * load_2 + 0.3522 * t_20
+    each_round_5 = 0.9523 * load_3 + 0.02361 * t_21
+    t_22 = depth > 16
+    t_23 = multiprocessors * 6 // tiles_2
+    t_24 = depth // 32
+    t_25 = t_24 if t_23 > t_24 else t_23
+    aim = 256 if t_25 > 256 else t_25
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -125,13 +126,13 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_25 = (load_4 + 5) // 6
-    t_26 = 0.0 + other_steps
-    t_27 = depth > 32
-    t_28 = depth // 64
-    t_29 = multiprocessors * 8 // tiles_3
-    t_30 = t_28 if t_29 > t_28 else t_29
-    aim_1 = 256 if t_30 > 256 else t_30
+    t_26 = (load_4 + 5) // 6
+    t_27 = 0.0 + other_steps
+    t_28 = depth > 32
+    t_29 = depth // 64
+    t_30 = multiprocessors * 8 // tiles_3
+    t_31 = t_29 if t_30 > t_29 else t_30
+    aim_1 = 256 if t_31 > 256 else t_31
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -140,8 +141,8 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_31 = (load_5 + 7) // 8
-    t_32 = 0.0 + other_steps_1
+    t_32 = (load_5 + 7) // 8
+    t_33 = 0.0 + other_steps_1
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[5] = t_8 - t_9
     scores[6] = t_8 - t_10
@@ -151,7 +152,7 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[24] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.563
     scores[25] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.584
     scores[26] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.43
-    scores[36] = -1e+30
+    scores[38] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -172,83 +173,91 @@ def _scores_1(e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        reading_8 = 4.02 * t_12
+        tiles_6 = (columns + 15) // 16 * t_15 * batches
+        load_6 = -(-tiles_6 // multiprocessors)
+        each_round_6 = 0.2318 * load_6 + 0.475 * ((load_6 + 3) // 4)
+        reading_9 = 4.4 * t_12
+        each_round_7 = 0.685 * load_1 + 0.3933 * t_17
+        scores[27] = -(3.28 + 0.3971 * load_6 + rounds * each_round_6 + reading_8) - 0.1
+        scores[28] = -(3.39 + 1.55 * load_1 + rounds * each_round_7 + reading_9) * t_13 - 0.1
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
-                reading_8 = 34.3 * (elements * megabytes)
+                reading_10 = 34.3 * (elements * megabytes)
                 rounds_6 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
-                load_6 = -(-workgroups_2 // multiprocessors)
-                t_33 = int(narrow)
-                each_round_6 = (0.105 + t_33 * 0.00838) * load_6 + (0.381 + t_33 * 0.0557) * ((load_6 + 5) // 6)
-                each_workgroup = 0.202 + t_33 * 0.00766
-                scores[4] = -(2.76 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_33 * 0.715)
+                load_7 = -(-workgroups_2 // multiprocessors)
+                t_34 = int(narrow)
+                each_round_8 = (0.105 + t_34 * 0.00838) * load_7 + (0.381 + t_34 * 0.0557) * ((load_7 + 5) // 6)
+                each_workgroup = 0.202 + t_34 * 0.00766
+                scores[4] = -(2.76 + each_workgroup * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_34 * 0.715)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_6 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_34 = -time_1
-            scores[7] = t_34 - t_9
-            scores[8] = t_34 - t_10
+            t_35 = -time_1
+            scores[7] = t_35 - t_9
+            scores[8] = t_35 - t_10
     if t_2 and t_3:
-        reading_9 = 6.26 * t_12
-        each_round_7 = 3.14 * load + 0.232 * ((load + 3) // 4)
-        each_round_8 = 1.47 * load + 0.0988 * t_14
-        each_round_9 = 0.233 * load_1 + 0.727 * t_15
-        reading_10 = 3.54 * t_12
-        each_round_10 = 0.732 * load_1 + 0.392 * t_16
-        each_round_11 = 0.161 * load_2 + 0.53 * t_18
-        each_round_12 = 1.29 * load_2 + 0.018 * t_19
-        each_round_13 = 0.451 * load_2 + 0.301 * t_19
-        each_round_14 = 0.878 * load_3 + 0.0203 * t_20
-        scores[9] = -(3.51 + 1.78 * load + rounds * each_round_7 + reading_9) * t_13 - 0.0
-        scores[10] = -(4.69 + 0.72 * load + rounds_1 * each_round_8 + reading) * t_13 - 0.0
-        scores[11] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_9 + reading_1) * t_13 - 0.0
-        scores[12] = -(3.94 + 0.54 * load_1 + rounds * each_round_10 + reading_10) - 0.0
-        scores[13] = -(3.69 + 0.128 * load_2 + rounds * each_round_11 + reading_2) - 0.0
-        scores[21] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_12 + reading_3) - 0.0
-        scores[22] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_13 + reading_4) - 0.0
-        scores[23] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_14 + reading_5) - 0.0
-        if t_21:
-            each_round_15 = 0.375 * load_4 + 0.631 * t_25
-            scores[27] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_15 + reading_6) * t_13 - (t_26 + 0.0)
-        if t_27:
-            t_35 = multiprocessors * 2 // tiles_2
-            t_36 = t_28 if t_35 > t_28 else t_35
-            aim_2 = 256 if t_36 > 256 else t_36
+        reading_11 = 6.26 * t_12
+        each_round_9 = 3.14 * load + 0.232 * ((load + 3) // 4)
+        each_round_10 = 1.47 * load + 0.0988 * t_14
+        each_round_11 = 0.233 * load_1 + 0.727 * t_16
+        reading_12 = 3.54 * t_12
+        each_round_12 = 0.732 * load_1 + 0.392 * t_17
+        each_round_13 = 0.161 * load_2 + 0.53 * t_19
+        each_round_14 = 1.29 * load_2 + 0.018 * t_20
+        each_round_15 = 0.451 * load_2 + 0.301 * t_20
+        each_round_16 = 0.878 * load_3 + 0.0203 * t_21
+        scores[9] = -(3.51 + 1.78 * load + rounds * each_round_9 + reading_11) * t_13 - 0.0
+        scores[10] = -(4.69 + 0.72 * load + rounds_1 * each_round_10 + reading) * t_13 - 0.0
+        scores[11] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_11 + reading_1) * t_13 - 0.0
+        scores[12] = -(3.94 + 0.54 * load_1 + rounds * each_round_12 + reading_12) - 0.0
+        scores[13] = -(3.69 + 0.128 * load_2 + rounds * each_round_13 + reading_2) - 0.0
+        scores[21] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_14 + reading_3) - 0.0
+        scores[22] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_15 + reading_4) - 0.0
+        scores[23] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_16 + reading_5) - 0.0
+        if t_22:
+            each_round_17 = 0.375 * load_4 + 0.631 * t_26
+            scores[29] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_17 + reading_6) * t_13 - (t_27 + 0.0)
+        if t_28:
+            t_36 = multiprocessors * 2 // tiles_2
+            t_37 = t_29 if t_36 > t_29 else t_36
+            aim_2 = 256 if t_37 > 256 else t_37
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = 0.182 * -(-splits_2 // team_2)
-            reading_11 = 3.23 * t_12
+            reading_13 = 3.23 * t_12
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
-            load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_16 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
-            each_round_17 = 0.255 * load_5 + 0.295 * t_31
-            scores[28] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0)
-            scores[29] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_32 + 0.0)
+            load_8 = -(-workgroups_3 // multiprocessors)
+            each_round_18 = 0.769 * load_8 + 0.338 * ((load_8 + 1) // 2)
+            each_round_19 = 0.255 * load_5 + 0.295 * t_32
+            scores[30] = -(5.76 + 0.803 * load_8 + rounds_7 * each_round_18 + reading_13) - (0.0 + other_steps_2 + 0.0)
+            scores[31] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_33 + 0.0)
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
                 if t_3:
-                    reading_12 = 0.76 * t_12
-                    each_round_18 = 1.25 * load + 0.348 * t_14
-                    reading_13 = 1.34 * t_12
-                    each_round_19 = 0.169 * load_1 + 0.734 * t_15
-                    reading_14 = 2.39 * t_12
-                    each_round_20 = 0.736 * load_1 + 0.34 * t_16
-                    reading_15 = 5.46 * t_12
-                    each_round_21 = 0.0148 * load_2 + 0.519 * t_19
-                    scores[17] = -(3.99 + 0.934 * load + rounds_1 * each_round_18 + reading_12) * t_13 - 0.0
-                    scores[18] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_19 + reading_13) * t_13 - 0.0
-                    scores[19] = -(3.73 + 0.481 * load_1 + rounds * each_round_20 + reading_14) - 0.0
-                    scores[20] = -(3.68 + 0.106 * load_2 + rounds * each_round_21 + reading_15) - 0.0
-    if t_21:
-        each_round_22 = 0.3876 * load_4 + 0.7271 * t_25
-        scores[30] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_22 + reading_6) * t_13 - (t_26 + 0.576)
-    if t_27:
-        each_round_23 = 0.2663 * load_5 + 0.43 * t_31
-        scores[31] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_32 + 0.683)
+                    reading_14 = 0.76 * t_12
+                    each_round_20 = 1.25 * load + 0.348 * t_14
+                    reading_15 = 1.34 * t_12
+                    each_round_21 = 0.169 * load_1 + 0.734 * t_16
+                    reading_16 = 2.39 * t_12
+                    each_round_22 = 0.736 * load_1 + 0.34 * t_17
+                    reading_17 = 5.46 * t_12
+                    each_round_23 = 0.0148 * load_2 + 0.519 * t_20
+                    scores[17] = -(3.99 + 0.934 * load + rounds_1 * each_round_20 + reading_14) * t_13 - 0.0
+                    scores[18] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_21 + reading_15) * t_13 - 0.0
+                    scores[19] = -(3.73 + 0.481 * load_1 + rounds * each_round_22 + reading_16) - 0.0
+                    scores[20] = -(3.68 + 0.106 * load_2 + rounds * each_round_23 + reading_17) - 0.0
+    if t_22:
+        each_round_24 = 0.3876 * load_4 + 0.7271 * t_26
+        scores[32] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_24 + reading_6) * t_13 - (t_27 + 0.576)
+    if t_28:
+        each_round_25 = 0.2663 * load_5 + 0.43 * t_32
+        scores[33] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_33 + 0.683)
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
@@ -257,34 +266,34 @@ def _scores_1(e: r.Env) -> list[float]:
                         spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_11 + depth_1 * _O
-                        reading_16 = 0.0 * (elements_2 * megabytes)
+                        reading_18 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_37 = (4 * strips + 15) // 16
-                        tiles_6 = (_O + 63) // 64 * t_37
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_38 = 0.731 * load_8
-                        t_39 = (load_8 + 1) // 2
-                        t_40 = 1 * spilling_1
+                        t_38 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_38
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_39 = 0.731 * load_9
+                        t_40 = (load_9 + 1) // 2
+                        t_41 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_11 + depth_2 * _O
-                        reading_17 = 0.0 * (elements_3 * megabytes)
+                        reading_19 = 0.0 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_7 = (_O + 31) // 32 * t_37
-                        load_9 = -(-tiles_7 // multiprocessors)
-                        t_41 = (load_9 + 1) // 2
-                        t_42 = 1 * spilling_2
-                        each_round_24 = t_38 + 0.801 * t_39
-                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_41
-                        scores[34] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_16) * t_40 - 0.1
-                        scores[35] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_17) * t_42 - 0.1
+                        tiles_8 = (_O + 31) // 32 * t_38
+                        load_10 = -(-tiles_8 // multiprocessors)
+                        t_42 = (load_10 + 1) // 2
+                        t_43 = 1 * spilling_2
+                        each_round_26 = t_39 + 0.801 * t_40
+                        each_round_27 = 0.8561000000000001 * load_10 + 0.6930000000000001 * t_42
+                        scores[36] = -(4.08 + 1.89 * load_9 + rounds_8 * each_round_26 + reading_18) * t_41 - 0.1
+                        scores[37] = -(4.13 + 1.36 * load_10 + rounds_9 * each_round_27 + reading_19) * t_43 - 0.1
                         if _O % 4 == 0:
-                            each_round_26 = t_38 + 0.406 * t_39
-                            each_round_27 = 0.799 * load_9 + 0.556 * t_41
-                            scores[32] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_16) * t_40 - 0.0
-                            scores[33] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_17) * t_42 - 0.0
+                            each_round_28 = t_39 + 0.406 * t_40
+                            each_round_29 = 0.799 * load_10 + 0.556 * t_42
+                            scores[34] = -(4.08 + 1.88 * load_9 + rounds_8 * each_round_28 + reading_18) * t_41 - 0.0
+                            scores[35] = -(4.13 + 1.35 * load_10 + rounds_9 * each_round_29 + reading_19) * t_43 - 0.0
     return scores
 
 
@@ -343,7 +352,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 62
+    scores = [-r.inf] * 63
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -451,7 +460,7 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[13] = -(4.69 + 0.72578 * load + rounds * each_round + reading) * t_18 - 1.25
     scores[14] = -(5.31 + 0.30423 * load_1 + rounds * each_round_1 + reading_1) * t_18 - 2.0
     scores[15] = -(3.69 + 0.13349 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.881
-    scores[61] = -1e+30
+    scores[62] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -472,17 +481,22 @@ def _scores_3(e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        reading_5 = 4.02 * t_14
+        tiles_5 = (columns + 15) // 16 * tiles_down * batches
+        load_5 = -(-tiles_5 // multiprocessors)
+        each_round_3 = 0.2318 * load_5 + 0.475 * ((load_5 + 3) // 4)
+        scores[23] = -(3.28 + 0.3971 * load_5 + rounds_1 * each_round_3 + reading_5) - 0.1
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
-                reading_5 = 34.3 * (elements * megabytes)
+                reading_6 = 34.3 * (elements * megabytes)
                 rounds_4 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
-                load_5 = -(-workgroups_2 // multiprocessors)
+                load_6 = -(-workgroups_2 // multiprocessors)
                 t_37 = int(narrow)
-                each_round_3 = (0.105 + t_37 * 0.00838) * load_5 + (0.381 + t_37 * 0.0557) * ((load_5 + 5) // 6)
+                each_round_4 = (0.105 + t_37 * 0.00838) * load_6 + (0.381 + t_37 * 0.0557) * ((load_6 + 5) // 6)
                 each_workgroup = 0.202 + t_37 * 0.00766
-                scores[4] = -(2.76 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_37 * 0.715)
+                scores[4] = -(2.76 + each_workgroup * load_6 + rounds_4 * each_round_4 + reading_6) - (0.0 + t_37 * 0.715)
     if t_11:
         if min_subgroup_size >= 4:
             time_1 = t_6 * (0.14 + tiles * 0.056 / multiprocessors)
@@ -490,31 +504,31 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[7] = t_38 - t_9
             scores[8] = t_38 - t_10
     if t_2 and t_3:
-        each_round_4 = 1.47 * load + 0.0988 * t_17
-        each_round_5 = 0.233 * load_1 + 0.727 * t_19
-        reading_6 = 3.54 * t_14
-        each_round_6 = 0.732 * load_1 + 0.392 * t_20
-        each_round_7 = 0.161 * load_2 + 0.53 * t_22
-        reading_7 = 7.38 * t_14
+        each_round_5 = 1.47 * load + 0.0988 * t_17
+        each_round_6 = 0.233 * load_1 + 0.727 * t_19
+        reading_7 = 3.54 * t_14
+        each_round_7 = 0.732 * load_1 + 0.392 * t_20
+        each_round_8 = 0.161 * load_2 + 0.53 * t_22
+        reading_8 = 7.38 * t_14
         rounds_5 = (depth + 127) // 128
-        each_round_8 = 1.29 * load_2 + 0.018 * t_23
-        reading_8 = 4.1 * t_14
+        each_round_9 = 1.29 * load_2 + 0.018 * t_23
+        reading_9 = 4.1 * t_14
         rounds_6 = (depth + 63) // 64
-        each_round_9 = 0.451 * load_2 + 0.301 * t_23
-        reading_9 = 8.39 * t_14
-        tiles_5 = t_21 * ((rows + 15) // 16) * batches
-        load_6 = -(-tiles_5 // multiprocessors)
-        each_round_10 = 0.878 * load_6 + 0.0203 * ((load_6 + 1) // 2)
-        scores[9] = -(4.69 + 0.72 * load + rounds * each_round_4 + reading) * t_18 - 0.0
-        scores[10] = -(5.31 + 0.296 * load_1 + rounds * each_round_5 + reading_1) * t_18 - 0.0
-        scores[11] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
-        scores[12] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
-        scores[20] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
-        scores[21] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
-        scores[22] = -(2.5 + 1.34 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
+        each_round_10 = 0.451 * load_2 + 0.301 * t_23
+        reading_10 = 8.39 * t_14
+        tiles_6 = t_21 * ((rows + 15) // 16) * batches
+        load_7 = -(-tiles_6 // multiprocessors)
+        each_round_11 = 0.878 * load_7 + 0.0203 * ((load_7 + 1) // 2)
+        scores[9] = -(4.69 + 0.72 * load + rounds * each_round_5 + reading) * t_18 - 0.0
+        scores[10] = -(5.31 + 0.296 * load_1 + rounds * each_round_6 + reading_1) * t_18 - 0.0
+        scores[11] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_7 + reading_7) - 0.0
+        scores[12] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_8 + reading_2) - 0.0
+        scores[20] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_9 + reading_8) - 0.0
+        scores[21] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_10 + reading_9) - 0.0
+        scores[22] = -(2.5 + 1.34 * load_7 + rounds_5 * each_round_11 + reading_10) - 0.0
         if t_24:
-            each_round_11 = 0.375 * load_3 + 0.631 * t_28
-            scores[23] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_11 + reading_3) * t_18 - (t_29 + 0.0)
+            each_round_12 = 0.375 * load_3 + 0.631 * t_28
+            scores[24] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_12 + reading_3) * t_18 - (t_29 + 0.0)
         if t_30:
             t_39 = t_31 // tiles_2
             t_40 = t_32 if t_39 > t_32 else t_39
@@ -523,36 +537,36 @@ def _scores_3(e: r.Env) -> list[float]:
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = 0.182 * -(-splits_2 // team_2)
-            reading_10 = 3.23 * t_14
+            reading_11 = 3.23 * t_14
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
-            load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_12 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
-            each_round_13 = 0.255 * load_4 + 0.295 * t_35
-            scores[24] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0)
-            scores[25] = -(6.13 + 0.246 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_36 + 0.0)
+            load_8 = -(-workgroups_3 // multiprocessors)
+            each_round_13 = 0.769 * load_8 + 0.338 * ((load_8 + 1) // 2)
+            each_round_14 = 0.255 * load_4 + 0.295 * t_35
+            scores[25] = -(5.76 + 0.803 * load_8 + rounds_7 * each_round_13 + reading_11) - (0.0 + other_steps_2 + 0.0)
+            scores[26] = -(6.13 + 0.246 * load_4 + rounds_3 * each_round_14 + reading_4) - (t_36 + 0.0)
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
                 if t_3:
-                    reading_11 = 0.76 * t_14
-                    each_round_14 = 1.25 * load + 0.348 * t_17
-                    reading_12 = 1.34 * t_14
-                    each_round_15 = 0.169 * load_1 + 0.734 * t_19
-                    reading_13 = 2.39 * t_14
-                    each_round_16 = 0.736 * load_1 + 0.34 * t_20
-                    reading_14 = 5.46 * t_14
-                    each_round_17 = 0.0148 * load_2 + 0.519 * t_23
-                    scores[16] = -(3.99 + 0.934 * load + rounds * each_round_14 + reading_11) * t_18 - 0.0
-                    scores[17] = -(4.7 + 0.45 * load_1 + rounds * each_round_15 + reading_12) * t_18 - 0.0
-                    scores[18] = -(3.73 + 0.481 * load_1 + rounds_1 * each_round_16 + reading_13) - 0.0
-                    scores[19] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_17 + reading_14) - 0.0
+                    reading_12 = 0.76 * t_14
+                    each_round_15 = 1.25 * load + 0.348 * t_17
+                    reading_13 = 1.34 * t_14
+                    each_round_16 = 0.169 * load_1 + 0.734 * t_19
+                    reading_14 = 2.39 * t_14
+                    each_round_17 = 0.736 * load_1 + 0.34 * t_20
+                    reading_15 = 5.46 * t_14
+                    each_round_18 = 0.0148 * load_2 + 0.519 * t_23
+                    scores[16] = -(3.99 + 0.934 * load + rounds * each_round_15 + reading_12) * t_18 - 0.0
+                    scores[17] = -(4.7 + 0.45 * load_1 + rounds * each_round_16 + reading_13) * t_18 - 0.0
+                    scores[18] = -(3.73 + 0.481 * load_1 + rounds_1 * each_round_17 + reading_14) - 0.0
+                    scores[19] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_18 + reading_15) - 0.0
     if t_24:
-        each_round_18 = 0.3876 * load_3 + 0.7271 * t_28
-        scores[26] = -(7.2 + 0.51663 * load_3 + rounds_2 * each_round_18 + reading_3) * t_18 - (t_29 + 0.576)
+        each_round_19 = 0.3876 * load_3 + 0.7271 * t_28
+        scores[27] = -(7.2 + 0.51663 * load_3 + rounds_2 * each_round_19 + reading_3) * t_18 - (t_29 + 0.576)
     if t_30:
-        each_round_19 = 0.2663 * load_4 + 0.43 * t_35
-        scores[27] = -(6.13 + 0.25325 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_36 + 0.683)
+        each_round_20 = 0.2663 * load_4 + 0.43 * t_35
+        scores[28] = -(6.13 + 0.25325 * load_4 + rounds_3 * each_round_20 + reading_4) - (t_36 + 0.683)
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
@@ -562,15 +576,15 @@ def _scores_3(e: r.Env) -> list[float]:
                         t_41 = depth_1 * _O
                         other_steps_3 = 3.0 + t_41 * 0.0043 / multiprocessors
                         elements_2 = t_13 + t_41
-                        reading_15 = 1.14 * (elements_2 * megabytes)
+                        reading_16 = 1.14 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
                         t_42 = (4 * strips + 15) // 16
-                        tiles_6 = (_O + 63) // 64 * t_42
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_43 = 0.917 * load_8
-                        t_44 = (load_8 + 1) // 2
+                        tiles_7 = (_O + 63) // 64 * t_42
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        t_43 = 0.917 * load_9
+                        t_44 = (load_9 + 1) // 2
                         t_45 = 1 * spilling_1
                         t_46 = 0.0 + other_steps_3
                         spilling_2 = 4 if 96 > most_kept else 1
@@ -578,22 +592,22 @@ def _scores_3(e: r.Env) -> list[float]:
                         t_47 = depth_2 * _O
                         other_steps_4 = 3.0 + t_47 * 0.0043 / multiprocessors
                         elements_3 = t_13 + t_47
-                        reading_16 = 13.7 * (elements_3 * megabytes)
+                        reading_17 = 13.7 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_7 = (_O + 31) // 32 * t_42
-                        load_9 = -(-tiles_7 // multiprocessors)
-                        t_48 = (load_9 + 1) // 2
+                        tiles_8 = (_O + 31) // 32 * t_42
+                        load_10 = -(-tiles_8 // multiprocessors)
+                        t_48 = (load_10 + 1) // 2
                         t_49 = 1 * spilling_2
                         t_50 = 0.0 + other_steps_4
-                        each_round_20 = t_43 + 0.865 * t_44
-                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_48
-                        scores[30] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_15) * t_45 - (t_46 + 0.1)
-                        scores[31] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_16) * t_49 - (t_50 + 0.1)
+                        each_round_21 = t_43 + 0.865 * t_44
+                        each_round_22 = 1.073 * load_10 + 0.6457999999999999 * t_48
+                        scores[31] = -(3.44 + 1.41 * load_9 + rounds_8 * each_round_21 + reading_16) * t_45 - (t_46 + 0.1)
+                        scores[32] = -(3.46 + 1.12 * load_10 + rounds_9 * each_round_22 + reading_17) * t_49 - (t_50 + 0.1)
                         if _O % 4 == 0:
-                            each_round_22 = t_43 + 0.595 * t_44
-                            each_round_23 = 0.941 * load_9 + 0.582 * t_48
-                            scores[28] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_15) * t_45 - (t_46 + 0.0)
-                            scores[29] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_16) * t_49 - (t_50 + 0.0)
+                            each_round_23 = t_43 + 0.595 * t_44
+                            each_round_24 = 0.941 * load_10 + 0.582 * t_48
+                            scores[29] = -(3.44 + 1.4 * load_9 + rounds_8 * each_round_23 + reading_16) * t_45 - (t_46 + 0.0)
+                            scores[30] = -(3.46 + 1.11 * load_10 + rounds_9 * each_round_24 + reading_17) * t_49 - (t_50 + 0.0)
     if 'cooperative_matrix' in features:
         if t_11:
             t_51 = _I % 8 == 0
@@ -619,13 +633,13 @@ def _scores_3(e: r.Env) -> list[float]:
             fragment_m_1 = fragment_1[0]
             t_58 = fragment_m_1 > 0
             t_59 = fragment_m_1 >= 16
-            reading_17 = 13.0 * t_57
+            reading_18 = 13.0 * t_57
             rounds_11 = (depth_3 + 63) // 64
             suitable_2 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
             t_60 = fragment_m_2 > 0
-            reading_18 = 12.1 * t_57
+            reading_19 = 12.1 * t_57
             suitable_3 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
@@ -642,8 +656,8 @@ def _scores_3(e: r.Env) -> list[float]:
             t_66 = -(-splits_3 // team_3)
             rounds_13 = (chunk_3 + 31) // 32
             workgroups_4 = tiles_1 * splits_3
-            load_10 = -(-workgroups_4 // multiprocessors)
-            t_67 = (load_10 + 1) // 2
+            load_11 = -(-workgroups_4 // multiprocessors)
+            t_67 = (load_11 + 1) // 2
             t_68 = depth_3 > 64
             t_69 = multiprocessors * 3 // tiles_2
             t_70 = depth_3 // 128
@@ -654,11 +668,11 @@ def _scores_3(e: r.Env) -> list[float]:
             team_4 = 8 if splits_4 > 12 else 1
             t_72 = -(-splits_4 // team_4)
             other_steps_5 = 0.242 * t_72
-            reading_19 = 23.1 * t_57
+            reading_20 = 23.1 * t_57
             rounds_14 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_2 * splits_4
-            load_11 = -(-workgroups_5 // multiprocessors)
-            t_73 = (load_11 + 2) // 3
+            load_12 = -(-workgroups_5 // multiprocessors)
+            t_73 = (load_12 + 2) // 3
             t_74 = 0.0 + other_steps_5
             t_75 = vendor == 'nvidia'
             t_76 = subgroup_size == 32
@@ -673,13 +687,13 @@ def _scores_3(e: r.Env) -> list[float]:
             tiles_down_1 = waves * multiprocessors // strips_1
             t_82 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
             tile_rows = ((42 if t_82 < 42 else t_82) + 15) // 16 * 16
-            tiles_8 = t_15 * -(-rows // tile_rows) * batches
-            load_12 = -(-tiles_8 // multiprocessors)
-            fill = tile_rows / 128.0
-            t_83 = (load_12 + 1) // 2
-            tiles_9 = t_21 * t_16 * batches
+            tiles_9 = t_15 * -(-rows // tile_rows) * batches
             load_13 = -(-tiles_9 // multiprocessors)
-            t_84 = (load_13 + 3) // 4
+            fill = tile_rows / 128.0
+            t_83 = (load_13 + 1) // 2
+            tiles_10 = t_21 * t_16 * batches
+            load_14 = -(-tiles_10 // multiprocessors)
+            t_84 = (load_14 + 3) // 4
             if t_51 and t_3:
                 if t_52:
                     suitable_4 = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
@@ -687,66 +701,66 @@ def _scores_3(e: r.Env) -> list[float]:
                     fragment_m_4 = fragment_4[0]
                     if t_54:
                         if t_55:
-                            reading_20 = 7.37 * t_57
-                            each_round_24 = 0.256 * load + 0.435 * t_17
-                            scores[32] = -(5.59 + 2.34 * load + rounds_10 * each_round_24 + reading_20) * slowdown - 0.0
+                            reading_21 = 7.37 * t_57
+                            each_round_25 = 0.256 * load + 0.435 * t_17
+                            scores[33] = -(5.59 + 2.34 * load + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = 10.0 * t_57
-                            tiles_10 = t_4 * t_16 * batches
-                            load_14 = -(-tiles_10 // multiprocessors)
-                            each_round_25 = 0.213 * load_14 + 0.296 * ((load_14 + 2) // 3)
-                            scores[33] = -(4.17 + 0.874 * load_14 + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
+                            reading_22 = 10.0 * t_57
+                            tiles_11 = t_4 * t_16 * batches
+                            load_15 = -(-tiles_11 // multiprocessors)
+                            each_round_26 = 0.213 * load_15 + 0.296 * ((load_15 + 2) // 3)
+                            scores[34] = -(4.17 + 0.874 * load_15 + rounds_10 * each_round_26 + reading_22) * slowdown - 0.0
                     if t_58:
                         if t_59:
-                            each_round_26 = 0.188 * load_1 + 0.378 * t_20
-                            scores[34] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - 0.0
+                            each_round_27 = 0.188 * load_1 + 0.378 * t_20
+                            scores[35] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_27 + reading_18) * slowdown - 0.0
                     if t_60:
-                        each_round_27 = 0.17 * load_1 + 0.238 * t_19
-                        scores[35] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - 0.0
+                        each_round_28 = 0.17 * load_1 + 0.238 * t_19
+                        scores[36] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_28 + reading_19) * slowdown - 0.0
                     if t_61:
-                        reading_22 = 17.7 * t_57
-                        each_round_28 = 0.2 * load_2 + 0.37 * t_23
-                        scores[36] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - 0.0
+                        reading_23 = 17.7 * t_57
+                        each_round_29 = 0.2 * load_2 + 0.37 * t_23
+                        scores[37] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_29 + reading_23) * slowdown - 0.0
                 if t_62:
                     if t_52:
                         if t_54:
                             if t_55:
                                 other_steps_6 = 0.112 * t_66
-                                reading_23 = 5.03 * t_57
-                                each_round_29 = 0.107 * load_10 + 0.785 * t_67
-                                scores[39] = -(6.37 + 3.66 * load_10 + rounds_13 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0)
+                                reading_24 = 5.03 * t_57
+                                each_round_30 = 0.107 * load_11 + 0.785 * t_67
+                                scores[40] = -(6.37 + 3.66 * load_11 + rounds_13 * each_round_30 + reading_24) * slowdown - (0.0 + other_steps_6 + 0.0)
                 if t_68:
                     if t_52:
                         if t_58:
                             if t_59:
-                                each_round_30 = 0.398 * load_11 + 0.0163 * t_73
-                                scores[40] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_74 + 0.0)
+                                each_round_31 = 0.398 * load_12 + 0.0163 * t_73
+                                scores[41] = -(5.56 + 1.02 * load_12 + rounds_14 * each_round_31 + reading_20) * slowdown - (t_74 + 0.0)
             if t_52:
                 if t_58:
                     if t_59:
-                        each_round_31 = 0.275 * load_1 + 0.943 * t_20
-                        scores[37] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - 0.737
+                        each_round_32 = 0.275 * load_1 + 0.943 * t_20
+                        scores[38] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_32 + reading_18) * slowdown - 0.737
                 if t_60:
-                    each_round_32 = 0.1892 * load_1 + 0.5800000000000001 * t_19
-                    scores[38] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - 0.906
+                    each_round_33 = 0.1892 * load_1 + 0.5800000000000001 * t_19
+                    scores[39] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_33 + reading_19) * slowdown - 0.906
             if t_68:
                 if t_52:
                     if t_58:
                         if t_59:
-                            each_round_33 = 0.7270000000000001 * load_11 + 0.1253 * t_73
-                            scores[41] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_74 + 0.581)
+                            each_round_34 = 0.7270000000000001 * load_12 + 0.1253 * t_73
+                            scores[42] = -(5.56 + 1.02607 * load_12 + rounds_14 * each_round_34 + reading_20) * slowdown - (t_74 + 0.581)
             if t_51:
-                reading_24 = 2.12 * t_57 + 10.4 * t_78
+                reading_25 = 2.12 * t_57 + 10.4 * t_78
                 t_85 = t_79 * 0.0152
-                reading_25 = 2.01 * t_57 + 4.58 * t_78
+                reading_26 = 2.01 * t_57 + 4.58 * t_78
                 rounds_15 = (depth_3 + 255) // 256
                 t_86 = t_79 * 0.043
                 if t_3:
                     if t_75:
                         if t_56:
                             if t_76:
-                                reading_26 = 2.13 * t_57 + 7.26 * t_78
+                                reading_27 = 2.13 * t_57 + 7.26 * t_78
                                 t_87 = (columns + 255) // 256
                                 t_88 = t_87 * batches
                                 strips_2 = 1 if t_88 < 1 else t_88
@@ -755,144 +769,144 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_down_2 = waves_1 * multiprocessors // strips_2
                                 t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
                                 tile_rows_1 = ((42 if t_90 < 42 else t_90) + 15) // 16 * 16
-                                tiles_11 = t_87 * -(-rows // tile_rows_1) * batches
-                                load_15 = -(-tiles_11 // multiprocessors)
+                                tiles_12 = t_87 * -(-rows // tile_rows_1) * batches
+                                load_16 = -(-tiles_12 // multiprocessors)
                                 fill_1 = tile_rows_1 / 128.0
-                                each_round_34 = (1.05 * fill_1 + 0.0 + 0.0 + t_79 * 0.113) * load_15 + 0.385 * load_15
+                                each_round_35 = (1.05 * fill_1 + 0.0 + 0.0 + t_79 * 0.113) * load_16 + 0.385 * load_16
                                 each_workgroup_1 = 0.699 + 2.56 * fill_1
-                                reading_27 = 2.3 * t_57 + 8.13 * t_78
-                                each_round_35 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_12 + 0.282 * t_83
+                                reading_28 = 2.3 * t_57 + 8.13 * t_78
+                                each_round_36 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_13 + 0.282 * t_83
                                 each_workgroup_2 = 0.381 + 1.18 * fill
-                                reading_28 = 2.47 * t_57 + 33.5 * t_78
+                                reading_29 = 2.47 * t_57 + 33.5 * t_78
                                 t_91 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
                                 waves_2 = 1 if t_91 < 1 else t_91
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
                                 t_92 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
                                 tile_rows_2 = ((53 if t_92 < 53 else t_92) + 15) // 16 * 16
-                                tiles_12 = t_15 * -(-rows // tile_rows_2) * batches
-                                load_16 = -(-tiles_12 // multiprocessors)
+                                tiles_13 = t_15 * -(-rows // tile_rows_2) * batches
+                                load_17 = -(-tiles_13 // multiprocessors)
                                 fill_2 = tile_rows_2 / 160.0
-                                each_round_36 = (1.01 * fill_2 + 0.0 + 0.0 + t_79 * 0.0962) * load_16 + 0.134 * load_16
+                                each_round_37 = (1.01 * fill_2 + 0.0 + 0.0 + t_79 * 0.0962) * load_17 + 0.134 * load_17
                                 each_workgroup_3 = 0.945 + 2.97 * fill_2
-                                reading_29 = 1.82 * t_57 + 5.92 * t_78
+                                reading_30 = 1.82 * t_57 + 5.92 * t_78
                                 t_93 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
                                 waves_3 = 1 if t_93 < 1 else t_93
                                 tiles_down_4 = waves_3 * multiprocessors // strips_1
                                 t_94 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
                                 tile_rows_3 = ((32 if t_94 < 32 else t_94) + 15) // 16 * 16
-                                tiles_13 = t_15 * -(-rows // tile_rows_3) * batches
-                                load_17 = -(-tiles_13 // multiprocessors)
+                                tiles_14 = t_15 * -(-rows // tile_rows_3) * batches
+                                load_18 = -(-tiles_14 // multiprocessors)
                                 fill_3 = tile_rows_3 / 96.0
-                                each_round_37 = (0.565 * fill_3 + 0.0 + 0.0 + t_79 * 0.0898) * load_17 + 0.272 * load_17
+                                each_round_38 = (0.565 * fill_3 + 0.0 + 0.0 + t_79 * 0.0898) * load_18 + 0.272 * load_18
                                 each_workgroup_4 = 0.817 + 1.03 * fill_3
-                                each_round_38 = (0.11 + t_85) * load_13 + 0.237 * t_84
-                                each_round_39 = (0.227 + t_86) * load_2 + 0.369 * t_23
-                                scores[42] = -(2.44 + each_workgroup_1 * load_15 + rounds_11 * each_round_34 + reading_26) - 0.0
-                                scores[43] = -(2.68 + each_workgroup_2 * load_12 + rounds_10 * each_round_35 + reading_27) - 0.0
-                                scores[44] = -(2.8 + each_workgroup_3 * load_16 + rounds_11 * each_round_36 + reading_28) - 0.0
-                                scores[45] = -(2.61 + each_workgroup_4 * load_17 + rounds_11 * each_round_37 + reading_29) - 0.0
-                                scores[46] = -(2.81 + 0.453 * load_13 + rounds_10 * each_round_38 + reading_24) - 0.0
-                                scores[47] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_39 + reading_25) - 0.0
+                                each_round_39 = (0.11 + t_85) * load_14 + 0.237 * t_84
+                                each_round_40 = (0.227 + t_86) * load_2 + 0.369 * t_23
+                                scores[43] = -(2.44 + each_workgroup_1 * load_16 + rounds_11 * each_round_35 + reading_27) - 0.0
+                                scores[44] = -(2.68 + each_workgroup_2 * load_13 + rounds_10 * each_round_36 + reading_28) - 0.0
+                                scores[45] = -(2.8 + each_workgroup_3 * load_17 + rounds_11 * each_round_37 + reading_29) - 0.0
+                                scores[46] = -(2.61 + each_workgroup_4 * load_18 + rounds_11 * each_round_38 + reading_30) - 0.0
+                                scores[47] = -(2.81 + 0.453 * load_14 + rounds_10 * each_round_39 + reading_25) - 0.0
+                                scores[48] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_40 + reading_26) - 0.0
                     if t_68:
                         if t_75:
                             if t_56:
                                 if t_76:
                                     t_95 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_4 = ((21 if t_95 < 21 else t_95) + 15) // 16 * 16
-                                    tiles_14 = t_15 * -(-rows // tile_rows_4) * batches
-                                    t_96 = t_31 // tiles_14
+                                    tiles_15 = t_15 * -(-rows // tile_rows_4) * batches
+                                    t_96 = t_31 // tiles_15
                                     t_97 = t_70 if t_96 > t_70 else t_96
                                     aim_5 = 256 if t_97 > 256 else t_97
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = 0.232 * -(-splits_5 // team_5)
-                                    reading_30 = 2.66 * t_57 + 6.56 * t_78
+                                    reading_31 = 2.66 * t_57 + 6.56 * t_78
                                     rounds_16 = (chunk_5 + 63) // 64
-                                    workgroups_6 = tiles_14 * splits_5
-                                    load_18 = -(-workgroups_6 // multiprocessors)
+                                    workgroups_6 = tiles_15 * splits_5
+                                    load_19 = -(-workgroups_6 // multiprocessors)
                                     fill_4 = tile_rows_4 / 64.0
-                                    each_round_40 = (0.0947 * fill_4 + 0.0 + 0.0 + t_79 * 0.0359) * load_18 + 0.794 * ((load_18 + 1) // 2)
+                                    each_round_41 = (0.0947 * fill_4 + 0.0 + 0.0 + t_79 * 0.0359) * load_19 + 0.794 * ((load_19 + 1) // 2)
                                     each_workgroup_5 = 0.795 + 1.2 * fill_4
-                                    scores[50] = -(4.46 + each_workgroup_5 * load_18 + rounds_16 * each_round_40 + reading_30) - (0.0 + other_steps_7 + 0.0)
+                                    scores[51] = -(4.46 + each_workgroup_5 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0)
                 if t_75:
                     if t_56:
                         if t_76:
-                            each_round_41 = (0.115 + t_85) * load_13 + 0.242 * t_84
-                            each_round_42 = (0.232 + t_86) * load_2 + 0.374 * t_23
-                            scores[48] = -(2.81 + 0.726 * load_13 + rounds_10 * each_round_41 + reading_24) - 0.25
-                            scores[49] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_42 + reading_25) - 0.25
+                            each_round_42 = (0.115 + t_85) * load_14 + 0.242 * t_84
+                            each_round_43 = (0.232 + t_86) * load_2 + 0.374 * t_23
+                            scores[49] = -(2.81 + 0.726 * load_14 + rounds_10 * each_round_42 + reading_25) - 0.25
+                            scores[50] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_43 + reading_26) - 0.25
             if _I > 0:
                 padded_x = (t_12, groups * depth_1)
                 t_98 = r.prod(padded_x) * megabytes
                 first_step = 75.3 * t_98
-                reading_31 = 2.33 * t_57 + 12.4 * t_78
+                reading_32 = 2.33 * t_57 + 12.4 * t_78
                 t_99 = 0.257 * fill
                 t_100 = t_79 * 0.0159
                 t_101 = first_step + 0.0
                 first_step_1 = 64.7 * t_98
-                reading_32 = 2.08 * t_57 + 43.7 * t_78
+                reading_33 = 2.08 * t_57 + 43.7 * t_78
                 t_102 = t_79 * 0.00742
                 t_103 = first_step_1 + 0.0
                 first_step_2 = 39.9 * t_98
-                reading_33 = 50.9 * t_57
+                reading_34 = 50.9 * t_57
                 t_104 = first_step_2 + 0.0
                 if t_3:
                     if t_75:
                         if t_56:
                             if t_76:
-                                each_round_43 = (t_99 + 0.0 + 0.0 + t_100) * load_12 + 0.332 * t_83
+                                each_round_44 = (t_99 + 0.0 + 0.0 + t_100) * load_13 + 0.332 * t_83
                                 each_workgroup_6 = 0.35 + 1.14 * fill
-                                each_round_44 = (0.0984 + t_102) * load_13 + 0.28 * t_84
-                                scores[51] = -(4.98 + each_workgroup_6 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_101 + 0.0)
-                                scores[52] = -(5.08 + 0.445 * load_13 + rounds_10 * each_round_44 + reading_32) - (t_103 + 0.0)
+                                each_round_45 = (0.0984 + t_102) * load_14 + 0.28 * t_84
+                                scores[52] = -(4.98 + each_workgroup_6 * load_13 + rounds_10 * each_round_44 + reading_32) - (t_101 + 0.0)
+                                scores[53] = -(5.08 + 0.445 * load_14 + rounds_10 * each_round_45 + reading_33) - (t_103 + 0.0)
                     if t_52:
                         if t_58:
                             if t_59:
-                                each_round_45 = 0.189 * load_1 + 0.356 * t_20
-                                scores[55] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_45 + reading_33) * slowdown - (t_104 + 0.0)
+                                each_round_46 = 0.189 * load_1 + 0.356 * t_20
+                                scores[56] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_46 + reading_34) * slowdown - (t_104 + 0.0)
                 if t_75:
                     if t_56:
                         if t_76:
-                            each_round_46 = (t_99 + 0.005 + 0.0 + t_100) * load_12 + 0.337 * t_83
+                            each_round_47 = (t_99 + 0.005 + 0.0 + t_100) * load_13 + 0.337 * t_83
                             each_workgroup_7 = 0.35 + 2.23 * fill
-                            each_round_47 = (0.1034 + t_102) * load_13 + 0.28500000000000003 * t_84
-                            scores[53] = -(4.98 + each_workgroup_7 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_101 + 0.25)
-                            scores[54] = -(5.08 + 0.718 * load_13 + rounds_10 * each_round_47 + reading_32) - (t_103 + 0.25)
+                            each_round_48 = (0.1034 + t_102) * load_14 + 0.28500000000000003 * t_84
+                            scores[54] = -(4.98 + each_workgroup_7 * load_13 + rounds_10 * each_round_47 + reading_32) - (t_101 + 0.25)
+                            scores[55] = -(5.08 + 0.718 * load_14 + rounds_10 * each_round_48 + reading_33) - (t_103 + 0.25)
                 if t_52:
                     if t_54:
                         if t_55:
                             first_step_3 = 39.2 * t_98
-                            reading_34 = 62.9 * t_57
-                            each_round_48 = 0.32034 * load + 0.405 * t_17
-                            scores[56] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_48 + reading_34) * slowdown - (first_step_3 + 0.0 + 0.602)
+                            reading_35 = 62.9 * t_57
+                            each_round_49 = 0.32034 * load + 0.405 * t_17
+                            scores[57] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_49 + reading_35) * slowdown - (first_step_3 + 0.0 + 0.602)
                     if t_58:
                         if t_59:
-                            each_round_49 = 0.2314 * load_1 + 0.35808999999999996 * t_20
-                            scores[57] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_49 + reading_33) * slowdown - (t_104 + 0.72)
+                            each_round_50 = 0.2314 * load_1 + 0.35808999999999996 * t_20
+                            scores[58] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_50 + reading_34) * slowdown - (t_104 + 0.72)
                     if t_61:
                         first_step_4 = 43.6 * t_98
-                        reading_35 = 47.7 * t_57
-                        each_round_50 = 0.19653 * load_2 + 0.3415 * t_23
-                        scores[58] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_50 + reading_35) * slowdown - (first_step_4 + 0.0 + 0.604)
+                        reading_36 = 47.7 * t_57
+                        each_round_51 = 0.19653 * load_2 + 0.3415 * t_23
+                        scores[59] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_51 + reading_36) * slowdown - (first_step_4 + 0.0 + 0.604)
                 if t_62:
                     if t_52:
                         if t_54:
                             if t_55:
                                 first_step_5 = 54.1 * t_98
                                 other_steps_8 = 0.136 * t_66
-                                reading_36 = 25.8 * t_57
-                                each_round_51 = 0.1225 * load_10 + 0.9339999999999999 * t_67
-                                scores[59] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_51 + reading_36) * slowdown - (first_step_5 + other_steps_8 + 0.614)
+                                reading_37 = 25.8 * t_57
+                                each_round_52 = 0.1225 * load_11 + 0.9339999999999999 * t_67
+                                scores[60] = -(9.19 + 2.36542 * load_11 + rounds_13 * each_round_52 + reading_37) * slowdown - (first_step_5 + other_steps_8 + 0.614)
                 if t_68:
                     if t_52:
                         if t_58:
                             if t_59:
                                 first_step_6 = 47.8 * t_98
                                 other_steps_9 = 0.154 * t_72
-                                reading_37 = 44.9 * t_57
-                                each_round_52 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_73
-                                scores[60] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_52 + reading_37) * slowdown - (first_step_6 + other_steps_9 + 0.57)
+                                reading_38 = 44.9 * t_57
+                                each_round_53 = 0.44430000000000003 * load_12 + 0.022029999999999998 * t_73
+                                scores[61] = -(8.27 + 0.75819 * load_12 + rounds_14 * each_round_53 + reading_38) * slowdown - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
 
@@ -3526,6 +3540,165 @@ def _sliced_score_9(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
     return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
+
+
+def _ragged_score_1(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 4.02 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.2318 * load + 0.475 * ((load + 3) // 4)
+    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) - 0.1)
+
+
+def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 15) // 16, (rows + 63) // 64, e.batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _ragged_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 4.4 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.685 * load + 0.3933 * ((load + 1) // 2)
+    return float(-(3.39 + 1.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+
+
+def _ragged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _ragged_score_3(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 4.02 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.2318 * load + 0.475 * ((load + 3) // 4)
+    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) - 0.1)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -9264,6 +9437,121 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv2d_ragged_f32_channels_last_novector_64x16x32',
+        key=0x1383936FBDC0FF63,
+        kernel='ragged',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x16x32', 'm': 64, 'n': 16, 'k': 32, 'tm': 4, 'tn': 4, 'slices': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('I % 4 == 0', _grouped_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_ragged_score_1,
+        scores=_scores_1, place=27,
+        steps=(
+            r.Step(
+                name='conv2d_ragged_f32_channels_last_novector_64x16x32_product',
+                key=0xF53A14BCF6F7F188,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
+                ),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_ragged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_ragged_f32_channels_last_novector_64x64x32',
+        key=0x6B2F81FAD8CE98C8,
+        kernel='ragged',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 8, 'slices': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('I % 4 == 0', _grouped_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_ragged_score_2,
+        scores=_scores_1, place=28,
+        steps=(
+            r.Step(
+                name='conv2d_ragged_f32_channels_last_novector_64x64x32_product',
+                key=0xD6D01B4F635A7E6C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
+                ),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_ragged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_ragged_f16_channels_last_novector_64x16x32',
+        key=0x5C3A3A7DEB19EDA8,
+        kernel='ragged',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x16x32', 'm': 64, 'n': 16, 'k': 32, 'tm': 4, 'tn': 4, 'slices': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('I % 4 == 0', _grouped_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_ragged_score_3,
+        scores=_scores_3, place=23,
+        steps=(
+            r.Step(
+                name='conv2d_ragged_f16_channels_last_novector_64x16x32_product',
+                key=0xE7E8886E3E288FDC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_ragged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
         key=0x1D9BC9327093C846,
         kernel='split',
@@ -9286,7 +9574,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=27,
+        scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_product',
@@ -9338,7 +9626,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=28,
+        scores=_scores_1, place=30,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_product',
@@ -9390,7 +9678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=29,
+        scores=_scores_1, place=31,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_product',
@@ -9441,7 +9729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=30,
+        scores=_scores_1, place=32,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_product',
@@ -9492,7 +9780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=31,
+        scores=_scores_1, place=33,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_product',
@@ -9545,7 +9833,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_6,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_product',
@@ -9598,7 +9886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_7,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_product',
@@ -9651,7 +9939,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_split_score_8,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_product',
@@ -9703,7 +9991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_9,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_product',
@@ -9755,7 +10043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_split_score_10,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_product',
@@ -9808,7 +10096,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_score_1,
-        scores=_scores_1, place=32,
+        scores=_scores_1, place=34,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
@@ -9851,7 +10139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_score_2,
-        scores=_scores_1, place=33,
+        scores=_scores_1, place=35,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
@@ -9893,7 +10181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_score_3,
-        scores=_scores_1, place=34,
+        scores=_scores_1, place=36,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
@@ -9935,7 +10223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_score_4,
-        scores=_scores_1, place=35,
+        scores=_scores_1, place=37,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
@@ -9979,7 +10267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_1,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
@@ -10033,7 +10321,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_2,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
@@ -10086,7 +10374,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_3,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
@@ -10139,7 +10427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_4,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
@@ -10191,7 +10479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=32,
+        scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
@@ -10234,7 +10522,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=33,
+        scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
@@ -10277,7 +10565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=34,
+        scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
@@ -10319,7 +10607,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=35,
+        scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
@@ -10361,7 +10649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
@@ -10403,7 +10691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=38,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
@@ -10444,7 +10732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_score_7,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=39,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
@@ -10491,7 +10779,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_product',
@@ -10548,7 +10836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_product',
@@ -10604,7 +10892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=42,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_product',
@@ -10658,7 +10946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_1,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x256x64_product',
@@ -10702,7 +10990,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_2,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
@@ -10746,7 +11034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_3,
-        scores=_scores_3, place=44,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_160x128x64_product',
@@ -10790,7 +11078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_4,
-        scores=_scores_3, place=45,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
@@ -10834,7 +11122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_5,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
@@ -10878,7 +11166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_score_6,
-        scores=_scores_3, place=47,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
@@ -10921,7 +11209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_mma_score_7,
-        scores=_scores_3, place=48,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
@@ -10964,7 +11252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_mma_score_8,
-        scores=_scores_3, place=49,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
@@ -11012,7 +11300,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=50,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
@@ -11069,7 +11357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_1,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
@@ -11126,7 +11414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_mma_score_2,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
@@ -11182,7 +11470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_3,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
@@ -11238,7 +11526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_mma_score_4,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
@@ -11295,7 +11583,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
@@ -11351,7 +11639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
@@ -11407,7 +11695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
@@ -11462,7 +11750,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
@@ -11520,7 +11808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
@@ -11588,7 +11876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=60,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
@@ -11639,7 +11927,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=36,
+        scores=_scores_1, place=38,
         steps=(
             r.Step(
                 name='conv2d_staged_f32_channels_last_sum',
@@ -11678,7 +11966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=61,
+        scores=_scores_3, place=62,
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',

@@ -24,232 +24,279 @@ def _derive_1(e: r.Env) -> None:
     e.I = e.C // e.groups
     e.stride_h = e.stride[0]
     e.stride_w = e.stride[1]
-    e.phase_height = -(-e.OH // e.stride_h)
-    e.phase_width = -(-e.OW // e.stride_w)
-    e.batches = e.groups * e.stride_h * e.stride_w
-    e.rows = e.N * e.phase_height * e.phase_width
-    e.columns = e.M
     e.work = r.prod(e.x) * e.M * e.KH * e.KW
-    e.batched = e.batches > 1
-    e.quads = (e.columns + 3) // 4
-    e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 7
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
     KW = e.KW
     stride_w = e.stride_w
     length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    t = r.prod(e.y)
     multiprocessors = e.device.multiprocessors
-    scores[0] = -3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    M = e.M
+    t_1 = _I % 4 == 0
+    megabytes = 4e-06 / multiprocessors
+    channels = (_I + 3) // 4 * 4
+    groups = e.groups
+    N = e.N
+    scores[0] = -3.5 - length * (0.06 + t * 0.0003 / multiprocessors)
     if max(e.stride) <= 64:
         elements = r.prod(e.x) + r.prod(e.weight)
-        megabytes = 4e-06 / multiprocessors
-        t = elements * megabytes
-        channels = (_I + 3) // 4 * 4
+        t_2 = elements * megabytes
         period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
         period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
         depth = -(-KH // period_h) * -(-KW // period_w) * channels
-        columns = e.columns
-        rows = e.rows
-        batches = e.batches
+        batches = groups * stride_h * stride_w
+        phase_width = -(-e.OW // stride_w)
+        phase_height = -(-e.OH // stride_h)
+        rows = N * phase_height * phase_width
         rounds = (depth + 31) // 32
-        reading = 2.03 * t
-        tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+        reading = 2.03 * t_2
+        tiles = (M + 31) // 32 * ((rows + 31) // 32) * batches
         load = -(-tiles // multiprocessors)
-        t_1 = (load + 3) // 4
-        each_round = 0.161493 * load + 0.6081000000000001 * t_1
+        t_3 = (load + 3) // 4
+        each_round = 0.161493 * load + 0.6081000000000001 * t_3
         scores[4] = -(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881
-        if _I % 4 == 0 and e.M % 4 == 0:
-            vendor = e.device.vendor
-            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-            spilling = 4 if 64 > most_kept else 1
-            reading_1 = 8.04 * t
-            rounds_1 = (depth + 15) // 16
-            tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-            load_1 = -(-tiles_1 // multiprocessors)
-            each_round_1 = 1.47 * load_1 + 0.0988 * ((load_1 + 1) // 2)
-            reading_2 = 3.54 * t
-            tiles_2 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-            load_2 = -(-tiles_2 // multiprocessors)
-            each_round_2 = 0.732 * load_2 + 0.392 * ((load_2 + 1) // 2)
-            each_round_3 = 0.161 * load + 0.53 * t_1
-            scores[1] = -(4.69 + 0.72 * load_1 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
-            scores[2] = -(3.94 + 0.54 * load_2 + rounds * each_round_2 + reading_2) - 0.0
-            scores[3] = -(3.69 + 0.128 * load + rounds * each_round_3 + reading) - 0.0
+        if M % 4 == 0:
+            if t_1:
+                vendor = e.device.vendor
+                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                spilling = 4 if 64 > most_kept else 1
+                reading_1 = 8.04 * t_2
+                rounds_1 = (depth + 15) // 16
+                tiles_1 = (M + 127) // 128 * ((rows + 127) // 128) * batches
+                load_1 = -(-tiles_1 // multiprocessors)
+                each_round_1 = 1.47 * load_1 + 0.0988 * ((load_1 + 1) // 2)
+                reading_2 = 3.54 * t_2
+                tiles_2 = (M + 63) // 64 * ((rows + 63) // 64) * batches
+                load_2 = -(-tiles_2 // multiprocessors)
+                each_round_2 = 0.732 * load_2 + 0.392 * ((load_2 + 1) // 2)
+                each_round_3 = 0.161 * load + 0.53 * t_3
+                scores[1] = -(4.69 + 0.72 * load_1 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
+                scores[2] = -(3.94 + 0.54 * load_2 + rounds * each_round_2 + reading_2) - 0.0
+                scores[3] = -(3.69 + 0.128 * load + rounds * each_round_3 + reading) - 0.0
+    if _I > 0:
+        rows_1 = N * e.H * e.W
+        columns = KH * KW * M
+        quads = (columns + 3) // 4
+        terms = (groups, rows_1, 4 * quads)
+        t_4 = r.prod(terms)
+        if t_4 <= 67108864:
+            other_steps = 2.76 + 63.6 * (4e-06 * (t_4 + 4 * t) / multiprocessors)
+            elements_1 = channels * (rows_1 + columns) * groups
+            reading_3 = 0.222 * (elements_1 * megabytes)
+            rounds_2 = (channels + 31) // 32
+            tiles_3 = (columns + 63) // 64 * ((rows_1 + 63) // 64) * groups
+            load_3 = -(-tiles_3 // multiprocessors)
+            t_5 = (load_3 + 1) // 2
+            t_6 = 0.0 + other_steps
+            each_round_4 = 0.5195 * load_3 + 0.8566 * t_5
+            scores[6] = -(3.62 + 1.185 * load_3 + rounds_2 * each_round_4 + reading_3) - (t_6 + 1.09)
+            if t_1:
+                each_round_5 = 0.487 * load_3 + 0.774 * t_5
+                scores[5] = -(3.62 + 0.996 * load_3 + rounds_2 * each_round_5 + reading_3) - (t_6 + 0.0)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 15
+    scores = [-r.inf] * 17
     _I = e.I
     KH = e.KH
     stride_h = e.stride_h
     KW = e.KW
     stride_w = e.stride_w
     length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    t = r.prod(e.y)
     multiprocessors = e.device.multiprocessors
-    t = max(e.stride) <= 64
+    t_1 = max(e.stride) <= 64
+    M = e.M
+    t_2 = M % 4 == 0
+    t_3 = _I % 4 == 0
     vendor = e.device.vendor
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
-    t_1 = elements * megabytes
+    t_4 = elements * megabytes
+    channels = (_I + 3) // 4 * 4
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    t_2 = -(-KH // period_h) * -(-KW // period_w)
-    columns = e.columns
-    t_3 = (columns + 127) // 128
-    rows = e.rows
-    t_4 = (rows + 127) // 128
-    batches = e.batches
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t_5 = -(-KH // period_h) * -(-KW // period_w)
+    groups = e.groups
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    N = e.N
+    rows = N * phase_height * phase_width
+    t_6 = (M + 127) // 128
+    t_7 = (rows + 127) // 128
+    tiles = (M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_5 = (columns + 31) // 32
-    tiles_1 = t_5 * ((rows + 31) // 32) * batches
+    t_8 = (M + 31) // 32
+    tiles_1 = t_8 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
+    t_9 = _I > 0
+    rows_1 = N * e.H * e.W
     features = e.device.features
-    scores[0] = -3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
-    if t:
-        channels = (_I + 3) // 4 * 4
-        depth = t_2 * channels
+    scores[0] = -3.5 - length * (0.06 + t * 0.0003 / multiprocessors)
+    if t_1:
+        depth = t_5 * channels
         rounds = (depth + 31) // 32
-        reading = 2.03 * t_1
-        t_6 = (load_1 + 3) // 4
-        each_round = 0.161493 * load_1 + 0.6081000000000001 * t_6
+        reading = 2.03 * t_4
+        t_10 = (load_1 + 3) // 4
+        each_round = 0.161493 * load_1 + 0.6081000000000001 * t_10
         scores[4] = -(3.69 + 0.13349 * load_1 + rounds * each_round + reading) - 0.881
-        if _I % 4 == 0 and e.M % 4 == 0:
-            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-            spilling = 4 if 64 > most_kept else 1
-            reading_1 = 8.04 * t_1
-            rounds_1 = (depth + 15) // 16
-            tiles_2 = t_3 * t_4 * batches
-            load_2 = -(-tiles_2 // multiprocessors)
-            each_round_1 = 1.47 * load_2 + 0.0988 * ((load_2 + 1) // 2)
-            reading_2 = 3.54 * t_1
-            each_round_2 = 0.732 * load + 0.392 * ((load + 1) // 2)
-            each_round_3 = 0.161 * load_1 + 0.53 * t_6
-            scores[1] = -(4.69 + 0.72 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
-            scores[2] = -(3.94 + 0.54 * load + rounds * each_round_2 + reading_2) - 0.0
-            scores[3] = -(3.69 + 0.128 * load_1 + rounds * each_round_3 + reading) - 0.0
+        if t_2:
+            if t_3:
+                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                spilling = 4 if 64 > most_kept else 1
+                reading_1 = 8.04 * t_4
+                rounds_1 = (depth + 15) // 16
+                tiles_2 = t_6 * t_7 * batches
+                load_2 = -(-tiles_2 // multiprocessors)
+                each_round_1 = 1.47 * load_2 + 0.0988 * ((load_2 + 1) // 2)
+                reading_2 = 3.54 * t_4
+                each_round_2 = 0.732 * load + 0.392 * ((load + 1) // 2)
+                each_round_3 = 0.161 * load_1 + 0.53 * t_10
+                scores[1] = -(4.69 + 0.72 * load_2 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
+                scores[2] = -(3.94 + 0.54 * load + rounds * each_round_2 + reading_2) - 0.0
+                scores[3] = -(3.69 + 0.128 * load_1 + rounds * each_round_3 + reading) - 0.0
+    if t_9:
+        columns = KH * KW * M
+        quads = (columns + 3) // 4
+        terms = (groups, rows_1, 4 * quads)
+        t_11 = r.prod(terms)
+        if t_11 <= 67108864:
+            other_steps = 2.76 + 63.6 * (4e-06 * (t_11 + 4 * t) / multiprocessors)
+            elements_1 = channels * (rows_1 + columns) * groups
+            reading_3 = 0.222 * (elements_1 * megabytes)
+            rounds_2 = (channels + 31) // 32
+            tiles_3 = (columns + 63) // 64 * ((rows_1 + 63) // 64) * groups
+            load_3 = -(-tiles_3 // multiprocessors)
+            t_12 = (load_3 + 1) // 2
+            t_13 = 0.0 + other_steps
+            each_round_4 = 0.5195 * load_3 + 0.8566 * t_12
+            scores[6] = -(3.62 + 1.185 * load_3 + rounds_2 * each_round_4 + reading_3) - (t_13 + 1.09)
+            if t_3:
+                each_round_5 = 0.487 * load_3 + 0.774 * t_12
+                scores[5] = -(3.62 + 0.996 * load_3 + rounds_2 * each_round_5 + reading_3) - (t_13 + 0.0)
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_7 = _I % 8 == 0
-            t_8 = t_7 and e.M % 4 == 0
+            t_14 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_9 = 'cooperative_matrix2' in features
+            t_15 = 'cooperative_matrix2' in features
             channels_1 = (_I + 7) // 8 * 8
-            depth_1 = t_2 * channels_1
-            rounds_2 = (depth_1 + 31) // 32
-            t_10 = vendor == 'nvidia'
-            t_11 = subgroup_size == 32
-            t_12 = t_1 - 0.2
-            t_13 = 0.0 if t_12 < 0.0 else t_12
-            reading_3 = 2.3 * t_1 + 8.13 * t_13
-            t_14 = t_3 * batches
-            strips = 1 if t_14 < 1 else t_14
-            t_15 = -(-(strips * t_4) // multiprocessors)
-            waves = 1 if t_15 < 1 else t_15
+            depth_1 = t_5 * channels_1
+            rounds_3 = (depth_1 + 31) // 32
+            t_16 = vendor == 'nvidia'
+            t_17 = subgroup_size == 32
+            t_18 = t_4 - 0.2
+            t_19 = 0.0 if t_18 < 0.0 else t_18
+            reading_4 = 2.3 * t_4 + 8.13 * t_19
+            t_20 = t_6 * batches
+            strips = 1 if t_20 < 1 else t_20
+            t_21 = -(-(strips * t_7) // multiprocessors)
+            waves = 1 if t_21 < 1 else t_21
             tiles_down = waves * multiprocessors // strips
-            t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-            tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
-            tiles_3 = t_3 * -(-rows // tile_rows) * batches
-            load_3 = -(-tiles_3 // multiprocessors)
+            t_22 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+            tile_rows = ((42 if t_22 < 42 else t_22) + 15) // 16 * 16
+            tiles_4 = t_6 * -(-rows // tile_rows) * batches
+            load_4 = -(-tiles_4 // multiprocessors)
             straddles = depth_1 % 32 != 0
             fill = tile_rows / 128.0
-            t_17 = int(straddles)
-            each_round_4 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_3 + 0.282 * ((load_3 + 1) // 2)
+            t_23 = int(straddles)
+            each_round_6 = (0.292 * fill + 0.0 + 0.0 + t_23 * 0.0212) * load_4 + 0.282 * ((load_4 + 1) // 2)
             each_workgroup = 0.381 + 1.18 * fill
-            t_18 = -(2.68 + each_workgroup * load_3 + rounds_2 * each_round_4 + reading_3)
-            reading_4 = 2.12 * t_1 + 10.4 * t_13
-            tiles_4 = t_5 * t_4 * batches
-            load_4 = -(-tiles_4 // multiprocessors)
-            t_19 = t_17 * 0.0152
-            t_20 = (load_4 + 3) // 4
-            each_round_5 = (0.11 + t_19) * load_4 + 0.237 * t_20
-            t_21 = -(2.81 + 0.453 * load_4 + rounds_2 * each_round_5 + reading_4)
-            if t:
-                t_22 = e.device.min_subgroup_size == subgroup_size
+            t_24 = -(2.68 + each_workgroup * load_4 + rounds_3 * each_round_6 + reading_4)
+            reading_5 = 2.12 * t_4 + 10.4 * t_19
+            tiles_5 = t_8 * t_7 * batches
+            load_5 = -(-tiles_5 // multiprocessors)
+            t_25 = t_23 * 0.0152
+            t_26 = (load_5 + 3) // 4
+            each_round_7 = (0.11 + t_25) * load_5 + 0.237 * t_26
+            t_27 = -(2.81 + 0.453 * load_5 + rounds_3 * each_round_7 + reading_5)
+            if t_1:
+                kind = e.device.kind
+                t_28 = e.device.min_subgroup_size == subgroup_size
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
                 square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
                 suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
-                t_23 = fragment_m > 0
-                slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
-                reading_5 = 12.1 * t_1
-                t_24 = (load + 3) // 4
-                if t_8:
-                    if t_22:
-                        if t_23:
-                            each_round_6 = 0.17 * load + 0.238 * t_24
-                            scores[5] = -(2.72 + 0.406 * load + rounds_2 * each_round_6 + reading_5) * slowdown - 0.0
-                if t_22:
-                    if t_23:
-                        each_round_7 = 0.1892 * load + 0.5800000000000001 * t_24
-                        scores[6] = -(2.72 + 0.41229000000000005 * load + rounds_2 * each_round_7 + reading_5) * slowdown - 0.906
-            if t_7:
-                if t:
-                    if t_8:
-                        if t_10:
-                            if t_9:
-                                if t_11:
-                                    reading_6 = 2.13 * t_1 + 7.26 * t_13
-                                    rounds_3 = (depth_1 + 63) // 64
-                                    t_25 = (columns + 255) // 256
-                                    t_26 = t_25 * batches
-                                    strips_1 = 1 if t_26 < 1 else t_26
-                                    t_27 = -(-(strips_1 * t_4) // multiprocessors)
-                                    waves_1 = 1 if t_27 < 1 else t_27
+                t_29 = fragment_m > 0
+                on_cpu = kind == 'cpu'
+                slowdown = 1000.0 if on_cpu else 1.12 if t_15 else 1.0
+                reading_6 = 12.1 * t_4
+                t_30 = (load + 3) // 4
+                if t_2:
+                    if t_14:
+                        if t_28:
+                            if t_29:
+                                each_round_8 = 0.17 * load + 0.238 * t_30
+                                scores[7] = -(2.72 + 0.406 * load + rounds_3 * each_round_8 + reading_6) * slowdown - 0.0
+                if t_28:
+                    if t_29:
+                        each_round_9 = 0.1892 * load + 0.5800000000000001 * t_30
+                        scores[8] = -(2.72 + 0.41229000000000005 * load + rounds_3 * each_round_9 + reading_6) * slowdown - 0.906
+            if t_14:
+                if t_1:
+                    if t_2:
+                        if t_16:
+                            if t_15:
+                                if t_17:
+                                    reading_7 = 2.13 * t_4 + 7.26 * t_19
+                                    rounds_4 = (depth_1 + 63) // 64
+                                    t_31 = (M + 255) // 256
+                                    t_32 = t_31 * batches
+                                    strips_1 = 1 if t_32 < 1 else t_32
+                                    t_33 = -(-(strips_1 * t_7) // multiprocessors)
+                                    waves_1 = 1 if t_33 < 1 else t_33
                                     tiles_down_1 = waves_1 * multiprocessors // strips_1
-                                    t_28 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((42 if t_28 < 42 else t_28) + 15) // 16 * 16
-                                    tiles_5 = t_25 * -(-rows // tile_rows_1) * batches
-                                    load_5 = -(-tiles_5 // multiprocessors)
-                                    fill_1 = tile_rows_1 / 128.0
-                                    each_round_8 = (1.05 * fill_1 + 0.0 + 0.0 + t_17 * 0.113) * load_5 + 0.385 * load_5
-                                    each_workgroup_1 = 0.699 + 2.56 * fill_1
-                                    reading_7 = 1.82 * t_1 + 5.92 * t_13
-                                    t_29 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_2 = 1 if t_29 < 1 else t_29
-                                    tiles_down_2 = waves_2 * multiprocessors // strips
-                                    t_30 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                    tile_rows_2 = ((32 if t_30 < 32 else t_30) + 15) // 16 * 16
-                                    tiles_6 = t_3 * -(-rows // tile_rows_2) * batches
+                                    t_34 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_34 < 42 else t_34) + 15) // 16 * 16
+                                    tiles_6 = t_31 * -(-rows // tile_rows_1) * batches
                                     load_6 = -(-tiles_6 // multiprocessors)
+                                    fill_1 = tile_rows_1 / 128.0
+                                    each_round_10 = (1.05 * fill_1 + 0.0 + 0.0 + t_23 * 0.113) * load_6 + 0.385 * load_6
+                                    each_workgroup_1 = 0.699 + 2.56 * fill_1
+                                    reading_8 = 1.82 * t_4 + 5.92 * t_19
+                                    t_35 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_35 < 1 else t_35
+                                    tiles_down_2 = waves_2 * multiprocessors // strips
+                                    t_36 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_36 < 32 else t_36) + 15) // 16 * 16
+                                    tiles_7 = t_6 * -(-rows // tile_rows_2) * batches
+                                    load_7 = -(-tiles_7 // multiprocessors)
                                     fill_2 = tile_rows_2 / 96.0
-                                    each_round_9 = (0.565 * fill_2 + 0.0 + 0.0 + t_17 * 0.0898) * load_6 + 0.272 * load_6
+                                    each_round_11 = (0.565 * fill_2 + 0.0 + 0.0 + t_23 * 0.0898) * load_7 + 0.272 * load_7
                                     each_workgroup_2 = 0.817 + 1.03 * fill_2
-                                    reading_8 = 2.01 * t_1 + 4.58 * t_13
-                                    rounds_4 = (depth_1 + 255) // 256
-                                    each_round_10 = (0.227 + t_17 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
-                                    scores[7] = t_18 - 0.0
-                                    scores[8] = -(2.44 + each_workgroup_1 * load_5 + rounds_3 * each_round_8 + reading_6) - 0.0
-                                    scores[9] = -(2.61 + each_workgroup_2 * load_6 + rounds_3 * each_round_9 + reading_7) - 0.0
-                                    scores[10] = t_21 - 0.0
-                                    scores[11] = -(3.27 + 0.5997 * load_1 + rounds_4 * each_round_10 + reading_8) - 0.0
-                    if t_10:
-                        if t_9:
-                            if t_11:
-                                each_round_11 = (0.115 + t_19) * load_4 + 0.242 * t_20
-                                scores[12] = -(2.81 + 0.726 * load_4 + rounds_2 * each_round_11 + reading_4) - 0.25
-            if _I > 0:
-                if t:
-                    if t_10:
-                        if t_9:
-                            if t_11:
-                                M = e.M
-                                t_31 = e.groups * channels_1
-                                padded_x = (e.N * e.H * e.W, t_31)
-                                padded_weight = (M * KH * KW, t_31)
-                                first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
-                                t_32 = first_step + 0.0 + 0.0
-                                scores[13] = t_18 - t_32
-                                scores[14] = t_21 - t_32
+                                    reading_9 = 2.01 * t_4 + 4.58 * t_19
+                                    rounds_5 = (depth_1 + 255) // 256
+                                    each_round_12 = (0.227 + t_23 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
+                                    scores[9] = t_24 - 0.0
+                                    scores[10] = -(2.44 + each_workgroup_1 * load_6 + rounds_4 * each_round_10 + reading_7) - 0.0
+                                    scores[11] = -(2.61 + each_workgroup_2 * load_7 + rounds_4 * each_round_11 + reading_8) - 0.0
+                                    scores[12] = t_27 - 0.0
+                                    scores[13] = -(3.27 + 0.5997 * load_1 + rounds_5 * each_round_12 + reading_9) - 0.0
+                    if t_16:
+                        if t_15:
+                            if t_17:
+                                each_round_13 = (0.115 + t_25) * load_5 + 0.242 * t_26
+                                scores[14] = -(2.81 + 0.726 * load_5 + rounds_3 * each_round_13 + reading_5) - 0.25
+            if t_9:
+                if t_1:
+                    if t_16:
+                        if t_15:
+                            if t_17:
+                                padded_x = (rows_1, groups * channels_1)
+                                first_step = 2.5 + 70.0 * (r.prod(padded_x) * megabytes)
+                                t_37 = first_step + 0.0 + 0.0
+                                scores[15] = t_24 - t_37
+                                scores[16] = t_27 - t_37
     return scores
 
 
@@ -296,11 +343,15 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_when_2(e: r.Env) -> bool:
-    return bool(e.I % 4 == 0 and e.M % 4 == 0)
+    return bool(e.M % 4 == 0)
 
 
-def _permute_1(e: r.Env) -> dict[str, object]:
-    return {'axes': (1, 2, 3, 0)}
+def _tiled_when_3(e: r.Env) -> bool:
+    return bool(e.I % 4 == 0)
+
+
+def _pack_transposed_filters_1(e: r.Env) -> dict[str, object]:
+    return {'groups': e.groups, 'multiple': 4}
 
 
 def _tiled_score_1(e: r.Env) -> float:
@@ -318,7 +369,11 @@ def _tiled_score_1(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 15) // 16
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
     return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
@@ -329,9 +384,15 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -345,6 +406,8 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -357,12 +420,11 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 127) // 128, (rows + 127) // 128, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -378,7 +440,11 @@ def _tiled_score_2(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
     return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
@@ -389,9 +455,15 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -405,6 +477,8 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -417,12 +491,11 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 63) // 64, (rows + 63) // 64, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -438,7 +511,11 @@ def _tiled_score_3(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
     return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
@@ -449,9 +526,15 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -465,6 +548,8 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -477,12 +562,11 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 31) // 32, (rows + 31) // 32, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -498,7 +582,11 @@ def _tiled_score_4(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
     return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
@@ -519,16 +607,26 @@ def _tiled_score_5(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 15) // 16
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
     return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -542,6 +640,8 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -554,12 +654,11 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 127) // 128, (rows + 127) // 128, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -575,16 +674,26 @@ def _tiled_score_6(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
     return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -598,6 +707,8 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -610,12 +721,11 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 63) // 64, (rows + 63) // 64, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -631,16 +741,26 @@ def _tiled_score_7(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
     return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -654,6 +774,8 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -666,12 +788,11 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 31) // 32, (rows + 31) // 32, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -687,14 +808,187 @@ def _tiled_score_8(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
     return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
 
 
+def _terms_when_1(e: r.Env) -> bool:
+    return bool(e.I > 0)
+
+
+def _terms_when_2(e: r.Env) -> bool:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    terms = (e.groups, rows, 4 * quads)
+    return bool(r.prod(terms) <= 67108864)
+
+
+def _terms_terms_1(e: r.Env) -> r.Shape:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    terms = (e.groups, rows, 4 * quads)
+    return tuple(terms)
+
+
+def _terms_score_1(e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = 2.76 + 63.6 * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 4e-06 / multiprocessors
+    reading = 0.222 * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = 0.487 * load + 0.774 * ((load + 1) // 2)
+    return float(-(3.62 + 0.996 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+
+
+def _terms_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    KH = e.KH
+    KW = e.KW
+    M = e.M
+    columns = KH * KW * M
+    rows = e.N * e.H * e.W
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    quads = (columns + 3) // 4
+    even = channels % 32 == 0
+    groups = e.groups
+    batched = groups > 1
+    on_cpu = e.device.kind == 'cpu'
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, groups),
+        (e.C, _I, KH, KW, M, channels, columns, channels, quads, rows, 0),
+        (int(even), int(batched), int(on_cpu)),
+    )
+
+
+def _terms_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    KH = e.KH
+    KW = e.KW
+    M = e.M
+    columns = KH * KW * M
+    quads = (columns + 3) // 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    y = e.y
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
+    return r.Launch(
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(y), e.H, M, e.N, e.W, e.has_bias, e.high, e.low, 0, quads, t),
+        (KH, KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.stride_h, e.stride_w, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _terms_score_2(e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = 2.76 + 63.6 * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 4e-06 / multiprocessors
+    reading = 0.222 * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = 0.5195 * load + 0.8566 * ((load + 1) // 2)
+    return float(-(3.62 + 1.185 * load + rounds * each_round + reading) - (0.0 + other_steps + 1.09))
+
+
+def _terms_score_3(e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = 2.76 + 63.6 * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 2e-06 / multiprocessors
+    reading = 0.222 * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = 0.487 * load + 0.774 * ((load + 1) // 2)
+    return float(-(3.62 + 0.996 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+
+
+def _terms_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    KH = e.KH
+    KW = e.KW
+    M = e.M
+    columns = KH * KW * M
+    rows = e.N * e.H * e.W
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    quads = (columns + 3) // 4
+    even = channels % 32 == 0
+    groups = e.groups
+    batched = groups > 1
+    on_cpu = e.device.kind == 'cpu'
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, groups),
+        (e.C, _I, KH, KW, M, channels, columns, channels, quads, rows),
+        (int(even), int(batched), int(on_cpu)),
+    )
+
+
+def _terms_score_4(e: r.Env) -> float:
+    rows = e.N * e.H * e.W
+    columns = e.KH * e.KW * e.M
+    quads = (columns + 3) // 4
+    groups = e.groups
+    terms = (groups, rows, 4 * quads)
+    multiprocessors = e.device.multiprocessors
+    other_steps = 2.76 + 63.6 * (4e-06 * (r.prod(terms) + 4 * r.prod(e.y)) / multiprocessors)
+    channels = (e.I + 3) // 4 * 4
+    elements = channels * (rows + columns) * groups
+    megabytes = 2e-06 / multiprocessors
+    reading = 0.222 * (elements * megabytes)
+    rounds = (channels + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * groups
+    load = -(-tiles // multiprocessors)
+    each_round = 0.5195 * load + 0.8566 * ((load + 1) // 2)
+    return float(-(3.62 + 1.185 * load + rounds * each_round + reading) - (0.0 + other_steps + 1.09))
+
+
 def _fragments_when_1(e: r.Env) -> bool:
-    return bool(e.I % 8 == 0 and e.M % 4 == 0)
+    return bool(e.I % 8 == 0)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
@@ -710,8 +1004,13 @@ def _fragments_when_3(e: r.Env) -> bool:
     return bool(fragment_m > 0)
 
 
+def _pack_transposed_filters_2(e: r.Env) -> dict[str, object]:
+    return {'groups': e.groups, 'multiple': 8}
+
+
 def _fragments_score_1(e: r.Env) -> float:
-    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    on_cpu = e.device.kind == 'cpu'
+    slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -723,7 +1022,11 @@ def _fragments_score_1(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
     return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
@@ -735,9 +1038,15 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -758,6 +1067,8 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_m = fragment[0]
     fragment_n = fragment[1]
     fragment_k = fragment[2]
+    batched = batches > 1
+    on_cpu = e.device.kind == 'cpu'
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -770,17 +1081,17 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 63) // 64, (rows + 63) // 64, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    on_cpu = e.device.kind == 'cpu'
+    slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -792,25 +1103,25 @@ def _fragments_score_2(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.1892 * load + 0.5800000000000001 * ((load + 3) // 4)
     return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * slowdown - 0.906)
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.I % 8 == 0)
-
-
-def _mma_when_2(e: r.Env) -> bool:
     return bool(e.device.vendor == 'nvidia')
 
 
-def _mma_when_3(e: r.Env) -> bool:
+def _mma_when_2(e: r.Env) -> bool:
     return bool('cooperative_matrix2' in e.device.features)
 
 
-def _mma_when_4(e: r.Env) -> bool:
+def _mma_when_3(e: r.Env) -> bool:
     return bool(e.device.subgroup_size == 32)
 
 
@@ -828,11 +1139,13 @@ def _mma_score_1(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    t_2 = (e.columns + 127) // 128
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -848,21 +1161,25 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
-    batches = e.batches
+    OW = e.OW
+    stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    M = e.M
+    t = (M + 127) // 128
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
-    rows = e.rows
     multiprocessors = e.device.multiprocessors
     t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
-    stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
-    stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t_4 = dilation[0]
@@ -876,6 +1193,7 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -890,8 +1208,8 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     return r.Launch(
         (t, -(-rows // tile_rows), batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -909,11 +1227,13 @@ def _mma_score_2(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 255) // 256
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 255) // 256
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -929,21 +1249,25 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 255) // 256
-    batches = e.batches
+    OW = e.OW
+    stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    M = e.M
+    t = (M + 255) // 256
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
-    rows = e.rows
     multiprocessors = e.device.multiprocessors
     t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
-    stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
-    stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t_4 = dilation[0]
@@ -957,6 +1281,7 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -971,8 +1296,8 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     return r.Launch(
         (t, -(-rows // tile_rows), batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -990,11 +1315,13 @@ def _mma_score_3(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 63) // 64
-    t_2 = (e.columns + 127) // 128
-    batches = e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
     t_3 = t_2 * batches
     strips = 1 if t_3 < 1 else t_3
-    rows = e.rows
     t_4 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
     waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
@@ -1010,21 +1337,25 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
-    batches = e.batches
+    OW = e.OW
+    stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    M = e.M
+    t = (M + 127) // 128
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
-    rows = e.rows
     multiprocessors = e.device.multiprocessors
     t_2 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((32 if t_3 < 32 else t_3) + 15) // 16 * 16
-    stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
-    stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t_4 = dilation[0]
@@ -1038,6 +1369,7 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1052,8 +1384,8 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     return r.Launch(
         (t, -(-rows // tile_rows), batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1071,7 +1403,11 @@ def _mma_score_4(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
@@ -1079,9 +1415,15 @@ def _mma_score_4(e: r.Env) -> float:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -1095,6 +1437,7 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1107,12 +1450,11 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 31) // 32, (rows + 127) // 128, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1130,7 +1472,11 @@ def _mma_score_5(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 255) // 256
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.227 + int(straddles) * 0.043) * load + 0.369 * ((load + 1) // 2)
@@ -1138,9 +1484,15 @@ def _mma_score_5(e: r.Env) -> float:
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    batches = e.groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -1154,6 +1506,7 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1166,12 +1519,11 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 32, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 31) // 32, (rows + 31) // 32, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 32, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1189,15 +1541,15 @@ def _mma_score_6(e: r.Env) -> float:
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = e.groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.115 + int(straddles) * 0.0152) * load + 0.242 * ((load + 3) // 4)
     return float(-(2.81 + 0.726 * load + rounds * each_round + reading) - 0.25)
-
-
-def _padded_mma_when_1(e: r.Env) -> bool:
-    return bool(e.I > 0)
 
 
 def _padded_mma_padded_x_1(e: r.Env) -> r.Shape:
@@ -1206,43 +1558,37 @@ def _padded_mma_padded_x_1(e: r.Env) -> r.Shape:
     return tuple(padded_x)
 
 
-def _padded_mma_padded_weight_1(e: r.Env) -> r.Shape:
-    channels = (e.I + 7) // 8 * 8
-    padded_weight = (e.M * e.KH * e.KW, e.groups * channels)
-    return tuple(padded_weight)
-
-
 def _padded_mma_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
-    t = e.groups * channels
-    padded_x = (e.N * e.H * e.W, t)
-    KH = e.KH
-    KW = e.KW
-    padded_weight = (e.M * KH * KW, t)
-    first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    N = e.N
+    groups = e.groups
+    padded_x = (N * e.H * e.W, groups * channels)
+    first_step = 2.5 + 70.0 * (r.prod(padded_x) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
-    t_1 = elements * megabytes
-    t_2 = t_1 - 0.2
-    reading = 2.3 * t_1 + 8.13 * (0.0 if t_2 < 0.0 else t_2)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 2.3 * t + 8.13 * (0.0 if t_1 < 0.0 else t_1)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    t_3 = (e.columns + 127) // 128
-    batches = e.batches
-    t_4 = t_3 * batches
-    strips = 1 if t_4 < 1 else t_4
-    rows = e.rows
-    t_5 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
-    waves = 1 if t_5 < 1 else t_5
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = N * phase_height * phase_width
+    t_2 = (e.M + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
     tiles_down = waves * multiprocessors // strips
-    t_6 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_6 < 42 else t_6) + 15) // 16 * 16
-    tiles = t_3 * -(-rows // tile_rows) * batches
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_5 < 42 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     fill = tile_rows / 128.0
@@ -1263,32 +1609,26 @@ def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    padded_weight = (e.M * e.KH * e.KW, e.groups * channels)
-    t = (r.prod(padded_weight) + 3) // 4
-    return r.Launch(
-        ((t + 255) // 256, 1, 1),
-        (_I, channels, t),
-    )
-
-
-def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    t = (columns + 127) // 128
-    batches = e.batches
+    OW = e.OW
+    stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    groups = e.groups
+    batches = groups * stride_h * stride_w
+    M = e.M
+    t = (M + 127) // 128
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
-    rows = e.rows
     multiprocessors = e.device.multiprocessors
     t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
     tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
-    stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
-    stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t_4 = dilation[0]
@@ -1301,6 +1641,7 @@ def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     channels = (e.I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1315,8 +1656,8 @@ def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     return r.Launch(
         (t, -(-rows // tile_rows), batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.groups, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, groups, e.high, e.low, phase_height, phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, tile_rows, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1324,33 +1665,42 @@ def _padded_mma_score_2(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
-    t = e.groups * channels
-    padded_x = (e.N * e.H * e.W, t)
-    KH = e.KH
-    KW = e.KW
-    padded_weight = (e.M * KH * KW, t)
-    first_step = 5.0 + 70.0 * ((r.prod(padded_x) + r.prod(padded_weight)) * megabytes)
+    N = e.N
+    groups = e.groups
+    padded_x = (N * e.H * e.W, groups * channels)
+    first_step = 2.5 + 70.0 * (r.prod(padded_x) * megabytes)
     elements = r.prod(e.x) + r.prod(e.weight)
-    t_1 = elements * megabytes
-    t_2 = t_1 - 0.2
-    reading = 2.12 * t_1 + 10.4 * (0.0 if t_2 < 0.0 else t_2)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 2.12 * t + 10.4 * (0.0 if t_1 < 0.0 else t_1)
     stride_h = e.stride_h
     period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     stride_w = e.stride_w
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
-    depth = -(-KH // period_h) * -(-KW // period_w) * channels
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    batches = groups * stride_h * stride_w
+    phase_width = -(-e.OW // stride_w)
+    phase_height = -(-e.OH // stride_h)
+    rows = N * phase_height * phase_width
+    tiles = (e.M + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
     each_round = (0.11 + int(straddles) * 0.0152) * load + 0.237 * ((load + 3) // 4)
     return float(-(2.81 + 0.453 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _padded_mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    stride_h = e.stride_h
-    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
     stride_w = e.stride_w
+    phase_width = -(-OW // stride_w)
+    OH = e.OH
+    stride_h = e.stride_h
+    phase_height = -(-OH // stride_h)
+    rows = e.N * phase_height * phase_width
+    groups = e.groups
+    batches = groups * stride_h * stride_w
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
     period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
     dilation = e.dilation
     t = dilation[0]
@@ -1363,6 +1713,7 @@ def _padded_mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     channels = (e.I + 7) // 8 * 8
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1375,12 +1726,11 @@ def _padded_mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    columns = e.columns
-    rows = e.rows
+    M = e.M
     return r.Launch(
-        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.groups, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((M + 31) // 32, (rows + 127) // 128, batches),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.H, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, groups, e.high, e.low, phase_height, phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, 128, int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1580,24 +1930,25 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0xF988A7AF15558A8B,
+        key=0xB728FD3B96E3685B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x4795B5D7F64BEBBB,
+                key=0x65B69B211D5AE6B1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1611,24 +1962,25 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xC21D684C1C9EB14F,
+        key=0x8E5F32D4557DEDD7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0xA111BC1CE821F392,
+                key=0xE16192DED54AFB5B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1642,24 +1994,25 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x4B5BA6AD34F58D58,
+        key=0x789D35666D9A8EE3,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0x219148A0AEC57F90,
+                key=0xF89C09A2319DA25A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1673,7 +2026,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x42D8059506F4CDF7,
+        key=0x54EEB7D4A9A6CC8D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1682,14 +2035,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x5F53D8221C43F516,
+                key=0x380BAB34A6F427C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1703,7 +2056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xEAE12428826EBF7D,
+        key=0x237B2D109A6101EF,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1711,17 +2064,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_5,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x3BBB3ECE6D680221,
+                key=0xF34D490B53B6286C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1735,7 +2089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xBC1601232324C895,
+        key=0x86E1DA6B9ACDB526,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1743,17 +2097,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_6,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x955A51A88A89A03B,
+                key=0x03348ADF29EDD541,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1767,7 +2122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xED48BC367660744E,
+        key=0x363DEB462EB88C03,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1775,17 +2130,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_7,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x7192A529554CDE97,
+                key=0x30E5A9C9FEA74A8F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1799,7 +2155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x951FFB34A64E66E2,
+        key=0x2FF98B6CDF600C22,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1809,14 +2165,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
         ),
         score=_tiled_score_8,
         scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0xD4077645EDF24EA4,
+                key=0x213E56496AFE74DB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1829,8 +2185,188 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32',
+        key=0x05F6A792907CC33A,
+        kernel='terms',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
+        runs_program=True,
+        when=(
+            ('I > 0', _terms_when_1),
+            ('terms.size <= 1 << 26', _terms_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
+        ),
+        scratch=(
+            ('terms', 'f32', _terms_terms_1),
+        ),
+        score=_terms_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32_product',
+                key=0xFB2122E5EAA3A1C5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'terms', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32_gather',
+                key=0x1FFE7782080D8B9E,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'terms', 'f32'),
+                ),
+                params='<4I2I8x4i4I4I4IIIIIIffIII8x',
+                workgroup=_workgroup_1, launch=_terms_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32',
+        key=0x52B07192D7A53DD5,
+        kernel='terms',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
+        runs_program=True,
+        when=(
+            ('I > 0', _terms_when_1),
+            ('terms.size <= 1 << 26', _terms_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
+        ),
+        scratch=(
+            ('terms', 'f32', _terms_terms_1),
+        ),
+        score=_terms_score_2,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32_product',
+                key=0xBBE485E24C121E6F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'terms', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32_gather',
+                key=0x9390B6DB23E693D3,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'terms', 'f32'),
+                ),
+                params='<4I2I8x4i4I4I4IIIIIIffIII8x',
+                workgroup=_workgroup_1, launch=_terms_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_terms_f16_channels_last_vector_64x64x32',
+        key=0x5C10843928E8DF65,
+        kernel='terms',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('I > 0', _terms_when_1),
+            ('terms.size <= 1 << 26', _terms_when_2),
+            ('not vector or I % left_run == 0', _tiled_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
+        ),
+        scratch=(
+            ('terms', 'f32', _terms_terms_1),
+        ),
+        score=_terms_score_3,
+        scores=_scores_2, place=5,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_terms_f16_channels_last_vector_64x64x32_product',
+                key=0x7FE1AF43DE6BDE34,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'terms', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_terms_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv_transpose2d_terms_f16_channels_last_vector_64x64x32_gather',
+                key=0x9665617704BEA6BD,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'terms', 'f32'),
+                ),
+                params='<4I2I8x4i4I4I4IIIIIIffIII8x',
+                workgroup=_workgroup_1, launch=_terms_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_terms_f16_channels_last_novector_64x64x32',
+        key=0x16C0C4E3A3B11118,
+        kernel='terms',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('I > 0', _terms_when_1),
+            ('terms.size <= 1 << 26', _terms_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_1),
+        ),
+        scratch=(
+            ('terms', 'f32', _terms_terms_1),
+        ),
+        score=_terms_score_4,
+        scores=_scores_2, place=6,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_terms_f16_channels_last_novector_64x64x32_product',
+                key=0x0A04D389C03298A1,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'terms', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_terms_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv_transpose2d_terms_f16_channels_last_novector_64x64x32_gather',
+                key=0x6B4CD0B8A2D8677F,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'terms', 'f32'),
+                ),
+                params='<4I2I8x4i4I4I4IIIIIIffIII8x',
+                workgroup=_workgroup_1, launch=_terms_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x938424C670A6A24B,
+        key=0x77D30F94E9612CF2,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1838,19 +2374,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=5,
+        scores=_scores_2, place=7,
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0x12062E8B20B17D0E,
+                key=0x15B535E64AD6716A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1865,7 +2402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0xE19EAAA54FF05A79,
+        key=0x75217DE16BCCA4B8,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1877,14 +2414,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_fragments_score_2,
-        scores=_scores_2, place=6,
+        scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0xC79915C9B47DA2F3,
+                key=0x132040F3548EF784,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1899,29 +2436,30 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x7ACD8843DE536653,
+        key=0xB4F0407E65700810,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_1,
-        scores=_scores_2, place=7,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xE9D4E11D8A205EA7,
+                key=0x148E57E32C674671,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1936,29 +2474,30 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x256x64',
-        key=0x21F03B2B330A6B5A,
+        key=0x1625B45A882D685A,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_2,
-        scores=_scores_2, place=8,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x256x64_product',
-                key=0xAB1D0837EA6235FA,
+                key=0x06D611D94A32DCB2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1973,29 +2512,30 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64',
-        key=0xF255197E77D1FA01,
+        key=0xF1AF09E0B82A53DA,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_3,
-        scores=_scores_2, place=9,
+        scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0x16EA315BA90FB065,
+                key=0x2E67287CCEFAD5B5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2010,29 +2550,30 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x01CCBF6A886EEBE2,
+        key=0xE2507310576DED2E,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_4,
-        scores=_scores_2, place=10,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x165AF8AA764F4417,
+                key=0x77A1E7C25C7B41A6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2047,29 +2588,30 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x9C67CF7B42AAD69E,
+        key=0xBA8BFB810AAAAA83,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('not vector or M % 4 == 0', _tiled_when_2),
+            ('not vector or I % left_run == 0', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_5,
-        scores=_scores_2, place=11,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0xF05949D93457B423,
+                key=0xBE4D6DDAA2ADDCEB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2084,28 +2626,28 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0x96D7A365734BCB13,
+        key=0xB7032211969C5CF6,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I % 8 == 0', _mma_when_1),
+            ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         score=_mma_score_6,
-        scores=_scores_2, place=12,
+        scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x73C9181C8E9A5EE7,
+                key=0x8F4F40A0EE345473,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2120,32 +2662,31 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0xF7EB3245798764E4,
+        key=0x0CA4025D9DCC0951,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'slices': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major', 'padded_weight': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I > 0', _padded_mma_when_1),
+            ('I > 0', _terms_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
-            ('padded_weight', 'f16', _padded_mma_padded_weight_1),
         ),
         score=_padded_mma_score_1,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=15,
         steps=(
             r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad_x',
-                key=0x921086509AE269DD,
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
+                key=0xF67AC22D01E0984B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -2154,58 +2695,47 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_padded_mma_launch_1,
             ),
             r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_pad_weight',
-                key=0x12483C8A4957D9CF,
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_product',
+                key=0x6DA9B6CFBA3045E8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
-                    r.Binding(2, 'padded_weight', 'f16', writable=True),
-                ),
-                params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2,
-            ),
-            r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x128x32_product',
-                key=0xCCBB1FCA2CEDD56B,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
-                    r.Binding(3, 'padded_x', 'f16'),
-                    r.Binding(4, 'padded_weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'padded_x', 'f16'),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIffIIIII',
-                workgroup=_workgroup_3, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_3, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32',
-        key=0x814ACB34EE9935F2,
+        key=0xCF911260785C944C,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'slices': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major', 'padded_weight': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ('I > 0', _padded_mma_when_1),
+            ('I > 0', _terms_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         prepack=(
-            r.Prepack('weight', 'permute', _permute_1),
+            r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
         ),
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
-            ('padded_weight', 'f16', _padded_mma_padded_weight_1),
         ),
         score=_padded_mma_score_2,
-        scores=_scores_2, place=14,
+        scores=_scores_2, place=16,
         steps=(
             r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad_x',
-                key=0x6A929F4AAA76D821,
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
+                key=0x6C30A2C7130ADC2A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
@@ -2214,26 +2744,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_padded_mma_launch_1,
             ),
             r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_pad_weight',
-                key=0xC60563674F1CF640,
+                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_product',
+                key=0x4B69490ADDAC46B7,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
-                    r.Binding(2, 'padded_weight', 'f16', writable=True),
-                ),
-                params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2,
-            ),
-            r.Step(
-                name='conv_transpose2d_padded_mma_f16_channels_last_novector_128x32x32_product',
-                key=0xFE5803BB48B15DA7,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
-                    r.Binding(3, 'padded_x', 'f16'),
-                    r.Binding(4, 'padded_weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'padded_x', 'f16'),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIffIIII4x',
-                workgroup=_workgroup_3, launch=_padded_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                workgroup=_workgroup_3, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
                 wgsl=False,
             ),
         ),

@@ -14,6 +14,34 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    multiprocessors = e.device.multiprocessors
+    lines = e.lines
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * multiprocessors // (1 if lines < 1 else lines)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    scores[0] = 0.0
+    scores[1] = float(1 if parts >= 4 and length >= 8 * items * lanes else -1)
+    if 0 < length and length <= 16:
+        scores[2] = float(1 if inner >= 16 and lines >= 256 * multiprocessors else -1)
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     inner = e.inner
@@ -170,6 +198,28 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _short_when_1(e: r.Env) -> bool:
+    length = e.length
+    return bool(0 < length and length <= 16)
+
+
+def _short_score_1(e: r.Env) -> float:
+    return float(float(1 if e.inner >= 16 and e.lines >= 256 * e.device.multiprocessors else -1))
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _short_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    lines = e.lines
+    return r.Launch(
+        ((lines + 255) // 256, 1, 1),
+        (e.exclusive, e.inner, lines, e.reverse),
+        (e.length,),
+    )
+
+
 OP = r.Op(
     name='cumsum',
     inputs=(
@@ -232,7 +282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='cumsum_teams_i32',
@@ -327,7 +377,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('totals', 'i32', _split_totals_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='cumsum_split_i32_i32_totals',
@@ -349,6 +399,55 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIIIIII4x',
                 workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cumsum_short_f32',
+        key=0x4C952BCA634B4A19,
+        kernel='short',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < length <= longest', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='cumsum_short_f32',
+                key=0x4C952BCA634B4A19,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_short_launch_1, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cumsum_short_f16',
+        key=0x1F313B8025467B30,
+        kernel='short',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('0 < length <= longest', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='cumsum_short_f16',
+                key=0x1F313B8025467B30,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_short_launch_1, constants=((3, 'u32'),),
             ),
         ),
     ),

@@ -21,60 +21,91 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
-    t = e.device.max_workgroup_memory // 8
-    t_1 = t - 256
-    most = t_1 if 4096 > t_1 else 4096
+    scores = [-r.inf] * 14
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t = max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
     n = e.n
     smooth = e.smooth
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t_2 = 16 * threads
-    t_3 = r.power(2, r.log2(t))
-    room = t_3 if t_2 > t_3 else t_2
-    scores[4] = 0.0
+    t_1 = e.outs == 2
+    t_2 = True == t_1
+    t_3 = False == t_1
+    t_4 = 8192 if e.device.kind == 'discrete' else 4096
+    t_5 = 16 * e.device.max_workgroup_threads
+    t_6 = max_workgroup_memory // 4
+    t_7 = t_5 if t_4 > t_5 else t_4
+    room = r.power(2, r.log2(t_6 if t_7 > t_6 else t_7))
     if n <= most:
         if smooth:
-            scores[0] = 2.0
+            if t_2:
+                scores[0] = 2.0
+            if t_3:
+                scores[1] = 2.0
     if smooth:
         columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
         if columns > 1:
             rows = n // columns
             if rows <= most:
-                scores[1] = 1.0
+                if t_2:
+                    scores[2] = 1.0
+                if t_3:
+                    scores[3] = 1.0
     if n & n - 1 == 0:
         columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
-            scores[2] = 6.0 if n > 64 else 1.5
+            t_8 = 6.0 if n > 64 else 1.5
+            if t_2:
+                scores[4] = t_8
+            if t_3:
+                scores[5] = t_8
         if columns_1 >= 32:
             rows_1 = n // columns_1
             if rows_1 <= room:
-                scores[3] = 5.0
+                if t_2:
+                    scores[6] = 5.0
+                if t_3:
+                    scores[7] = 5.0
     if e.lines > 0:
-        t_4 = 2 * n
-        t_5 = t_4 - 1
-        points = r.power(2, r.log2(16 if t_5 < 16 else t_5))
-        t_6 = n // 8
-        t_7 = r.power(2, r.log2(1024 if t_6 < 1024 else t_6))
-        columns_2 = room if t_7 > room else t_7
-        least_rows = -(-t_5 // columns_2)
-        t_8 = r.log2(least_rows) - 3
-        octave = r.power(2, 0 if t_8 < 0 else t_8)
+        t_9 = 2 * n
+        t_10 = t_9 - 1
+        points = r.power(2, r.log2(16 if t_10 < 16 else t_10))
+        t_11 = n // 8
+        t_12 = r.power(2, r.log2(1024 if t_11 < 1024 else t_11))
+        t_13 = room if t_12 > room else t_12
+        columns_2 = 4096 if t_13 > 4096 else t_13
+        least_rows = -(-t_10 // columns_2)
+        t_14 = r.log2(least_rows) - 3
+        octave = r.power(2, 0 if t_14 < 0 else t_14)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
-        if points <= room:
-            scores[5] = 0.6
+        if points <= (4096 if room > 4096 else room):
+            if t_2:
+                scores[8] = 0.6
+            if t_3:
+                scores[9] = 0.6
         if rows_2 <= most:
-            scores[6] = 0.5
+            if t_2:
+                scores[10] = 0.5
+            if t_3:
+                scores[11] = 0.5
+    if t_2:
+        scores[12] = 0.0
+    if t_3:
+        scores[13] = 0.0
     return scores
 
 
 def _resident_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     return bool(e.n <= most)
 
 
 def _resident_when_2(e: r.Env) -> bool:
     return bool(e.smooth)
+
+
+def _resident_when_3(e: r.Env) -> bool:
+    return bool(True == (e.outs == 2))
 
 
 def _resident_score_1(e: r.Env) -> float:
@@ -94,8 +125,8 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
-    t = 128 if budget == 1152 else 384 if n > 1400 else 256
+    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
+    t = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
@@ -114,9 +145,9 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
@@ -124,30 +155,37 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_3 = 128 if budget == 1152 else 384 if n > 1400 else 256
+    t_3 = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
     t_4 = together * n
     batch = -(-t_4 // (threads * -(-t_4 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or n == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and n // last_radix >= 8
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, n, lines),
-        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1),
+        (e.P, e.inverse, e.mirrored, e.padded, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last)),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
+def _resident_when_4(e: r.Env) -> bool:
+    return bool(False == (e.outs == 2))
+
+
 def _factored_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -170,7 +208,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
@@ -197,17 +235,20 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * rows
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, columns, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -234,10 +275,13 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * columns
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or columns == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and columns // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, rows, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -248,10 +292,11 @@ def _resident16_when_1(e: r.Env) -> bool:
 
 
 def _resident16_when_2(e: r.Env) -> bool:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
     return bool(16 <= n and n <= room)
 
@@ -274,8 +319,8 @@ def _resident16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, n, lines),
-        (e.P, e.outs, e.inverse, e.mirrored, e.padded, n, together, held),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (e.P, e.inverse, e.mirrored, e.padded, n, together, held),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -288,10 +333,11 @@ def _factored16_when_2(e: r.Env) -> bool:
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     return bool(rows <= room)
 
 
@@ -300,16 +346,17 @@ def _factored16_score_1(e: r.Env) -> float:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     return (held // 16, 1, 1)
 
 
@@ -317,20 +364,21 @@ def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     strands = e.lines * columns
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     rows = n // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     together = held // rows
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (rows, together, held, n, n, columns, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (rows, together, held, n, n, columns, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -339,33 +387,20 @@ def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
     strands = e.lines * rows
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     together = held // columns
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (columns, together, held, n, n, rows, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
-    )
-
-
-def _workgroup_5(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
-
-
-def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lines = e.lines
-    bins = e.bins
-    return r.Launch(
-        ((lines * bins + 127) // 128, 1, 1),
-        (e.L, bins, lines, e.n),
-        (e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (columns, together, held, n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -376,11 +411,12 @@ def _chirp_when_1(e: r.Env) -> bool:
 def _chirp_when_2(e: r.Env) -> bool:
     t = 2 * e.n - 1
     points = r.power(2, r.log2(16 if t < 16 else t))
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t_1 = 16 * threads
-    t_2 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_2 if t_1 > t_2 else t_1
-    return bool(points <= room)
+    t_1 = 8192 if e.device.kind == 'discrete' else 4096
+    t_2 = 16 * e.device.max_workgroup_threads
+    t_3 = t_2 if t_1 > t_2 else t_1
+    t_4 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_4 if t_3 > t_4 else t_3))
+    return bool(points <= (4096 if room > 4096 else room))
 
 
 def _chirp_tables_1(e: r.Env) -> r.Shape:
@@ -394,7 +430,7 @@ def _chirp_score_1(e: r.Env) -> float:
     return float(0.6)
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     t = 2 * e.n - 1
     points = r.power(2, r.log2(16 if t < 16 else t))
     return (points // 16, 1, 1)
@@ -408,13 +444,13 @@ def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     held = 1 * points
     return r.Launch(
         (2, 1, 1),
-        (e.L, e.bins, n, span),
-        (points, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (e.L, e.bins, span),
+        (n, points, 1, held, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
-def _workgroup_7(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     t = 2 * e.n - 1
     points = r.power(2, r.log2(16 if t < 16 else t))
     return ((1024 if points < 1024 else points) // 16, 1, 1)
@@ -427,47 +463,52 @@ def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = 1024 // points
     together = 1 if t_1 < 1 else t_1
     span = 2 * points
+    filled = -(-(16 * n) // points)
     held = together * points
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, lines, n, span),
-        (points, together, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (filled, points, together, held, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_when_1(e: r.Env) -> bool:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = e.device.max_workgroup_memory // 8
-    t_2 = r.power(2, r.log2(t_1))
-    room = t_2 if t > t_2 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_3 = n // 8
-    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
-    columns = room if t_4 > room else t_4
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     least_rows = -(-(2 * n - 1) // columns)
-    t_5 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
-    t_6 = t_1 - 256
-    most = t_6 if 4096 > t_6 else 4096
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
     return bool(rows <= most)
 
 
 def _chirp_factored_between_1(e: r.Env) -> r.Shape:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_2 = n // 8
-    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
-    columns = room if t_3 > room else t_3
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     least_rows = -(-(2 * n - 1) // columns)
-    t_4 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     between = (e.lines + 1, span, 2)
@@ -475,17 +516,19 @@ def _chirp_factored_between_1(e: r.Env) -> r.Shape:
 
 
 def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_2 = n // 8
-    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
-    columns = room if t_3 > room else t_3
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     least_rows = -(-(2 * n - 1) // columns)
-    t_4 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     tables = (span, 2)
@@ -497,32 +540,35 @@ def _chirp_factored_score_1(e: r.Env) -> float:
 
 
 def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = e.device.max_workgroup_memory // 8
-    t_2 = r.power(2, r.log2(t_1))
-    room = t_2 if t > t_2 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = 16 * max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_3 = n // 8
-    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
-    columns = room if t_4 > room else t_4
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     lines = e.lines
     strands = (lines + 1) * columns
     least_rows = -(-(2 * n - 1) // columns)
-    t_5 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     budget = 2304 if rows <= 280 else 4400
-    t_6 = t_1 - 256
-    most = t_6 if 4096 > t_6 else 4096
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
     radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
-    t_7 = room_each | 1
-    t_8 = (most if budget > most else budget) // t_7
-    together = r.power(2, r.log2(1 if t_8 < 1 else t_8))
+    t_9 = room_each | 1
+    t_10 = (most if budget > most else budget) // t_9
+    together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
-    pitch = t_7 if together > 8 else room_each + (16 // together - room_each) % 16
+    pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
     radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
     radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
@@ -534,99 +580,112 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_9 = together * rows
-    batch = -(-t_9 // (threads * -(-t_9 // (10 * threads))))
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    t_11 = together * rows
+    batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, lines, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
-def _workgroup_8(e: r.Env) -> r.Extent:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    t_2 = e.n // 8
-    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
-    columns = room if t_3 > room else t_3
+def _workgroup_7(e: r.Env) -> r.Extent:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    t_4 = e.n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     return (columns // 16, 1, 1)
 
 
 def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_2 = n // 8
-    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
-    columns = room if t_3 > room else t_3
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     least_rows = -(-(2 * n - 1) // columns)
-    t_4 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     held = 1 * columns
     return r.Launch(
         (rows, 1, 1),
         (e.L, e.bins, e.lines, n, span),
-        (columns, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (columns, 1, held, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_2 = n // 8
-    t_3 = r.power(2, r.log2(1024 if t_2 < 1024 else t_2))
-    columns = room if t_3 > room else t_3
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     least_rows = -(-(2 * n - 1) // columns)
-    t_4 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_4 < 0 else t_4)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     held = 1 * columns
     return r.Launch(
         (e.lines * rows, 1, 1),
         (e.L, e.bins, n, rows, span),
-        (columns, 1, held, e.P, e.outs, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (columns, 1, held, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
 def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = e.device.max_workgroup_memory // 8
-    t_2 = r.power(2, r.log2(t_1))
-    room = t_2 if t > t_2 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = 16 * max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
-    t_3 = n // 8
-    t_4 = r.power(2, r.log2(1024 if t_3 < 1024 else t_3))
-    columns = room if t_4 > room else t_4
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
     strands = e.lines * columns
     least_rows = -(-(2 * n - 1) // columns)
-    t_5 = r.log2(least_rows) - 3
-    octave = r.power(2, 0 if t_5 < 0 else t_5)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     budget = 2304 if rows <= 280 else 4400
-    t_6 = t_1 - 256
-    most = t_6 if 4096 > t_6 else 4096
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
     radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
-    t_7 = room_each | 1
-    t_8 = (most if budget > most else budget) // t_7
-    together = r.power(2, r.log2(1 if t_8 < 1 else t_8))
+    t_9 = room_each | 1
+    t_10 = (most if budget > most else budget) // t_9
+    together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
-    pitch = t_7 if together > 8 else room_each + (16 // together - room_each) % 16
+    pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
     radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
     radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
@@ -638,13 +697,31 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_9 = together * rows
-    batch = -(-t_9 // (threads * -(-t_9 // (10 * threads))))
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    t_11 = together * rows
+    batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, e.P, e.outs, e.inverse, e.mirrored, e.padded),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_8(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    lines = e.lines
+    bins = e.bins
+    return r.Launch(
+        ((lines * bins + 127) // 128, 1, 1),
+        (e.L, bins, lines, e.n),
+        (e.P, e.inverse, e.mirrored, e.padded),
     )
 
 
@@ -664,240 +741,403 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='dft_resident',
-        key=0x499AE64E0F4C9C1B,
+        name='dft_resident_complex',
+        key=0x71EAE869C4BF808E,
         kernel='resident',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('n <= most', _resident_when_1),
             ('smooth', _resident_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         score=_resident_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
-                name='dft_resident',
-                key=0x499AE64E0F4C9C1B,
+                name='dft_resident_complex',
+                key=0x71EAE869C4BF808E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='dft_factored',
-        key=0x5792EA5979CC7E4C,
+        name='dft_resident_real',
+        key=0x41882BC819DC0A58,
+        kernel='resident',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('n <= most', _resident_when_1),
+            ('smooth', _resident_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        score=_resident_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='dft_resident_real',
+                key=0x41882BC819DC0A58,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_factored_complex',
+        key=0x6826866C2FC2279D,
         kernel='factored',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
             ('smooth', _resident_when_2),
             ('columns > 1', _factored_when_1),
             ('rows <= most', _factored_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         scratch=(
             ('between', 'f32', _factored_between_1),
         ),
         score=_factored_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
-                name='dft_factored_columns',
-                key=0x2DB9CBF6060E04D7,
+                name='dft_factored_complex_columns',
+                key=0xBAB238FC593492D7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_factored_rows',
-                key=0xA9C10E62D9789980,
+                name='dft_factored_complex_rows',
+                key=0x5342406A8DEAFDAD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='dft_resident16',
-        key=0x750A28F84031BE9C,
+        name='dft_factored_real',
+        key=0x94FCBE72061FF08E,
+        kernel='factored',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('smooth', _resident_when_2),
+            ('columns > 1', _factored_when_1),
+            ('rows <= most', _factored_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_factored_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='dft_factored_real_columns',
+                key=0x824B2B8873B4CAC7,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_factored_real_rows',
+                key=0x8E7615BC50634ACE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_resident16_complex',
+        key=0x75CE7E48022111BB,
         kernel='resident16',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
             ('16 <= n <= room', _resident16_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         score=_resident16_score_1,
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='dft_resident16',
-                key=0x750A28F84031BE9C,
+                name='dft_resident16_complex',
+                key=0x75CE7E48022111BB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='dft_factored16',
-        key=0xDEA1C28EC9960EF2,
+        name='dft_resident16_real',
+        key=0x4B521A18F46EDB63,
+        kernel='resident16',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('16 <= n <= room', _resident16_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        score=_resident16_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='dft_resident16_real',
+                key=0x4B521A18F46EDB63,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_factored16_complex',
+        key=0xE3BE254B9660EC89,
         kernel='factored16',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
             ('columns >= 32', _factored16_when_1),
             ('rows <= room', _factored16_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         scratch=(
             ('between', 'f32', _factored_between_1),
         ),
         score=_factored16_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='dft_factored16_columns',
-                key=0xACEA9B84C9A76E36,
+                name='dft_factored16_complex_columns',
+                key=0xC9BE5D3C9538DB81,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_factored16_rows',
-                key=0x3570F4930058BCAA,
+                name='dft_factored16_complex_rows',
+                key=0xE30FFE03FA2884F2,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_factored16_real',
+        key=0x275C7F707A9CAAB8,
+        kernel='factored16',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('n & (n - 1) == 0', _resident16_when_1),
+            ('columns >= 32', _factored16_when_1),
+            ('rows <= room', _factored16_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_factored16_score_1,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='dft_factored16_real_columns',
+                key=0x6CAB6F72521C9663,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
-        ),
-    ),
-    r.Variant(
-        name='dft_direct',
-        key=0x3A1A50AA731805A4,
-        kernel='direct',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=4,
-        steps=(
             r.Step(
-                name='dft_direct',
-                key=0x3A1A50AA731805A4,
+                name='dft_factored16_real_rows',
+                key=0xC09F13708683F6C8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_5, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='dft_chirp',
-        key=0xE979D3226FFB73C9,
+        name='dft_chirp_complex',
+        key=0xB9C09E1DE2CCD411,
         kernel='chirp',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
-            ('points <= room', _chirp_when_2),
+            ('points <= min(room, 4096)', _chirp_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         scratch=(
             ('tables', 'f32', _chirp_tables_1),
         ),
         score=_chirp_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
-                name='dft_chirp_filter',
-                key=0xCF672A8D7D95C0E4,
+                name='dft_chirp_complex_filter',
+                key=0xD4C301A899B451BC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_6, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_convolve',
-                key=0x288632BF230F52CB,
+                name='dft_chirp_complex_convolve',
+                key=0x8ADB7792E9C5EE77,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_7, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='dft_chirp_factored',
-        key=0xC0A0924268691D1E,
+        name='dft_chirp_real',
+        key=0xD80E5D00F1C6E893,
+        kernel='chirp',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
+        when=(
+            ('lines > 0', _chirp_when_1),
+            ('points <= min(room, 4096)', _chirp_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scratch=(
+            ('tables', 'f32', _chirp_tables_1),
+        ),
+        score=_chirp_score_1,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='dft_chirp_real_filter',
+                key=0x5536232ED7D44FD1,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'tables', 'f32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_real_convolve',
+                key=0x2466FF69A27558D2,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'tables', 'f32'),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_chirp_factored_complex',
+        key=0xED25D2E4DA5C545D,
         kernel='chirp_factored',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
             ('rows <= most', _chirp_factored_when_1),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         scratch=(
             ('between', 'f32', _chirp_factored_between_1),
             ('tables', 'f32', _chirp_factored_tables_1),
         ),
         score=_chirp_factored_score_1,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
-                name='dft_chirp_factored_there',
-                key=0xB505C75E28ACB856,
+                name='dft_chirp_factored_complex_there',
+                key=0x2437826BEE644519,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_factored_filter',
-                key=0x2279C27F07614E24,
+                name='dft_chirp_factored_complex_filter',
+                key=0x951C1AD6CCB17729,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
                     r.Binding(4, 'tables', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_8, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_factored_convolve',
-                key=0xF79DEC8B5D01BB94,
+                name='dft_chirp_factored_complex_convolve',
+                key=0xBB4521C7E52D9E1D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -905,18 +1145,130 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tables', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_8, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='dft_chirp_factored_back',
-                key=0x0DF55B3ED6EE5BCC,
+                name='dft_chirp_factored_complex_back',
+                key=0xFF60EB0A3703D59F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_chirp_factored_real',
+        key=0x69DA9D44F60F5ACD,
+        kernel='chirp_factored',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
+        when=(
+            ('lines > 0', _chirp_when_1),
+            ('rows <= most', _chirp_factored_when_1),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scratch=(
+            ('between', 'f32', _chirp_factored_between_1),
+            ('tables', 'f32', _chirp_factored_tables_1),
+        ),
+        score=_chirp_factored_score_1,
+        scores=_scores_1, place=11,
+        steps=(
+            r.Step(
+                name='dft_chirp_factored_real_there',
+                key=0x83EB50E2C5737CAB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_real_filter',
+                key=0x3BE428BEA2C7B882,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                    r.Binding(4, 'tables', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_real_convolve',
+                key=0xD582566633939E42,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                    r.Binding(4, 'tables', 'f32'),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_chirp_factored_real_back',
+                key=0x19C1AEA47F3AC257,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_direct_complex',
+        key=0x3A3C8BABCE178C6C,
+        kernel='direct',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
+        ),
+        scores=_scores_1, place=12,
+        steps=(
+            r.Step(
+                name='dft_direct_complex',
+                key=0x3A3C8BABCE178C6C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_direct_real',
+        key=0x89880D0458E38E7B,
+        kernel='direct',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scores=_scores_1, place=13,
+        steps=(
+            r.Step(
+                name='dft_direct_real',
+                key=0x89880D0458E38E7B,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

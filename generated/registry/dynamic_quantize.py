@@ -14,7 +14,7 @@ def _derive_1(e: r.Env) -> None:
 def _two_passes_ranges_1(e: r.Env) -> r.Shape:
     vectors = (r.prod(e.x) + 3) // 4
     t = (vectors + 1023) // 1024
-    t_1 = 512 if t > 512 else t
+    t_1 = 1024 if t > 1024 else t
     parts = t_1 if 1 < t_1 else 1
     ranges = (parts, 2)
     return tuple(ranges)
@@ -28,7 +28,7 @@ def _two_passes_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.x)
     vectors = (t + 3) // 4
     t_1 = (vectors + 1023) // 1024
-    t_2 = 512 if t_1 > 512 else t_1
+    t_2 = 1024 if t_1 > 1024 else t_1
     parts = t_2 if 1 < t_2 else 1
     return r.Launch(
         (parts, 1, 1),
@@ -39,7 +39,7 @@ def _two_passes_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _two_passes_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     vectors = (r.prod(e.x) + 3) // 4
     t = (vectors + 1023) // 1024
-    t_1 = 512 if t > 512 else t
+    t_1 = 1024 if t > 1024 else t
     parts = t_1 if 1 < t_1 else 1
     return r.Launch(
         (t if 1 < t else 1, 1, 1),
@@ -60,7 +60,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dynamic_quantize_two_passes',
-        key=0x788811A2D58F67B3,
+        key=0x885B649A2E489D3B,
         kernel='two_passes',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'scale': 'row_major', 'zero': 'row_major', 'ranges': 'row_major'},
@@ -70,7 +70,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dynamic_quantize_two_passes_measure',
-                key=0xF1ED13319115E2E9,
+                key=0x43DA3C3A0A087954,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'ranges', 'f32', writable=True),
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dynamic_quantize_two_passes_encode',
-                key=0x35096F1F9507CC5A,
+                key=0x7F7D41924B8A9A52,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'u8', writable=True),

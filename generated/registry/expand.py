@@ -37,7 +37,7 @@ def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     scores[1] = 0.0
     if 'f16' in e.device.features:
-        scores[0] = 0.0
+        scores[0] = 0.75
     return scores
 
 
@@ -58,6 +58,10 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
         (depth, int(even), int(aligned)),
     )
+
+
+def _strided_score_1(e: r.Env) -> float:
+    return float(0.75)
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -110,7 +114,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='expand_strided_f32',
-        key=0x17EDCB020317D356,
+        key=0xDB4C528825535F78,
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -118,7 +122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='expand_strided_f32',
-                key=0x17EDCB020317D356,
+                key=0xDB4C528825535F78,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -131,16 +135,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='expand_strided_f16',
-        key=0x8A70A00E65C5C6CF,
+        key=0xDEF887721EACCA12,
         kernel='strided',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        score=_strided_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='expand_strided_f16',
-                key=0x8A70A00E65C5C6CF,
+                key=0xDEF887721EACCA12,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -153,7 +158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='expand_strided_bool',
-        key=0x56B2A5D96503A2CB,
+        key=0xC22DD6DCB890714D,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -161,7 +166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='expand_strided_bool',
-                key=0x56B2A5D96503A2CB,
+                key=0xC22DD6DCB890714D,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -174,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='expand_strided_i32',
-        key=0xF38451EB0B718C38,
+        key=0x2E4B614E13BAE013,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -183,7 +188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='expand_strided_i32',
-                key=0xF38451EB0B718C38,
+                key=0x2E4B614E13BAE013,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -196,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='expand_strided_bf16',
-        key=0x5012CED157C59D85,
+        key=0x06FB5F97EEAFFE48,
         kernel='strided',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -205,7 +210,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='expand_strided_bf16',
-                key=0x5012CED157C59D85,
+                key=0x06FB5F97EEAFFE48,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -217,7 +222,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='expand_strided_i8',
-        key=0x6AE2D98C65DB2FC2,
+        key=0x0C2D6AFFD56D02E9,
         kernel='strided',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -225,7 +230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='expand_strided_i8',
-                key=0x6AE2D98C65DB2FC2,
+                key=0x0C2D6AFFD56D02E9,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),

@@ -494,6 +494,7 @@ def _scores_3(e: r.Env) -> list[float]:
             each_round_12 = 0.498 * load_10 + 0.283 * ((load_10 + 2) // 3)
             reading_12 = 4.87 * t_1
             each_round_13 = 0.411 * load_2 + 0.23 * t_11
+            slowdown_2 = 1.7 if t_1 > 0.25 else 1.0
             each_round_14 = 0.403 * load_3 + 0.353 * load_3
             each_round_15 = 0.0221 * load_9 + 0.179 * t_49
             scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_3 - 0.0
@@ -503,7 +504,7 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_11 + reading_3) - 0.0
             scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
-            scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) - 0.0
+            scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) * slowdown_2 - 0.0
             scores[26] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
             if t_13:
                 each_round_16 = 0.346 * load_4 + 0.548 * t_17
@@ -594,7 +595,7 @@ def _scores_3(e: r.Env) -> list[float]:
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_2 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
+            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
             suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
@@ -675,22 +676,22 @@ def _scores_3(e: r.Env) -> list[float]:
                             if t_88:
                                 reading_20 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_20) * slowdown_2 - 0.0
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_20) * slowdown_3 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_21 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_21) * slowdown_2 - 0.0
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_21) * slowdown_3 - 0.0
                         if t_66:
                             if t_67:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_7
-                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - 0.0
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_3 - 0.0
                         if t_68:
                             each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - 0.0
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_17) * slowdown_3 - 0.0
                         if t_69:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_11
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - 0.0
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_3 - 0.0
                     if t_19:
                         if t_64:
                             if t_87:
@@ -707,7 +708,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_6 = tiles * splits_5
                                     load_18 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = 0.0122 * load_18 + 0.919 * ((load_18 + 1) // 2)
-                                    scores[36] = -(5.19 + 4.21 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
+                                    scores[36] = -(5.19 + 4.21 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_3 - (0.0 + other_steps_5 + 0.0)
                     if t_70:
                         if t_64:
                             suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -716,7 +717,7 @@ def _scores_3(e: r.Env) -> list[float]:
                             if t_66:
                                 if t_67:
                                     each_round_32 = 0.34 * load_14 + 0.0115 * t_75
-                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_76 + 0.0)
+                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_3 - (t_76 + 0.0)
                             if fragment_m_5 > 0:
                                 tiles_12 = t_2 * t_12 * batches
                                 t_91 = t_71 // tiles_12
@@ -731,24 +732,24 @@ def _scores_3(e: r.Env) -> list[float]:
                                 workgroups_7 = tiles_12 * splits_6
                                 load_19 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = 0.334 * load_19 + 0.0121 * ((load_19 + 2) // 3)
-                                scores[38] = -(5.65 + 0.465 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
+                                scores[38] = -(5.65 + 0.465 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_3 - (0.0 + other_steps_6 + 0.0)
             if t_64:
                 if t_66:
                     if t_67:
                         each_round_34 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
-                        scores[33] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_2 - 0.414
+                        scores[33] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_3 - 0.414
                 if t_68:
-                    each_round_35 = 0.241 * load_1 + 0.569 * t_7
-                    scores[34] = -(2.85 + 1.286 * load_1 + rounds * each_round_35 + reading_17) * slowdown_2 - 0.301
+                    each_round_35 = 0.21100000000000002 * load_1 + 0.511 * t_7
+                    scores[34] = -(2.85 + 1.286 * load_1 + rounds * each_round_35 + reading_17) * slowdown_3 - 0.301
                 if t_69:
                     each_round_36 = 0.374 * load_2 + 1.059 * t_11
-                    scores[35] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_2 - 0.289
+                    scores[35] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_3 - 0.289
             if t_70:
                 if t_64:
                     if t_66:
                         if t_67:
                             each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
-                            scores[39] = -(5.52 + 1.619 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_2 - (t_76 + 0.372)
+                            scores[39] = -(5.52 + 1.619 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_3 - (t_76 + 0.372)
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
                 t_93 = int(across)
@@ -1002,15 +1003,15 @@ def _scores_3(e: r.Env) -> list[float]:
                         if N % 64 == 0:
                             if t_61:
                                 if rows >= 128:
-                                    slowdown_3 = 1.0 if across else 1.15
+                                    slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_41 = 31.5 * t_1
                                         each_round_61 = 0.766 * load_28 + 0.0 * t_138
-                                        scores[63] = -(0.786 + 10.3 * load_28 + rounds * each_round_61 + reading_41) * slowdown_3 - 0.0
+                                        scores[63] = -(0.786 + 10.3 * load_28 + rounds * each_round_61 + reading_41) * slowdown_4 - 0.0
                                     if N >= 64:
                                         t_139 = 0.278 * load_13
                                         each_round_62 = t_139 + t_139
-                                        scores[64] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_62 + reading_15) * slowdown_3 - 0.0
+                                        scores[64] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_62 + reading_15) * slowdown_4 - 0.0
             if t_61:
                 if t_63:
                     padded_rows_4 = tiles_down * 128
@@ -2459,12 +2460,14 @@ def _sliced_score_9(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 11.6 * (elements * megabytes)
+    t = elements * megabytes
+    slowdown = 1.7 if t > 0.25 else 1.0
+    reading = 11.6 * t
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.403 * load + 0.353 * load
-    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -5026,7 +5029,7 @@ def _fragments_score_7(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.241 * load + 0.569 * ((load + 1) // 2)
+    each_round = 0.21100000000000002 * load + 0.511 * ((load + 1) // 2)
     return float(-(2.85 + 1.286 * load + rounds * each_round + reading) * slowdown - 0.301)
 
 

@@ -18,42 +18,67 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
-    features = e.device.features
-    t = 'dot_product' in features
+    narrow = not e.aligned
     M = e.M
-    t_1 = 2 if M <= 24 or 3 * r.prod(e.y) < 8192 * e.device.multiprocessors else 0
-    scores[0] = 1.0
-    scores[2] = float(0 + t_1)
-    if t:
-        scores[1] = 11.0
-        scores[3] = float(10 + t_1)
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    t = elements * megabytes
+    reading = 8.92 * t
+    runs = e.runs
+    rounds = (runs + 3) // 4
+    t_1 = (M + 63) // 64
+    workgroups = (N + 63) // 64 * t_1 * batches
+    load = -(-workgroups // multiprocessors)
+    t_2 = int(narrow)
+    each_round = (0.705 + t_2 * 0.0236) * load + (0.291 + t_2 * 0.201) * ((load + 3) // 4)
+    t_3 = t_2 * 0.0101
+    each_workgroup = 0.512 + t_3
+    t_4 = -(6.67 + each_workgroup * load + rounds * each_round + reading)
+    t_5 = 0.0 + t_2 * 0.102
+    features = e.device.features
+    t_6 = 'dot_product' in features
+    reading_1 = 15.9 * t
+    rounds_1 = (runs + 15) // 16
+    workgroups_1 = (M + 3) // 4 * ((N + 31) // 32) * batches
+    load_1 = -(-workgroups_1 // multiprocessors)
+    each_round_1 = (0.087 + t_2 * 0.0253) * load_1 + (0.231 + t_2 * 0.184) * ((load_1 + 2) // 3)
+    each_workgroup_1 = 0.265 + t_3
+    t_7 = -(2.85 + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1)
+    t_8 = 0.0 + t_2 * 0.101
+    scores[0] = t_4 * 3.0 - t_5
+    scores[2] = t_7 * 3.0 - t_8
+    if t_6:
+        scores[1] = t_4 - t_5
+        scores[3] = t_7 - t_8
     if 'cooperative_matrix' in features:
-        if t:
+        if t_6:
             if 'int8' in features:
                 if 'int8_matrices' in features:
                     if 'subgroups' in features:
                         if e.device.min_subgroup_size == 32:
                             if e.device.subgroup_size == 32:
-                                multiprocessors = e.device.multiprocessors
-                                N = e.N
-                                t_2 = (N + 127) // 128
-                                batches = e.batches
-                                load = -(-(t_2 * ((M + 127) // 128) * batches) // multiprocessors)
-                                runs = e.runs
-                                t_3 = (runs + 3) // 4
-                                micros = 4.0 + t_3 * (0.3 * ((load + 1) // 2) + 0.46 * load)
-                                t_4 = 3.0 + e.work / (170000 * multiprocessors)
-                                beats_rows = micros < t_4
-                                t_5 = (M + 63) // 64
-                                load_1 = -(-(t_2 * t_5 * batches) // multiprocessors)
-                                micros_1 = 4.0 + t_3 * (0.19999999999999998 * ((load_1 + 2) // 3) + 0.36 * load_1)
-                                beats_rows_1 = micros_1 < t_4
-                                load_2 = -(-((N + 63) // 64 * t_5 * batches) // multiprocessors)
-                                micros_2 = 4.0 + (runs + 7) // 8 * (0.19999999999999998 * ((load_2 + 2) // 3) + 0.46 * load_2)
-                                beats_rows_2 = micros_2 < t_4
-                                scores[4] = 10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
-                                scores[5] = 10.0 + 1.0 / (micros_1 + 2.0) + (2 if beats_rows_1 else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
-                                scores[6] = 10.0 + 1.0 / (micros_2 + 2.0) + (2 if beats_rows_2 else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0)
+                                reading_2 = 15.4 * t
+                                t_9 = (N + 127) // 128
+                                workgroups_2 = t_9 * ((M + 127) // 128) * batches
+                                load_2 = -(-workgroups_2 // multiprocessors)
+                                each_round_2 = (0.51 + t_2 * 0.0242) * load_2 + (0.288 + t_2 * 0.302) * ((load_2 + 1) // 2)
+                                t_10 = t_2 * 0.0102
+                                each_workgroup_2 = 2.49 + t_10
+                                reading_3 = 8.29 * t
+                                workgroups_3 = t_9 * t_1 * batches
+                                load_3 = -(-workgroups_3 // multiprocessors)
+                                each_round_3 = (0.318 + t_2 * 0.0254) * load_3 + (0.194 + t_2 * 0.232) * ((load_3 + 2) // 3)
+                                each_workgroup_3 = 1.38 + t_10
+                                reading_4 = 6.87 * t
+                                rounds_2 = (runs + 7) // 8
+                                each_round_4 = (0.387 + t_2 * 0.0222) * load + (0.25 + t_2 * 0.501) * ((load + 1) // 2)
+                                each_workgroup_4 = 1.25 + t_3
+                                scores[4] = -(3.11 + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + t_2 * 0.113)
+                                scores[5] = -(4.48 + each_workgroup_3 * load_3 + rounds * each_round_3 + reading_3) - (0.0 + t_2 * 0.107)
+                                scores[6] = -(3.32 + each_workgroup_4 * load + rounds_2 * each_round_4 + reading_4) - (0.0 + t_2 * 0.105)
     return scores
 
 
@@ -62,7 +87,21 @@ def _pack_columns_1(e: r.Env) -> dict[str, object]:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    return float(1.0)
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 8.92 * (elements * megabytes)
+    rounds = (e.runs + 3) // 4
+    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.705 + t * 0.0236) * load + (0.291 + t * 0.201) * ((load + 3) // 4)
+    each_workgroup = 0.512 + t * 0.0101
+    return float(-(6.67 + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t * 0.102))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -88,11 +127,39 @@ def _pack_columns_2(e: r.Env) -> dict[str, object]:
 
 
 def _tiled_dot_score_1(e: r.Env) -> float:
-    return float(11.0)
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 8.92 * (elements * megabytes)
+    rounds = (e.runs + 3) // 4
+    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.705 + t * 0.0236) * load + (0.291 + t * 0.201) * ((load + 3) // 4)
+    each_workgroup = 0.512 + t * 0.0101
+    return float(-(6.67 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.102))
 
 
 def _rows_score_1(e: r.Env) -> float:
-    return float(float(0 + (2 if e.M <= 24 or 3 * r.prod(e.y) < 8192 * e.device.multiprocessors else 0)))
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 15.9 * (elements * megabytes)
+    rounds = (e.runs + 15) // 16
+    workgroups = (M + 3) // 4 * ((N + 31) // 32) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.087 + t * 0.0253) * load + (0.231 + t * 0.184) * ((load + 2) // 3)
+    each_workgroup = 0.265 + t * 0.0101
+    return float(-(2.85 + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t * 0.101))
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -110,7 +177,21 @@ def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _rows_dot_score_1(e: r.Env) -> float:
-    return float(float(10 + (2 if e.M <= 24 or 3 * r.prod(e.y) < 8192 * e.device.multiprocessors else 0)))
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 15.9 * (elements * megabytes)
+    rounds = (e.runs + 15) // 16
+    workgroups = (M + 3) // 4 * ((N + 31) // 32) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.087 + t * 0.0253) * load + (0.231 + t * 0.184) * ((load + 2) // 3)
+    each_workgroup = 0.265 + t * 0.0101
+    return float(-(2.85 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.101))
 
 
 def _matrices_when_1(e: r.Env) -> bool:
@@ -122,11 +203,21 @@ def _matrices_when_2(e: r.Env) -> bool:
 
 
 def _matrices_score_1(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
-    load = -(-((e.N + 127) // 128 * ((e.M + 127) // 128) * e.batches) // multiprocessors)
-    micros = 4.0 + (e.runs + 3) // 4 * (0.3 * ((load + 1) // 2) + 0.46 * load)
-    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
-    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
+    megabytes = 1e-06 / multiprocessors
+    reading = 15.4 * (elements * megabytes)
+    rounds = (e.runs + 3) // 4
+    workgroups = (N + 127) // 128 * ((M + 127) // 128) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.51 + t * 0.0242) * load + (0.288 + t * 0.302) * ((load + 1) // 2)
+    each_workgroup = 2.49 + t * 0.0102
+    return float(-(3.11 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.113))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -148,11 +239,21 @@ def _matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matrices_score_2(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
-    load = -(-((e.N + 127) // 128 * ((e.M + 63) // 64) * e.batches) // multiprocessors)
-    micros = 4.0 + (e.runs + 3) // 4 * (0.19999999999999998 * ((load + 2) // 3) + 0.36 * load)
-    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
-    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
+    megabytes = 1e-06 / multiprocessors
+    reading = 8.29 * (elements * megabytes)
+    rounds = (e.runs + 3) // 4
+    workgroups = (N + 127) // 128 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.318 + t * 0.0254) * load + (0.194 + t * 0.232) * ((load + 2) // 3)
+    each_workgroup = 1.38 + t * 0.0102
+    return float(-(4.48 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.107))
 
 
 def _matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -170,11 +271,21 @@ def _matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matrices_score_3(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
-    load = -(-((e.N + 63) // 64 * ((e.M + 63) // 64) * e.batches) // multiprocessors)
-    micros = 4.0 + (e.runs + 7) // 8 * (0.19999999999999998 * ((load + 2) // 3) + 0.46 * load)
-    beats_rows = micros < 3.0 + e.work / (170000 * multiprocessors)
-    return float(10.0 + 1.0 / (micros + 2.0) + (2 if beats_rows else 1 if e.K > 512 or r.prod(e.y) > 4096 * multiprocessors else 0))
+    megabytes = 1e-06 / multiprocessors
+    reading = 6.87 * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.387 + t * 0.0222) * load + (0.25 + t * 0.501) * ((load + 1) // 2)
+    each_workgroup = 1.25 + t * 0.0101
+    return float(-(3.32 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.105))
 
 
 def _matrices_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -189,6 +300,10 @@ def _matrices_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
         (e.has_a_zero, e.has_b_zero, e.aligned),
     )
+
+
+def _device_1(e: r.Env) -> bool:
+    return bool(e.device.name == 'NVIDIA H200')
 
 
 OP = r.Op(
@@ -649,7 +764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_128x128x64_i8_i8',
         key=0xD4B82D9CB58CE099,
         kernel='matrices',
-        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -682,7 +797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_128x128x64_i8_u8',
         key=0xD1C27F639A2AB5AC,
         kernel='matrices',
-        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -715,7 +830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_128x128x64_u8_i8',
         key=0x6FED1BC3F8E99CDC,
         kernel='matrices',
-        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -748,7 +863,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_128x128x64_u8_u8',
         key=0x847DA91FB38ED837,
         kernel='matrices',
-        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 2, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -781,7 +896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x128x64_i8_i8',
         key=0xED88EC80EA2D49B3,
         kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -814,7 +929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x128x64_i8_u8',
         key=0xF534C0C12D829F37,
         kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -847,7 +962,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x128x64_u8_i8',
         key=0x952B880A7ABCAAFA,
         kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -880,7 +995,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x128x64_u8_u8',
         key=0xCEE4C316A8846056,
         kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4, 'resident': 3, 'round': 0.36}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -913,7 +1028,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x64x128_i8_i8',
         key=0x5D07F3741AD869B1,
         kernel='matrices',
-        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -946,7 +1061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x64x128_i8_u8',
         key=0x6573341E6A76207C,
         kernel='matrices',
-        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -979,7 +1094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x64x128_u8_i8',
         key=0x323AEA70846EA40F,
         kernel='matrices',
-        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -1012,7 +1127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_integer_matrices_64x64x128_u8_u8',
         key=0x3942CD51D0C4C53B,
         kernel='matrices',
-        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8, 'resident': 3, 'round': 0.46}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -1041,4 +1156,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
         ),
     ),
+)
+
+DEVICE_COSTS: r.DeviceCosts = (
+    (_device_1, None),
 )

@@ -25,29 +25,31 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     order = r.span(t)
     leading = tuple([e.pads[i_] for i_ in order])
     changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
-    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
-    y_sizes = tuple([e.y[i_] for i_ in order])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
     depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
     extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     kept_sizes = tuple([e.kept[i_] for i_ in order])
     inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     x_sizes = tuple([x[i_] for i_ in order])
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 1 if depth < 3 else 1024 // (8 if extents[-1] >= 8 else 1) + 2
     t_2 = extents[-1]
-    narrow = t_2 < 3 or depth > 2
-    mode = e.mode
-    repeats = mode != 'constant' and t - 1 in changed
-    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
+    wide = t_2 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
     t_3 = (r.prod(y) + 3) // 4
     return r.Launch(
         ((t_3 + 255) // 256, 1, 1),
         (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_3),
-        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -57,32 +59,31 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     order = r.span(t)
     leading = tuple([e.pads[i_] for i_ in order])
     changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
-    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
-    y_sizes = tuple([e.y[i_] for i_ in order])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
     depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
     extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     kept_sizes = tuple([e.kept[i_] for i_ in order])
     inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     x_sizes = tuple([x[i_] for i_ in order])
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
-    value = e.value
-    t_2 = 2147483647.0 if value > 2147483647.0 else value
-    whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
-    t_3 = extents[-1]
-    narrow = t_3 < 3 or depth > 2
-    mode = e.mode
-    repeats = mode != 'constant' and t - 1 in changed
-    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    held = 1 if depth < 3 else 2048 // (8 if extents[-1] >= 8 else 1) + 2
+    t_2 = extents[-1]
+    wide = t_2 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t_4 = (r.prod(y) + 3) // 4
+    t_3 = (r.prod(y) + 3) // 4
     return r.Launch(
-        ((t_4 + 255) // 256, 1, 1),
-        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, whole, t_4),
-        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
+        ((t_3 + 511) // 512, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_3),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -92,12 +93,88 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     order = r.span(t)
     leading = tuple([e.pads[i_] for i_ in order])
     changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
-    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
-    y_sizes = tuple([e.y[i_] for i_ in order])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
     depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    value = e.value
+    t_2 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
+    held = 1 if depth < 3 else 1024 // (8 if extents[-1] >= 8 else 1) + 2
+    t_3 = extents[-1]
+    wide = t_3 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        ((t_4 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, whole, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _direct_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    value = e.value
+    t_2 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
+    held = 1 if depth < 3 else 2048 // (8 if extents[-1] >= 8 else 1) + 2
+    t_3 = extents[-1]
+    wide = t_3 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        ((t_4 + 511) // 512, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, whole, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _direct_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
     extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     kept_sizes = tuple([e.kept[i_] for i_ in order])
     inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
@@ -107,17 +184,17 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     value = e.value
     t_2 = 4294967295.0 if value > 4294967295.0 else value
     unsigned = int(t_2 if -2147483648.0 < t_2 else -2147483648.0) % 4294967296
+    held = 1 if depth < 3 else 1024 // (8 if extents[-1] >= 8 else 1) + 2
     t_3 = extents[-1]
-    narrow = t_3 < 3 or depth > 2
-    mode = e.mode
-    repeats = mode != 'constant' and t - 1 in changed
-    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    wide = t_3 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
     t_4 = (r.prod(y) + 3) // 4
     return r.Launch(
         ((t_4 + 255) // 256, 1, 1),
         (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, unsigned, t_4),
-        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -128,29 +205,66 @@ def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     leading = tuple([e.pads[i_] for i_ in order])
     t_1 = r.span(t)
     changed = tuple([i_ for i_ in t_1 if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
-    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
-    y_sizes = tuple([e.y[i_] for i_ in order])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
     depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
     ends = heads[1:] + (t,)
     t_2 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_2])
     extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
     kept_sizes = tuple([e.kept[i_] for i_ in order])
     inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
     x_sizes = tuple([x[i_] for i_ in order])
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 1 if depth < 3 else 1024 // (8 if extents[-1] >= 8 else 1) + 2
     t_3 = extents[-1]
-    narrow = t_3 < 3 or depth > 2
-    mode = e.mode
-    repeats = mode != 'constant' and t - 1 in changed
-    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    wide = t_3 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
     t_4 = (r.prod(y) + 3) // 4
     return r.Launch(
         ((t_4 + 255) // 256, 1, 1),
         (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_4),
-        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t) if t < 3 else r.span(t - 3) + (t - 2, t - 1, t - 3)
+    leading = tuple([e.pads[i_] for i_ in order])
+    t_1 = r.span(t)
+    changed = tuple([i_ for i_ in t_1 if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    ends = heads[1:] + (t,)
+    t_2 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_2])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 1 if depth < 3 else 2048 // (8 if extents[-1] >= 8 else 1) + 2
+    t_3 = extents[-1]
+    wide = t_3 >= 256
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        ((t_4 + 511) // 512, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -171,27 +285,27 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pad_direct_f32',
-        key=0x9B4DB34329F4B191,
+        key=0x0D2B15779A2D1F51,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_f32',
-                key=0x9B4DB34329F4B191,
+                key=0x0D2B15779A2D1F51,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_f16',
-        key=0x80776FFEFA7C0DCD,
+        key=0x7B855C4DACB1AAFB,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,157 +313,157 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_direct_f16',
-                key=0x80776FFEFA7C0DCD,
+                key=0x7B855C4DACB1AAFB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_i32',
-        key=0x96DC1C7C5A80F0F3,
+        key=0x6EE1E1F75F17B553,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i32',
-                key=0x96DC1C7C5A80F0F3,
+                key=0x6EE1E1F75F17B553,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_bool',
-        key=0x6ED2FF27B70F539B,
+        key=0x3B207C43B840C496,
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bool',
-                key=0x6ED2FF27B70F539B,
+                key=0x3B207C43B840C496,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_bf16',
-        key=0x841DF11C3E9DBB16,
+        key=0x3B7CE4E2DE053666,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bf16',
-                key=0x841DF11C3E9DBB16,
+                key=0x3B7CE4E2DE053666,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_i8',
-        key=0x9ADD177FB3918524,
+        key=0xB26CB2B4ADF12404,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i8',
-                key=0x9ADD177FB3918524,
+                key=0xB26CB2B4ADF12404,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_u8',
-        key=0x5F9785B3EA9E9971,
+        key=0xFAA065147D0FFA59,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u8',
-                key=0x5F9785B3EA9E9971,
+                key=0xFAA065147D0FFA59,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_u32',
-        key=0xBBE05DCB09BC97DE,
+        key=0xB0E180450F617438,
         kernel='direct',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u32',
-                key=0xBBE05DCB09BC97DE,
+                key=0xB0E180450F617438,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'x', 'u32'),
                     r.Binding(3, 'y', 'u32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_pixels_f32_channels_last',
-        key=0x6E099256BDAFC7C5,
+        key=0xB1006952E7073D0F,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pad_pixels_f32_channels_last',
-                key=0x6E099256BDAFC7C5,
+                key=0xB1006952E7073D0F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_pixels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_pixels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='pad_pixels_f16_channels_last',
-        key=0x1E7E90CD745D3140,
+        key=0x3A6FF3CBFBAAD7AB,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -357,14 +471,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_pixels_f16_channels_last',
-                key=0x1E7E90CD745D3140,
+                key=0x3A6FF3CBFBAAD7AB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_pixels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_pixels_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),

@@ -27,59 +27,111 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
-    t = r.prod(e.y)
+    depth = e.depth
+    t = r.span(depth)
+    moves = e.moves
+    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_x = tuple([moves[i_] for i_ in others])
+    t_1 = r.prod(e.y)
+    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    columns = extents[inner]
+    row_step = moves[-1]
+    t_2 = (rows, columns, 0, row_step) + batch_x
+    t_3 = t_1 > 1
+    t_4 = row_step > 1
+    t_5 = moves[inner] == 1
+    t_6 = min(moves) >= 0
+    t_7 = rows * columns
+    t_8 = rows < 128
+    t_9 = rows >= 16
     scores[0] = 0.0
     scores[1] = 0.0
     scores[2] = 0.0
-    if t > 1:
-        moves = e.moves
-        row_step = moves[-1]
-        if row_step > 1:
-            depth = e.depth
-            t_1 = r.span(depth)
-            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
-            if moves[inner] == 1:
-                if min(moves) >= 0:
-                    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
-                    batch_x = tuple([moves[i_] for i_ in others])
-                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                    rows = extents[-1]
-                    columns = extents[inner]
-                    t_2 = (rows, columns, 0, row_step) + batch_x
-                    t_3 = rows >= 16
-                    if all([n_ % 4 == 0 for n_ in t_2]):
-                        scores[3] = float(4 if t_3 and columns >= 16 else -1)
-                    if all([n_ % 1 == 0 for n_ in t_2]):
-                        scores[4] = float(1 if t_3 and columns >= 8 else -1)
+    if all([n_ % 4 == 0 for n_ in t_2]):
+        if t_3:
+            if t_4:
+                if t_5:
+                    if t_6:
+                        fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                        sparse = t_8 and fill < 0.4
+                        scores[3] = float(4 if t_9 and columns >= 16 and not sparse else -1)
+    if all([n_ % 1 == 0 for n_ in t_2]):
+        if t_3:
+            if t_4:
+                if t_5:
+                    if t_6:
+                        fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                        sparse_1 = t_8 and fill_1 < 0.75
+                        scores[4] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
+    depth = e.depth
+    t = r.span(depth)
+    moves = e.moves
+    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
+    t_1 = r.prod(e.y)
+    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    columns = extents[inner]
+    row_step = moves[-1]
+    t_2 = t_1 > 1
+    t_3 = row_step > 1
+    t_4 = moves[inner] == 1
+    t_5 = min(moves) >= 0
     scores[1] = 0.0
     if 'f16' in e.device.features:
-        t = r.prod(e.y)
-        scores[0] = 0.0
-        if t > 1:
-            moves = e.moves
-            row_step = moves[-1]
-            if row_step > 1:
-                depth = e.depth
-                t_1 = r.span(depth)
-                inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
-                if moves[inner] == 1:
-                    if min(moves) >= 0:
-                        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
-                        batch_x = tuple([moves[i_] for i_ in others])
-                        extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                        rows = extents[-1]
-                        columns = extents[inner]
-                        t_2 = (rows, columns, 0, row_step) + batch_x
-                        t_3 = rows >= 16 and columns >= 8
-                        if all([n_ % 4 == 0 for n_ in t_2]):
-                            scores[2] = float(4 if t_3 else -1)
-                        if all([n_ % 1 == 0 for n_ in t_2]):
-                            scores[3] = float(1 if t_3 else -1)
+        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+        batch_x = tuple([moves[i_] for i_ in others])
+        t_6 = (rows, columns, 0, row_step) + batch_x
+        t_7 = rows * columns
+        t_8 = rows < 128
+        t_9 = rows >= 16
+        scores[0] = 0.75
+        if all([n_ % 4 == 0 for n_ in t_6]):
+            if t_2:
+                if t_3:
+                    if t_4:
+                        if t_5:
+                            fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                            sparse = t_8 and fill < 0.4
+                            scores[2] = float(4 if t_9 and columns >= 8 and not sparse else -1)
+        if all([n_ % 1 == 0 for n_ in t_6]):
+            if t_2:
+                if t_3:
+                    if t_4:
+                        if t_5:
+                            fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                            sparse_1 = t_8 and fill_1 < 0.75
+                            scores[3] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
+    if t_2:
+        if t_3:
+            if t_4:
+                if t_5:
+                    scores[4] = 0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    t = r.prod(e.y)
+    scores[0] = 0.0
+    if t > 1:
+        moves = e.moves
+        row_step = moves[-1]
+        if row_step > 1:
+            t_1 = r.span(e.depth)
+            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
+            if moves[inner] == 1:
+                if min(moves) >= 0:
+                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
+                    rows = extents[-1]
+                    columns = extents[inner]
+                    scores[1] = 0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0
     return scores
 
 
@@ -100,6 +152,10 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
         (depth, int(even), int(aligned)),
     )
+
+
+def _strided_score_1(e: r.Env) -> float:
+    return float(0.75)
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -137,24 +193,6 @@ def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_when_1(e: r.Env) -> bool:
-    return bool(r.prod(e.y) > 1)
-
-
-def _tiled_when_2(e: r.Env) -> bool:
-    return bool(e.moves[-1] > 1)
-
-
-def _tiled_when_3(e: r.Env) -> bool:
-    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
-    moves = e.moves
-    return bool(moves[inner] == 1)
-
-
-def _tiled_when_4(e: r.Env) -> bool:
-    return bool(min(e.moves) >= 0)
-
-
-def _tiled_when_5(e: r.Env) -> bool:
     depth = e.depth
     t = r.span(depth)
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
@@ -168,13 +206,33 @@ def _tiled_when_5(e: r.Env) -> bool:
     return bool(all([n_ % 4 == 0 for n_ in (rows, columns, 0, row_step) + batch_x]))
 
 
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(r.prod(e.y) > 1)
+
+
+def _tiled_when_3(e: r.Env) -> bool:
+    return bool(e.moves[-1] > 1)
+
+
+def _tiled_when_4(e: r.Env) -> bool:
+    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    moves = e.moves
+    return bool(moves[inner] == 1)
+
+
+def _tiled_when_5(e: r.Env) -> bool:
+    return bool(min(e.moves) >= 0)
+
+
 def _tiled_score_1(e: r.Env) -> float:
     t = r.span(e.depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(4 if rows >= 16 and columns >= 16 else -1))
+    fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+    sparse = rows < 128 and fill < 0.4
+    return float(float(4 if rows >= 16 and columns >= 16 and not sparse else -1))
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -220,7 +278,9 @@ def _tiled_score_2(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(1 if rows >= 16 and columns >= 8 else -1))
+    fill = rows * columns / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+    sparse = rows < 128 and fill < 0.75
+    return float(float(1 if rows >= 16 and columns >= 8 and not sparse else -1))
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -252,7 +312,57 @@ def _tiled_score_3(e: r.Env) -> float:
     rows = extents[-1]
     inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
-    return float(float(4 if rows >= 16 and columns >= 8 else -1))
+    fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+    sparse = rows < 128 and fill < 0.4
+    return float(float(4 if rows >= 16 and columns >= 8 and not sparse else -1))
+
+
+def _strips_score_1(e: r.Env) -> float:
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    return float(0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0)
+
+
+def _strips_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    t = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    wide = -(-columns // ((columns + 31) // 32))
+    rows = extents[-1]
+    tall = (2240 // wide - 3) // 4 * 4
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_shape = tuple([extents[i_] for i_ in others])
+    batch_x = tuple([e.moves[i_] for i_ in others])
+    batch_y = tuple([e.spans[i_] for i_ in others])
+    batch_rank = len(others)
+    spans = e.spans
+    column_step = spans[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    t_1 = r.prod(e.y)
+    return r.Launch(
+        (-(-columns // wide), -(-rows // tall), t_1 // (rows * columns)),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), *r.padded(moves, 6), *r.padded(spans, 6), batch_rank, column_step, columns, 0, row_step, rows, tall, wide, t_1),
+        (depth,),
+    )
+
+
+def _strips_score_2(e: r.Env) -> float:
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    rows = extents[-1]
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    columns = extents[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    return float(0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0)
 
 
 OP = r.Op(
@@ -271,7 +381,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='permute_strided_f32',
-        key=0x836A65906B281BBA,
+        key=0x6F1539A3B7C0BCE8,
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -279,7 +389,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_strided_f32',
-                key=0x836A65906B281BBA,
+                key=0x6F1539A3B7C0BCE8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -292,16 +402,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_strided_f16',
-        key=0x5492A777C25EBA37,
+        key=0x7889BB8B19ADF433,
         kernel='strided',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        score=_strided_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='permute_strided_f16',
-                key=0x5492A777C25EBA37,
+                key=0x7889BB8B19ADF433,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -314,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_strided_bool',
-        key=0xC6C7E8743BB7E9E3,
+        key=0x5C59AF7C121D0609,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -322,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_strided_bool',
-                key=0xC6C7E8743BB7E9E3,
+                key=0x5C59AF7C121D0609,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -335,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_strided_i32',
-        key=0xFC078A8F3AB52442,
+        key=0x655CF5BC2EB0F1B1,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -344,7 +455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_strided_i32',
-                key=0xFC078A8F3AB52442,
+                key=0x655CF5BC2EB0F1B1,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -357,7 +468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_strided_bf16',
-        key=0xD961B37E9D3E98C4,
+        key=0x703CA94907704A21,
         kernel='strided',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -366,7 +477,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_strided_bf16',
-                key=0xD961B37E9D3E98C4,
+                key=0x703CA94907704A21,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -378,15 +489,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_strided_i8',
-        key=0xCD709804C7526BCA,
+        key=0x22F3BF9E75640341,
         kernel='strided',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='permute_strided_i8',
-                key=0xCD709804C7526BCA,
+                key=0x22F3BF9E75640341,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -398,23 +510,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f32_4',
-        key=0xBFEC1123852E206B,
+        key=0xABBC052237864732,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
-            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
-                key=0xBFEC1123852E206B,
+                key=0xABBC052237864732,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -426,23 +538,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f32_1',
-        key=0x633EC0814BB557FB,
+        key=0x84215CDD97DDB107,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',
-                key=0x633EC0814BB557FB,
+                key=0x84215CDD97DDB107,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -454,24 +566,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f16_4',
-        key=0x63FAF42B90DE1730,
+        key=0x21249DF28C11EB9F,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
-            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_3,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f16_4',
-                key=0x63FAF42B90DE1730,
+                key=0x21249DF28C11EB9F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -483,30 +595,86 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f16_1',
-        key=0xA5E98D8D55D9DDF3,
+        key=0x114424F53B13BFBC,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('y.size > 1', _tiled_when_1),
-            ('moves[-1] > 1', _tiled_when_2),
-            ('moves[inner] == 1', _tiled_when_3),
-            ('min(moves) >= 0', _tiled_when_4),
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f16_1',
-                key=0xA5E98D8D55D9DDF3,
+                key=0x114424F53B13BFBC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='permute_strips_bf16',
+        key=0xEC978D3A0AE34BF6,
+        kernel='strips',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
+        ),
+        score=_strips_score_1,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='permute_strips_bf16',
+                key=0xEC978D3A0AE34BF6,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='permute_strips_i8',
+        key=0x1641498D0A33A44C,
+        kernel='strips',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('y.size > 1', _tiled_when_2),
+            ('moves[-1] > 1', _tiled_when_3),
+            ('moves[inner] == 1', _tiled_when_4),
+            ('min(moves) >= 0', _tiled_when_5),
+        ),
+        score=_strips_score_2,
+        scores=_scores_3, place=1,
+        steps=(
+            r.Step(
+                name='permute_strips_i8',
+                key=0x1641498D0A33A44C,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
             ),
         ),
     ),

@@ -38,12 +38,12 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     pads = tuple([0 for size_ in shape]) + tuple([shape[i_] - x[i_] for i_ in order])
     leading = tuple([pads[i_] for i_ in order])
     changed = tuple([i_ for i_ in order if leading[i_] != 0 or pads[t + order[i_]] != 0])
-    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
-    y_sizes = tuple([e.y[i_] for i_ in order])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed])
     depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
     extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
     kept = tuple([min(shape[i_], x[i_]) for i_ in order])
     kept_sizes = tuple([kept[i_] for i_ in order])
@@ -51,15 +51,52 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_sizes = tuple([x[i_] for i_ in order])
     moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
     origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 1 if depth < 3 else 1024 // (8 if extents[-1] >= 8 else 1) + 2
     t_2 = extents[-1]
-    narrow = t_2 < 3 or depth > 2
+    wide = t_2 >= 256
     aligned = all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
     t_3 = (r.prod(y) + 3) // 4
     return r.Launch(
         ((t_3 + 255) // 256, 1, 1),
         (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, t_3),
-        (depth, int(narrow), int(aligned)),
+        (depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    shape = e.shape
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    pads = tuple([0 for size_ in shape]) + tuple([shape[i_] - x[i_] for i_ in order])
+    leading = tuple([pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or pads[t + order[i_]] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed])
+    depth = len(heads)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept = tuple([min(shape[i_], x[i_]) for i_ in order])
+    kept_sizes = tuple([kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 1 if depth < 3 else 2048 // (8 if extents[-1] >= 8 else 1) + 2
+    t_2 = extents[-1]
+    wide = t_2 >= 256
+    aligned = all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
+    y = e.y
+    t_3 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        ((t_3 + 511) // 512, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, t_3),
+        (depth, held, int(wide), int(aligned)),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -78,7 +115,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='refit_copy_f32_row_major',
-        key=0x66EA0F382B5205F7,
+        key=0x5822122737C76764,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -86,20 +123,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f32_row_major',
-                key=0x66EA0F382B5205F7,
+                key=0x5822122737C76764,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_f16_row_major',
-        key=0x3D309F799B83F3C8,
+        key=0x126DFD043FF90B2F,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -108,20 +145,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f16_row_major',
-                key=0x3D309F799B83F3C8,
+                key=0x126DFD043FF90B2F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_bool_row_major',
-        key=0x0434302D5B03A191,
+        key=0xD8EB0773E7D4C7CD,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -129,20 +166,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bool_row_major',
-                key=0x0434302D5B03A191,
+                key=0xD8EB0773E7D4C7CD,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_i32_row_major',
-        key=0xCAC2DF122D6012DD,
+        key=0x4846BE4EAD93F661,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -151,20 +188,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',
-                key=0xCAC2DF122D6012DD,
+                key=0x4846BE4EAD93F661,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_bf16_row_major',
-        key=0x1A80CBF201CEDEB8,
+        key=0xF47355FACAFD96FB,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -173,19 +210,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bf16_row_major',
-                key=0x1A80CBF201CEDEB8,
+                key=0xF47355FACAFD96FB,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_i8_row_major',
-        key=0x3A383A18841B034A,
+        key=0xB85B726D13589205,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -193,13 +230,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i8_row_major',
-                key=0x3A383A18841B034A,
+                key=0xB85B726D13589205,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_copy_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),

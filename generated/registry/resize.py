@@ -14,12 +14,45 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('an empty image cannot grow', H=e.H, W=e.W, y=e.y)
 
 
-def _needs_1(e: r.Env) -> r.Shape:
-    return (1, 1, 1, 1)
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    sizes = e.sizes
+    old = e.old
+    scores[1] = 0.0
+    if all((sizes[0] == old[0] and e.scale[0] in (0.0, 1.0), sizes[1] == old[1] and e.scale[1] in (0.0, 1.0))):
+        if e.coordinates not in ('tf_half_pixel_for_nn', 'tf_crop_and_resize'):
+            scores[0] = 1.0
+    return scores
+
+
+def _same_when_1(e: r.Env) -> bool:
+    sizes = e.sizes
+    old = e.old
+    return bool(all((sizes[0] == old[0] and e.scale[0] in (0.0, 1.0), sizes[1] == old[1] and e.scale[1] in (0.0, 1.0))))
+
+
+def _same_when_2(e: r.Env) -> bool:
+    return bool(e.coordinates not in ('tf_half_pixel_for_nn', 'tf_crop_and_resize'))
+
+
+def _same_score_1(e: r.Env) -> float:
+    return float(1.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
+
+
+def _same_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 511) // 512, 1, 1),
+        (t,),
+    )
+
+
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -141,6 +174,108 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
+        name='resize_same_f32_row_major',
+        key=0x6D58D74615A85771,
+        kernel='same',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('all([sizes[i] == old[i] and scale[i] in [0.0, 1.0] for i in [0, 1]])', _same_when_1),
+            ("coordinates not in ['tf_half_pixel_for_nn', 'tf_crop_and_resize']", _same_when_2),
+        ),
+        score=_same_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='resize_same_f32_row_major',
+                key=0x6D58D74615A85771,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_same_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='resize_same_f32_channels_last',
+        key=0x7235554063E9647F,
+        kernel='same',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('all([sizes[i] == old[i] and scale[i] in [0.0, 1.0] for i in [0, 1]])', _same_when_1),
+            ("coordinates not in ['tf_half_pixel_for_nn', 'tf_crop_and_resize']", _same_when_2),
+        ),
+        score=_same_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='resize_same_f32_channels_last',
+                key=0x7235554063E9647F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_same_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='resize_same_f16_row_major',
+        key=0x057FAFF195DDA1CC,
+        kernel='same',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('all([sizes[i] == old[i] and scale[i] in [0.0, 1.0] for i in [0, 1]])', _same_when_1),
+            ("coordinates not in ['tf_half_pixel_for_nn', 'tf_crop_and_resize']", _same_when_2),
+        ),
+        score=_same_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='resize_same_f16_row_major',
+                key=0x057FAFF195DDA1CC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_same_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='resize_same_f16_channels_last',
+        key=0x5E12F8E210C3842F,
+        kernel='same',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('all([sizes[i] == old[i] and scale[i] in [0.0, 1.0] for i in [0, 1]])', _same_when_1),
+            ("coordinates not in ['tf_half_pixel_for_nn', 'tf_crop_and_resize']", _same_when_2),
+        ),
+        score=_same_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='resize_same_f16_channels_last',
+                key=0x5E12F8E210C3842F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_same_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
         name='resize_direct_f32_row_major',
         key=0x73172872E353E507,
         kernel='direct',
@@ -149,6 +284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 1, _needs_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='resize_direct_f32_row_major',
@@ -171,6 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 1, _needs_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='resize_direct_f32_channels_last',
@@ -194,6 +331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 1, _needs_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='resize_direct_f16_row_major',
@@ -217,6 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 1, _needs_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='resize_direct_f16_channels_last',

@@ -47,7 +47,7 @@ def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     scores[1] = 0.0
     if 'f16' in e.device.features:
-        scores[0] = 0.0
+        scores[0] = 0.75
     return scores
 
 
@@ -69,6 +69,10 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.padded(moves, 6), *r.padded(spans, 6), origin, t, t_1),
         (depth, int(even), int(aligned)),
     )
+
+
+def _strided_score_1(e: r.Env) -> float:
+    return float(0.75)
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -126,7 +130,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='slice_strided_f32',
-        key=0x1554594D0F5D35A4,
+        key=0x0DB94B4BA69FD810,
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -134,7 +138,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='slice_strided_f32',
-                key=0x1554594D0F5D35A4,
+                key=0x0DB94B4BA69FD810,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -147,16 +151,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='slice_strided_f16',
-        key=0x9EA16861CA1E6EC4,
+        key=0x2F4DC49F906FC594,
         kernel='strided',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        score=_strided_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='slice_strided_f16',
-                key=0x9EA16861CA1E6EC4,
+                key=0x2F4DC49F906FC594,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -169,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='slice_strided_bool',
-        key=0xC0E66983B6EE45E2,
+        key=0x68FBF9F7B4C5BE6C,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -177,7 +182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='slice_strided_bool',
-                key=0xC0E66983B6EE45E2,
+                key=0x68FBF9F7B4C5BE6C,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -190,7 +195,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='slice_strided_i32',
-        key=0x4B310B4C6641F4AE,
+        key=0x0D7D9A53C016DCA7,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +204,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='slice_strided_i32',
-                key=0x4B310B4C6641F4AE,
+                key=0x0D7D9A53C016DCA7,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -212,7 +217,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='slice_strided_bf16',
-        key=0xCE729B333A6E9040,
+        key=0xB0E4F543F569A628,
         kernel='strided',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -221,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='slice_strided_bf16',
-                key=0xCE729B333A6E9040,
+                key=0xB0E4F543F569A628,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -233,7 +238,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='slice_strided_i8',
-        key=0x710D69E2E5E86509,
+        key=0x4323570571F5655F,
         kernel='strided',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -241,7 +246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='slice_strided_i8',
-                key=0x710D69E2E5E86509,
+                key=0x4323570571F5655F,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),

@@ -23,13 +23,18 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
-    t = e.device.max_workgroup_memory // 8
-    t_1 = t - 256
-    most = t_1 if 4096 > t_1 else 4096
+    scores = [-r.inf] * 7
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t = max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
     n = e.n
     smooth = e.smooth
-    scores[4] = 0.0
+    t_1 = 8192 if e.device.kind == 'discrete' else 4096
+    t_2 = 16 * e.device.max_workgroup_threads
+    t_3 = max_workgroup_memory // 4
+    t_4 = t_2 if t_1 > t_2 else t_1
+    room = r.power(2, r.log2(t_3 if t_4 > t_3 else t_4))
+    scores[6] = 0.0
     if n <= most:
         if smooth:
             scores[0] = 2.0
@@ -40,10 +45,6 @@ def _scores_1(e: r.Env) -> list[float]:
             if rows <= most:
                 scores[1] = 1.0
     if n & n - 1 == 0:
-        threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-        t_2 = 16 * threads
-        t_3 = r.power(2, r.log2(t))
-        room = t_3 if t_2 > t_3 else t_2
         columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
             scores[2] = 6.0 if n > 64 else 1.5
@@ -51,12 +52,28 @@ def _scores_1(e: r.Env) -> list[float]:
             rows_1 = n // columns_1
             if rows_1 <= room:
                 scores[3] = 5.0
+    if e.lines > 0:
+        t_5 = 2 * n
+        t_6 = t_5 - 1
+        points = r.power(2, r.log2(16 if t_6 < 16 else t_6))
+        t_7 = n // 8
+        t_8 = r.power(2, r.log2(1024 if t_7 < 1024 else t_7))
+        t_9 = room if t_8 > room else t_8
+        columns_2 = 4096 if t_9 > 4096 else t_9
+        least_rows = -(-t_6 // columns_2)
+        t_10 = r.log2(least_rows) - 3
+        octave = r.power(2, 0 if t_10 < 0 else t_10)
+        rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+        if points <= (4096 if room > 4096 else room):
+            scores[4] = 0.6
+        if rows_2 <= most:
+            scores[5] = 0.5
     return scores
 
 
 def _resident_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     return bool(e.n <= most)
 
 
@@ -81,8 +98,8 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
-    t = 128 if budget == 1152 else 384 if n > 1400 else 256
+    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
+    t = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
@@ -101,9 +118,9 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
+    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
@@ -111,30 +128,33 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_3 = 128 if budget == 1152 else 384 if n > 1400 else 256
+    t_3 = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
     t_4 = together * n
     batch = -(-t_4 // (threads * -(-t_4 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or n == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and n // last_radix >= 8
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, e.frames, n, e.step, lines),
-        (e.P, 2, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1),
+        (e.P, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last)),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_when_1(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     return bool(columns > 1)
 
 
 def _factored_when_2(e: r.Env) -> bool:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -157,7 +177,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     strands = e.lines * columns
     n = e.n
@@ -184,17 +204,20 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * rows
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, columns, e.P, 2, e.has_window),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
 def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 8 - 256
-    most = t if 4096 > t else 4096
+    most = t if 5888 > t else 5888
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
     n = e.n
     rows = n // columns
@@ -221,10 +244,13 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * columns
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or columns == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and columns // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, n, n, rows, e.P, 2, e.has_window),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -235,10 +261,11 @@ def _resident16_when_1(e: r.Env) -> bool:
 
 
 def _resident16_when_2(e: r.Env) -> bool:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
     return bool(16 <= n and n <= room)
 
@@ -261,8 +288,8 @@ def _resident16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, e.frames, n, e.step, lines),
-        (e.P, 2, e.has_window, n, together, held),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (e.P, e.has_window, n, together, held),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -275,10 +302,11 @@ def _factored16_when_2(e: r.Env) -> bool:
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     return bool(rows <= room)
 
 
@@ -287,16 +315,17 @@ def _factored16_score_1(e: r.Env) -> float:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     return (held // 16, 1, 1)
 
 
@@ -304,20 +333,21 @@ def _factored16_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     columns = r.power(2, r.log2(n) // 2)
     strands = e.lines * columns
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
     rows = n // columns
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     together = held // rows
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (rows, together, held, n, n, columns, e.P, 2, e.has_window),
-        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+        (rows, together, held, n, n, columns, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -326,23 +356,331 @@ def _factored16_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = r.power(2, r.log2(n) // 2)
     rows = n // columns
     strands = e.lines * rows
-    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    t = 16 * threads
-    t_1 = r.power(2, r.log2(e.device.max_workgroup_memory // 8))
-    room = t_1 if t > t_1 else t
-    t_2 = 4 * rows
-    t_3 = t_2 if 2048 < t_2 else 2048
-    held = t_3 if room > t_3 else room
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    t_4 = 4 * rows
+    t_5 = t_4 if 2048 < t_4 else 2048
+    held = t_5 if room > t_5 else room
     together = held // columns
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (columns, together, held, n, n, rows, e.P, 2, e.has_window),
+        (columns, together, held, n, n, rows, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _chirp_when_1(e: r.Env) -> bool:
+    return bool(e.lines > 0)
+
+
+def _chirp_when_2(e: r.Env) -> bool:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    t_1 = 8192 if e.device.kind == 'discrete' else 4096
+    t_2 = 16 * e.device.max_workgroup_threads
+    t_3 = t_2 if t_1 > t_2 else t_1
+    t_4 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_4 if t_3 > t_4 else t_3))
+    return bool(points <= (4096 if room > 4096 else room))
+
+
+def _chirp_tables_1(e: r.Env) -> r.Shape:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    tables = (3, points, 2)
+    return tuple(tables)
+
+
+def _chirp_score_1(e: r.Env) -> float:
+    return float(0.6)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    return (points // 16, 1, 1)
+
+
+def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    t = 2 * n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    span = 2 * points
+    held = 1 * points
+    return r.Launch(
+        (2, 1, 1),
+        (e.L, e.bins, e.frames, span, e.step),
+        (n, points, 1, held, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    t = 2 * e.n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    return ((1024 if points < 1024 else points) // 16, 1, 1)
+
+
+def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    t = 2 * n - 1
+    points = r.power(2, r.log2(16 if t < 16 else t))
+    t_1 = 1024 // points
+    together = 1 if t_1 < 1 else t_1
+    span = 2 * points
+    filled = -(-(16 * n) // points)
+    held = together * points
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, e.frames, lines, n, span, e.step),
+        (filled, points, together, held, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_when_1(e: r.Env) -> bool:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
+    return bool(rows <= most)
+
+
+def _chirp_factored_between_1(e: r.Env) -> r.Shape:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    between = (e.lines + 1, span, 2)
+    return tuple(between)
+
+
+def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    tables = (span, 2)
+    return tuple(tables)
+
+
+def _chirp_factored_score_1(e: r.Env) -> float:
+    return float(0.5)
+
+
+def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = 16 * max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    lines = e.lines
+    strands = (lines + 1) * columns
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    budget = 2304 if rows <= 280 else 4400
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_9 = room_each | 1
+    t_10 = (most if budget > most else budget) // t_9
+    together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
+    span = rows * columns
+    pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    t_11 = together * rows
+    batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, e.frames, lines, e.step, strands),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_7(e: r.Env) -> r.Extent:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    t_4 = e.n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    return (columns // 16, 1, 1)
+
+
+def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    held = 1 * columns
+    return r.Launch(
+        (rows, 1, 1),
+        (e.L, e.bins, e.frames, e.lines, n, span, e.step),
+        (columns, 1, held, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    t_1 = 16 * e.device.max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    t_3 = e.device.max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    span = rows * columns
+    held = 1 * columns
+    return r.Launch(
+        (e.lines * rows, 1, 1),
+        (e.L, e.bins, e.frames, n, rows, span, e.step),
+        (columns, 1, held, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = 8192 if e.device.kind == 'discrete' else 4096
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = 16 * max_workgroup_threads
+    t_2 = t_1 if t > t_1 else t
+    max_workgroup_memory = e.device.max_workgroup_memory
+    t_3 = max_workgroup_memory // 4
+    room = r.power(2, r.log2(t_3 if t_2 > t_3 else t_2))
+    n = e.n
+    t_4 = n // 8
+    t_5 = r.power(2, r.log2(1024 if t_4 < 1024 else t_4))
+    t_6 = room if t_5 > room else t_5
+    columns = 4096 if t_6 > 4096 else t_6
+    strands = e.lines * columns
+    least_rows = -(-(2 * n - 1) // columns)
+    t_7 = r.log2(least_rows) - 3
+    octave = r.power(2, 0 if t_7 < 0 else t_7)
+    rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
+    budget = 2304 if rows <= 280 else 4400
+    t_8 = max_workgroup_memory // 8 - 256
+    most = t_8 if 5888 > t_8 else 5888
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    left1 = rows // radix0
+    room_each = radix0 * (left1 | 1)
+    t_9 = room_each | 1
+    t_10 = (most if budget > most else budget) // t_9
+    together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
+    span = rows * columns
+    pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    held = together * pitch + prime0 + prime1
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    t_11 = together * rows
+    batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
+    loads_first = radix0 >= 4 and left1 >= 8
+    stores_last = left5 == 1 and rows // last_radix >= 8
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _workgroup_8(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -352,7 +690,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((lines * bins + 127) // 128, 1, 1),
         (e.L, bins, e.frames, lines, e.n, e.step),
-        (e.P, 2, e.has_window),
+        (e.P, e.has_window),
     )
 
 
@@ -373,10 +711,10 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='stft_resident',
-        key=0xE4D8BA35391D5E05,
+        name='stft_resident_complex',
+        key=0xACBFD19A8AA09AE9,
         kernel='resident',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
         when=(
             ('n <= most', _resident_when_1),
@@ -386,23 +724,23 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=0,
         steps=(
             r.Step(
-                name='stft_resident',
-                key=0xE4D8BA35391D5E05,
+                name='stft_resident_complex',
+                key=0xACBFD19A8AA09AE9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='stft_factored',
-        key=0x74D47EA8BB7D0601,
+        name='stft_factored_complex',
+        key=0x2FE3B2A4C93F60C8,
         kernel='factored',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
             ('smooth', _resident_when_2),
@@ -416,8 +754,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=1,
         steps=(
             r.Step(
-                name='stft_factored_columns',
-                key=0xA2C881C3AA51597D,
+                name='stft_factored_complex_columns',
+                key=0xF6FD4CB5536350B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -425,27 +763,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='stft_factored_rows',
-                key=0x79765D2919BF15BB,
+                name='stft_factored_complex_rows',
+                key=0xA4BF3C0058D50C60,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'between', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='stft_resident16',
-        key=0xE3A97A925E66CF22,
+        name='stft_resident16_complex',
+        key=0xFDB2E9D278F0B463,
         kernel='resident16',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
@@ -455,23 +793,23 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=2,
         steps=(
             r.Step(
-                name='stft_resident16',
-                key=0xE3A97A925E66CF22,
+                name='stft_resident16_complex',
+                key=0xFDB2E9D278F0B463,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='stft_factored16',
-        key=0x58D3CC67E54B375F,
+        name='stft_factored16_complex',
+        key=0x5F6C7FE52C8D6D3C,
         kernel='factored16',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
         when=(
             ('n & (n - 1) == 0', _resident16_when_1),
@@ -485,8 +823,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=3,
         steps=(
             r.Step(
-                name='stft_factored16_columns',
-                key=0x0E33AD8D6440FBCD,
+                name='stft_factored16_complex_columns',
+                key=0xFF3F7622F224115C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -494,40 +832,151 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
-                name='stft_factored16_rows',
-                key=0xDD29B968B3C5DAAE,
+                name='stft_factored16_complex_rows',
+                key=0x3B9E28E65DDF8360,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'between', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='stft_direct',
-        key=0xB1445CAF8082506A,
-        kernel='direct',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
+        name='stft_chirp_complex',
+        key=0x91B8AF77B09B5F58,
+        kernel='chirp',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
+        when=(
+            ('lines > 0', _chirp_when_1),
+            ('points <= min(room, 4096)', _chirp_when_2),
+        ),
+        scratch=(
+            ('tables', 'f32', _chirp_tables_1),
+        ),
+        score=_chirp_score_1,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
-                name='stft_direct',
-                key=0xB1445CAF8082506A,
+                name='stft_chirp_complex_filter',
+                key=0x12083A6B5D6AACE5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'tables', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_chirp_complex_convolve',
+                key=0x813DB6F606E333AF,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'tables', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='stft_chirp_factored_complex',
+        key=0x02E58937CFFC20B0,
+        kernel='chirp_factored',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
+        when=(
+            ('lines > 0', _chirp_when_1),
+            ('rows <= most', _chirp_factored_when_1),
+        ),
+        scratch=(
+            ('between', 'f32', _chirp_factored_between_1),
+            ('tables', 'f32', _chirp_factored_tables_1),
+        ),
+        score=_chirp_factored_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='stft_chirp_factored_complex_there',
+                key=0x9E0B224185445DCF,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_chirp_factored_complex_filter',
+                key=0xD2A196798D9730DC,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
+                    r.Binding(5, 'tables', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_chirp_factored_complex_convolve',
+                key=0xFD88E961BF6B5F74,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32', writable=True),
+                    r.Binding(5, 'tables', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_chirp_factored_complex_back',
+                key=0x9FF472FF8FF7222C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='stft_direct_complex',
+        key=0xCDEE20C0AFAA7544,
+        kernel='direct',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='stft_direct_complex',
+                key=0xCDEE20C0AFAA7544,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_5, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

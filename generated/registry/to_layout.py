@@ -2179,7 +2179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_4_f32_row_major_channels_last',
-        key=0x0C84586B2FBD53A7,
+        key=0x4CA33AB92C13A950,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2193,7 +2193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f32_row_major_channels_last',
-                key=0x0C84586B2FBD53A7,
+                key=0x4CA33AB92C13A950,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2205,7 +2205,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_4_f32_channels_last_row_major',
-        key=0x4A2E37C0D265A0F5,
+        key=0xC1CAF0B62E11163E,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2219,7 +2219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f32_channels_last_row_major',
-                key=0x4A2E37C0D265A0F5,
+                key=0xC1CAF0B62E11163E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2231,7 +2231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_4_f16_row_major_channels_last',
-        key=0x55AA7FA1917C394C,
+        key=0xA971E316184CF460,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2246,7 +2246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f16_row_major_channels_last',
-                key=0x55AA7FA1917C394C,
+                key=0xA971E316184CF460,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2258,7 +2258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_4_f16_channels_last_row_major',
-        key=0xD05C6B5F76A7A071,
+        key=0xB305AF5273C9A03D,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2273,7 +2273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f16_channels_last_row_major',
-                key=0xD05C6B5F76A7A071,
+                key=0xB305AF5273C9A03D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2285,7 +2285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_1_f32_row_major_channels_last',
-        key=0xEA82914423D0EB47,
+        key=0xA6ED6181EA6792DD,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2299,7 +2299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f32_row_major_channels_last',
-                key=0xEA82914423D0EB47,
+                key=0xA6ED6181EA6792DD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2311,7 +2311,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_1_f32_channels_last_row_major',
-        key=0x687DE11504C08AB5,
+        key=0x22F2E3B3896CBC8F,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2325,7 +2325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f32_channels_last_row_major',
-                key=0x687DE11504C08AB5,
+                key=0x22F2E3B3896CBC8F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2337,7 +2337,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_1_f16_row_major_channels_last',
-        key=0x8532254DD6FC0181,
+        key=0xF71F602F0D87C59E,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2352,7 +2352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f16_row_major_channels_last',
-                key=0x8532254DD6FC0181,
+                key=0xF71F602F0D87C59E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2364,7 +2364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_1_f16_channels_last_row_major',
-        key=0xCF02E8C0BA4CD57E,
+        key=0x881C6FEBB2FF8503,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2379,7 +2379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f16_channels_last_row_major',
-                key=0xCF02E8C0BA4CD57E,
+                key=0x881C6FEBB2FF8503,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

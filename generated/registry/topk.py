@@ -18,13 +18,41 @@ def _scores_1(e: r.Env) -> list[float]:
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = 256 if max_workgroup_threads >= 256 else 128
     L = e.L
+    k = e.k
     scores[2] = 0.0
     if 0 < L and L <= threads:
         scores[0] = 2.0 if L <= 150 or e.lines < 2 * e.device.multiprocessors else 0.5
-    if e.k <= 1024:
+    if k <= 4096:
         few = e.lines < 2 * e.device.multiprocessors
-        team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and L >= 8192 else threads if few or L > 1024 else 64
+        t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+        t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+        t_2 = t_1 if 1024 < t_1 else 1024
+        capacity = t_2 if t > t_2 else t
+        team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and L >= 8192 else min(capacity // 4, r.power(2, r.log2(max_workgroup_threads))) if capacity > 1024 else threads if few or L > 1024 else 64
         scores[1] = float(-1 if few and L > 96 * team else 1)
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    L = e.L
+    k = e.k
+    scores[3] = 0.0
+    if 0 < L and L <= threads:
+        scores[0] = 2.0 if L <= 150 or e.lines < 2 * e.device.multiprocessors else 0.5
+    if k <= 4096:
+        few = e.lines < 2 * e.device.multiprocessors
+        t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+        t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+        t_2 = t_1 if 1024 < t_1 else 1024
+        capacity = t_2 if t > t_2 else t
+        team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and L >= 8192 else min(capacity // 4, r.power(2, r.log2(max_workgroup_threads))) if capacity > 1024 else threads if few or L > 1024 else 64
+        t_3 = few and L > 96 * team
+        scores[1] = float(-1 if t_3 else 1)
+        if L <= 8192:
+            scores[2] = -1.0 if t_3 else 1.1
     return scores
 
 
@@ -57,32 +85,77 @@ def _short_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _lines_when_1(e: r.Env) -> bool:
-    return bool(e.k <= 1024)
+    return bool(e.k <= 4096)
 
 
 def _lines_score_1(e: r.Env) -> float:
     few = e.lines < 2 * e.device.multiprocessors
+    k = e.k
+    t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+    t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+    t_2 = t_1 if 1024 < t_1 else 1024
+    capacity = t_2 if t > t_2 else t
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = 256 if max_workgroup_threads >= 256 else 128
-    team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and e.L >= 8192 else threads if few or e.L > 1024 else 64
+    team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and e.L >= 8192 else min(capacity // 4, r.power(2, r.log2(max_workgroup_threads))) if capacity > 1024 else threads if few or e.L > 1024 else 64
     return float(float(-1 if few and e.L > 96 * team else 1))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     few = e.lines < 2 * e.device.multiprocessors
+    k = e.k
+    t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+    t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+    t_2 = t_1 if 1024 < t_1 else 1024
+    capacity = t_2 if t > t_2 else t
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = 256 if max_workgroup_threads >= 256 else 128
-    team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and e.L >= 8192 else threads if few or e.L > 1024 else 64
+    team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and e.L >= 8192 else min(capacity // 4, r.power(2, r.log2(max_workgroup_threads))) if capacity > 1024 else threads if few or e.L > 1024 else 64
     return (team, 1, 1)
 
 
 def _lines_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     k = e.k
     t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
-    capacity = t if 1024 > t else 1024
+    t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+    t_2 = t_1 if 1024 < t_1 else 1024
+    capacity = t_2 if t > t_2 else t
     return r.Launch(
         (e.lines, 1, 1),
-        (e.L, capacity, k, e.largest),
+        (e.L, k, e.largest),
+        (capacity,),
+        workgroup_bytes=4256 + ((capacity & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _lines_when_2(e: r.Env) -> bool:
+    return bool(e.L <= 8192)
+
+
+def _lines_score_2(e: r.Env) -> float:
+    few = e.lines < 2 * e.device.multiprocessors
+    k = e.k
+    t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+    t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+    t_2 = t_1 if 1024 < t_1 else 1024
+    capacity = t_2 if t > t_2 else t
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    team = r.power(2, r.log2(max_workgroup_threads if 1024 > max_workgroup_threads else 1024)) if few and e.L >= 8192 else min(capacity // 4, r.power(2, r.log2(max_workgroup_threads))) if capacity > 1024 else threads if few or e.L > 1024 else 64
+    return float(-1.0 if few and e.L > 96 * team else 1.1)
+
+
+def _lines_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    k = e.k
+    t = r.power(2, r.log2(4 * (64 if k < 64 else k) - 1))
+    t_1 = r.power(2, r.log2(2 * (1 if k < 1 else k) - 1))
+    t_2 = t_1 if 1024 < t_1 else 1024
+    capacity = t_2 if t > t_2 else t
+    return r.Launch(
+        (e.lines, 1, 1),
+        (e.L, k, e.largest),
+        (capacity,),
+        workgroup_bytes=4256 + ((capacity & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -396,7 +469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < L <= threads', _short_when_1),
         ),
         score=_short_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='topk_short_f16',
@@ -437,84 +510,111 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='topk_lines_f32',
-        key=0xB533364F0CCC4A78,
+        name='topk_lines_wide_f32',
+        key=0x7F094EAC8975BC96,
         kernel='lines',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        axes={'key': 'wide', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
         when=(
-            ('k <= 1024', _lines_when_1),
+            ('k <= 4096', _lines_when_1),
         ),
         score=_lines_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
-                name='topk_lines_f32',
-                key=0xB533364F0CCC4A78,
+                name='topk_lines_wide_f32',
+                key=0x7F094EAC8975BC96,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, workgroup_bytes=12448,
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=4256, sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='topk_lines_f16',
-        key=0x09BAB6C63672670C,
+        name='topk_lines_wide_f16',
+        key=0xC8221DB678F7B8B3,
         kernel='lines',
-        axes={'dtype': 'f16', 'layout': 'row_major'},
+        axes={'key': 'wide', 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
         requires=('f16',),
         when=(
-            ('k <= 1024', _lines_when_1),
+            ('k <= 4096', _lines_when_1),
         ),
         score=_lines_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
-                name='topk_lines_f16',
-                key=0x09BAB6C63672670C,
+                name='topk_lines_wide_f16',
+                key=0xC8221DB678F7B8B3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, workgroup_bytes=12448,
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=4256, sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
-        name='topk_lines_i32',
-        key=0x3B765AB726BB26B8,
+        name='topk_lines_wide_i32',
+        key=0x3331D78680A0627E,
         kernel='lines',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
+        axes={'key': 'wide', 'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
         when=(
-            ('k <= 1024', _lines_when_1),
+            ('k <= 4096', _lines_when_1),
         ),
         score=_lines_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
-                name='topk_lines_i32',
-                key=0x3B765AB726BB26B8,
+                name='topk_lines_wide_i32',
+                key=0x3331D78680A0627E,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, workgroup_bytes=12448,
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_lines_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=4256, sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='topk_lines_narrow_f16',
+        key=0x8DE19D6ABE5C14FD,
+        kernel='lines',
+        axes={'key': 'narrow', 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('k <= 4096', _lines_when_1),
+            ('L <= 8192 or not one_word', _lines_when_2),
+        ),
+        score=_lines_score_2,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='topk_lines_narrow_f16',
+                key=0x8DE19D6ABE5C14FD,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'values', 'f16', writable=True),
+                    r.Binding(3, 'indices', 'i32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_lines_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=4256, sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='topk_split_f32',
-        key=0x0AC1C36C4E21968E,
+        key=0xCD6253A89FFFF66B,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -580,7 +680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_sort',
-                key=0x2608F3D52FA77793,
+                key=0x96DFE4931860D34A,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),
@@ -649,7 +749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_f16',
-        key=0x94407E513AE93598,
+        key=0x3632A0B636158600,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -659,7 +759,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('even', 'u32', _split_even_1),
             ('odd', 'u32', _split_odd_1),
         ),
-        scores=_scores_1, place=2,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='topk_split_f16_initial_counts',
@@ -716,7 +816,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_sort',
-                key=0x77E278776280B899,
+                key=0xA8F1BF1D52CED2D6,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),
@@ -785,7 +885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_i32',
-        key=0x640513EB193CAB66,
+        key=0x4E777D8836B1917C,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -851,7 +951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_sort',
-                key=0x1D46540A73597988,
+                key=0xBE03A504FB0E4EC4,
                 bindings=(
                     r.Binding(1, 'counts', 'u32'),
                     r.Binding(2, 'even', 'u32', writable=True),

@@ -77,7 +77,7 @@ parts:
       aligned_input: true
       pointwise: KH * KW == 1 and max(padding) == 0
     prepack:
-      weight: {op: oihw_to_ohwi, attrs: {multiple: 8}}
+      weight: {op: oihw_to_ohwi, attrs: {multiple: left_run}}
     specialize: [KW, has_bias, has_residual]
   # A first step copies `x` into `padded_x`, so that any number of channels can be loaded in eights.
   padded_input:
@@ -92,7 +92,6 @@ parts:
     steps:
       pad:
         template: pad_channels.wgsl.j2
-        params: {padding_of: "'x'"}
         workgroup: 256
         grid: ceil_div(padded_x.vectors, 256)
 
@@ -299,6 +298,19 @@ kernels:
         - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}
         - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8}
     exclude: not vector and dtype == 'f16'
+
+  ragged:
+    doc: Wide loads for any number of output channels, and a tile for very few.
+    include: [aligned_input, common/product.yaml:sliced]
+    when: I % 4 == 0
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [false]
+      tile:
+        - {name: 64x16x32, m: 64, n: 16, k: 32, tm: 4, tn: 4, slices: 2}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 8, slices: 2}
+    exclude: dtype == 'f16' and tile.n > 16
 
   split:
     doc: Several workgroups share out the depth, for a small image with many channels.

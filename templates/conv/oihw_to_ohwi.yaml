@@ -21,6 +21,21 @@ family:
     assert:
       - {that: x.rank >= 2, else: "`x` must have axes for the output and the input channels"}
     reference: reference.py:pack_filters
+  pack_transposed_filters:
+    doc: The weights of `conv_transpose2d`, group by group, with the input channels last.
+    inputs:
+      x: C, M, KH, KW
+    outputs:
+      y: groups, M, KH, KW, channels
+    attrs:
+      groups: {type: u32, default: 1, min: 1, doc: As the convolution has.}
+    values:
+      O: groups
+      I: C // groups
+      taps: M * KH * KW
+    assert:
+      - {that: C % groups == 0, else: the input channels must divide into the groups}
+    reference: reference.py:pack_transposed_filters
 attrs:
   multiple: {type: u32, default: 1, min: 1, doc: The channels are padded with zeros to a multiple of this.}
 values:

@@ -61,6 +61,11 @@ def pack_filters(x: np.ndarray, *, multiple: int) -> np.ndarray:
     return oihw_to_ohwi(flat, multiple=multiple)[:, 0]
 
 
+def pack_transposed_filters(x: np.ndarray, *, multiple: int, groups: int) -> np.ndarray:
+    packed = pack_filters(x.reshape(groups, len(x) // groups, *x.shape[1:]), multiple=multiple)
+    return packed.reshape(groups, *x.shape[1:], packed.shape[-1])
+
+
 def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:
     return np.pad(x, ((0, 0), (0, -x.shape[1] % multiple), (0, 0), (0, 0))).transpose(0, 2, 3, 1)
 

@@ -2,7 +2,7 @@ op: conv_transpose2d
 doc: |
   The transpose of `conv2d`: each input adds a copy of the filter to y, before the bias and the
   activation. Sums are kept in f32.
-include: [common/activations.yaml:activation, common/product.yaml:values]
+include: common/activations.yaml:activation
 inputs:
   x: N, C, H, W
   weight: {shape: "C, M, KH, KW", layout: row_major, doc: Each group has M output channels.}
@@ -28,12 +28,6 @@ values:
   I: C // groups
   stride_h: stride[0]
   stride_w: stride[1]
-  # The op as a product for each group and phase, as phases.wgsl.j2 explains.
-  phase_height: ceil_div(OH, stride_h)
-  phase_width: ceil_div(OW, stride_w)
-  batches: groups * stride_h * stride_w
-  rows: N * phase_height * phase_width
-  columns: M
   work: x.size * M * KH * KW
 assert:
   - {that: C % groups == 0, else: the input channels must divide into the groups}
@@ -60,24 +54,40 @@ each_kernel:
   specialize: [activation, stride_h, stride_w]
 
 parts:
+  # There are two ways to see the op as a product, so each kernel has its own values for one.
+  product:
+    params:
+      across: false
+      batched: batches > 1
+      quads: ceil_div(columns, 4)
+      on_cpu: device.kind == 'cpu'
+      zero: 0
+      channels: round_up(I, left_run)
+      narrow: not vector
+    when: not vector or I % left_run == 0
+    prepack:
+      weight: {op: pack_transposed_filters, attrs: {groups: groups, multiple: left_run}}
+  # A product for each group and phase, as phases.wgsl.j2 explains.
   patches:
+    include: product
     product: phases.wgsl.j2
     when:
       - max(stride) <= 64
-      - not vector or (I % left_run == 0 and M % 4 == 0)
+      - not vector or M % 4 == 0
     params:
+      phase_height: ceil_div(OH, stride_h)
+      phase_width: ceil_div(OW, stride_w)
+      batches: groups * stride_h * stride_w
+      rows: N * phase_height * phase_width
+      columns: M
       # Taps of one phase are a `period` apart, and their inputs an `input_step`.
       period_h: min([p + 1 for p in range(min(stride_h, 64)) if (p + 1) * dilation[0] % stride_h == 0])
       period_w: min([p + 1 for p in range(min(stride_w, 64)) if (p + 1) * dilation[1] % stride_w == 0])
       input_step: "[period_h * dilation[0] // stride_h, period_w * dilation[1] // stride_w]"
       shift: "[-padding[0] % stride_h, -padding[1] % stride_w]"
-      channels: round_up(I, left_run)
       depth: ceil_div(KH, period_h) * ceil_div(KW, period_w) * channels  # of the deepest phase
       elements: x.size + weight.size
-      narrow: not vector
       even: false
-    prepack:
-      weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
     specialize: [period_h, period_w]
   # Here the loads are always wide, and `vector` is about the stores.
   aligned_input:
@@ -85,31 +95,24 @@ parts:
     when: I % 8 == 0
     params: {aligned_input: true}
     specialize: has_bias
-  # First steps copy both operands, so that any number of channels can be loaded in runs.
-  padded_operands:
+  # A first step copies `x`, so that any number of channels can be loaded in runs.
+  padded_input:
     include: patches
     when: I > 0
     costs:
-      micros: {copying: 5, copied_megabyte: 70}
+      micros: {copying: 2.5, copied_megabyte: 70}
     params:
       aligned_input: true
       narrow: false
-      first_step: cost.copying + cost.copied_megabyte * ((padded_x.size + padded_weight.size) * megabytes)
+      first_step: cost.copying + cost.copied_megabyte * (padded_x.size * megabytes)
     scratch:
       padded_x: {shape: "N * H * W, groups * channels", dtype: dtype}
-      padded_weight: {shape: "M * KH * KW, groups * channels", dtype: dtype}
     specialize: has_bias
     steps:
-      pad_x:
+      pad:
         template: conv/pad_channels.wgsl.j2
-        params: {padding_of: "'x'"}
         workgroup: 256
         grid: ceil_div(padded_x.vectors, 256)
-      pad_weight:
-        template: conv/pad_channels.wgsl.j2
-        params: {padding_of: "'weight'"}
-        workgroup: 256
-        grid: ceil_div(padded_weight.vectors, 256)
 
 kernels:
   direct:
@@ -138,6 +141,31 @@ kernels:
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
     exclude: not vector and tile.m != 32
 
+  terms:
+    doc: For a few output channels. Every tap is a column too, so that tiles are full and x is read once.
+    include: [product, common/product.yaml:tiled]
+    product: terms.wgsl.j2
+    when: I > 0 and terms.size <= 1 << 26
+    costs:
+      like: matmul.tiled
+      micros: {gathering: 2.5, gathered_megabyte: 100}
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile: [{name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}]
+    params:
+      batches: groups
+      rows: N * H * W
+      columns: KH * KW * M
+      depth: channels
+      other_steps: cost.gathering + cost.gathered_megabyte * (4e-6 * (terms.size + 4 * y.size) / device.multiprocessors)
+    scratch:
+      terms: groups, rows, 4 * quads
+    steps:
+      product: {}
+      gather: {template: gather_terms.wgsl.j2, writes: y, specialize: [KH, KW]}
+
   fragments:
     include: [patches, common/product.yaml:fragments]
     costs: {like: conv2d.fragments}
@@ -162,7 +190,7 @@ kernels:
     exclude: not vector and tile.name != '128x32x32'
 
   padded_mma:
-    include: [padded_operands, common/product.yaml:mma]
+    include: [padded_input, common/product.yaml:mma]
     costs: {like: conv2d.mma}
     axes:
       dtype: [f16]

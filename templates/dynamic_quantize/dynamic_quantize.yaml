@@ -20,7 +20,8 @@ kernels:
   two_passes:
     params:
       vectors: ceil_div(x.size, 4)
-      parts: max(1, min(ceil_div(vectors, 1024), 512))
+      most_parts: 1024
+      parts: max(1, min(ceil_div(vectors, 1024), most_parts))
     scratch:
       ranges: parts, 2
     steps:

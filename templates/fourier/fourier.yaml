@@ -34,53 +34,8 @@ family:
         - {x: [3, 874, 2]}
         - {x: [2, 2431, 2]}
         - {x: [1, 4099, 2]}
-    kernels:
-      chirp:
-        doc: Bluestein's method, for a length with a large prime factor.
-        when: lines > 0 and points <= room
-        score: 0.6
-        params:
-          points: 2 ** log2(max(2 * n - 1, 16))
-          rows: 2
-          span: 2 * points
-        scratch:
-          tables: 3, points, 2
-        steps:
-          filter: {include: filter}
-          convolve:
-            include: convolve
-            params: {together: "max(1024 // points, 1)"}
-            workgroup: max(points, 1024) // 16
-            grid: ceil_div(lines, together)
-      chirp_factored:
-        doc: The same for a long line, as a matrix.
-        when: lines > 0 and rows <= most
-        score: 0.5
-        params:
-          columns: min(2 ** log2(max(n // 8, 1024)), room)
-          # The next number of rows that takes few passes.
-          least_rows: ceil_div(2 * n - 1, columns)
-          octave: 2 ** max(log2(least_rows) - 3, 0)
-          rows: octave * min([m for m in [1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16] if m * octave >= least_rows])
-          span: rows * columns
-        scratch:
-          between: lines + 1, span, 2
-          tables: span, 2
-        steps:
-          there:
-            include: pass
-            params: {stage: "'there'", points: rows, strands: (lines + 1) * columns}
-            specialize: [n, span, columns]
-          filter: {include: filter, params: {points: columns}, workgroup: columns // 16}
-          convolve:
-            include: convolve
-            params: {points: columns}
-            workgroup: columns // 16
-            grid: lines * rows
-          back:
-            include: pass
-            params: {stage: "'back'", points: rows, strands: lines * columns}
-            specialize: [n, span, columns]
+    axes:
+      result: [complex, real]
   stft:
     doc: The Fourier transform of each frame of a signal. The frames lie wholly within it.
     reference: reference.py:stft
@@ -109,6 +64,7 @@ family:
         - {x: [2, 900, 1], window: [400], length: 400, step: 160}
         - {x: [1, 300, 2], length: 20, step: 5, onesided: false}
         - {x: [1, 4500, 1], window: [4096], length: 4096, step: 300}
+        - {x: [2, 700, 1], window: [262], length: 262, step: 101}
 
 vars:
   reversed: [0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15]  # each number's four bits, backward
@@ -127,11 +83,17 @@ assert:
   - {that: 0 < n < 2 ** 28, else: the transform is empty or too long}
 
 each_kernel:
-  specialize: [P, outs, inverse, mirrored, padded, has_window]
+  axes:
+    result: [complex]
+  when: (result == 'complex') == (outs == 2)
+  specialize: [P, inverse, mirrored, padded, has_window]
   params:
     # The most points that a workgroup holds.
-    most: min(4096, device.max_workgroup_memory // 8 - 256)
-    room: min(16 * threads, 2 ** log2(device.max_workgroup_memory // 8))  # the same, for `sixteens`
+    most: min(5888, device.max_workgroup_memory // 8 - 256)
+    # The same for `sixteens`. Only a large GPU has the registers for 512 of its threads.
+    room: >-
+      2 ** log2(min(8192 if device.kind == 'discrete' else 4096,
+      16 * device.max_workgroup_threads, device.max_workgroup_memory // 4))
     threads: 256 if device.max_workgroup_threads >= 256 else 128
 
 kernels:
@@ -140,8 +102,8 @@ kernels:
     include: [pass, whole]
     when: n <= most and smooth
     params:  # small workgroups overlap best
-      budget: 2304 if prime0 > 1 else 1152 if n <= 320 else 1700
-      threads: min(128 if budget == 1152 else 384 if n > 1400 else 256, device.max_workgroup_threads)
+      budget: 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
+      threads: min(128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256, device.max_workgroup_threads)
     score: 2
 
   factored:
@@ -182,6 +144,57 @@ kernels:
     steps:
       columns: {include: [sixteens, columns]}
       rows: {include: [sixteens, rows]}
+
+  chirp:
+    doc: Bluestein's method, for a length with a large prime factor.
+    when: lines > 0 and points <= min(room, 4096)
+    score: 0.6
+    params:
+      points: 2 ** log2(max(2 * n - 1, 16))
+      rows: 2
+      span: 2 * points
+    scratch:
+      tables: 3, points, 2
+    steps:
+      filter: {include: filter, specialize: n}
+      convolve:
+        include: convolve
+        params:
+          together: max(1024 // points, 1)
+          filled: ceil_div(16 * n, points)  # of a thread's 16 values
+        specialize: filled
+        workgroup: max(points, 1024) // 16
+        grid: ceil_div(lines, together)
+
+  chirp_factored:
+    doc: The same for a long line, as a matrix.
+    when: lines > 0 and rows <= most
+    score: 0.5
+    params:
+      columns: min(2 ** log2(max(n // 8, 1024)), room, 4096)
+      # The next number of rows that takes few passes.
+      least_rows: ceil_div(2 * n - 1, columns)
+      octave: 2 ** max(log2(least_rows) - 3, 0)
+      rows: octave * min([m for m in [1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16] if m * octave >= least_rows])
+      span: rows * columns
+    scratch:
+      between: lines + 1, span, 2
+      tables: span, 2
+    steps:
+      there:
+        include: pass
+        params: {stage: "'there'", points: rows, strands: (lines + 1) * columns}
+        specialize: [n, span, columns]
+      filter: {include: filter, params: {points: columns}, workgroup: columns // 16}
+      convolve:
+        include: convolve
+        params: {points: columns}
+        workgroup: columns // 16
+        grid: lines * rows
+      back:
+        include: pass
+        params: {stage: "'back'", points: rows, strands: lines * columns}
+        specialize: [n, span, columns]
 
   direct:
     doc: The plain sum, which serves every length.
@@ -224,7 +237,12 @@ parts:
       pitch: room_each | 1 if together > 8 else room_each + (16 // together - room_each) % 16
       held: together * pitch + prime0 + prime1
       batch: ceil_div(together * points, threads * ceil_div(together * points, 10 * threads))
-    specialize: [points, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1]
+      # A first or last pass goes straight to memory, where its loads or stores come in long enough runs.
+      last_radix: "[r for r in [1, radix0, radix1, radix2, radix3, radix4] if r > 1 or points == left5][-1]"
+      loads_first: radix0 >= 4 and left1 >= 8
+      stores_last: left5 == 1 and points // last_radix >= 8
+    specialize:
+      [points, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, loads_first, stores_last]
     workgroup: threads
     grid: ceil_div(strands, together)
 

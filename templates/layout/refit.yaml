@@ -26,5 +26,5 @@ kernels:
       pads:
         value: "[0 for size in shape] + [shape[i] - x.shape[i] for i in range(x.rank)]"
         max_length: 12
-      repeats: false
+      fills: true
       kept: "[min(shape[i], x.shape[i]) for i in range(x.rank)]"

@@ -116,6 +116,8 @@ kernels:
         - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}
         - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8}
     exclude: not vector and dtype == 'f16'
+    params:  # in f16, this tile has too few bytes in flight to read from beyond the cache
+      slowdown: 1.7 if dtype == 'f16' and tile.m == 16 and elements * megabytes > 0.25 else 1
 
   split:
     include: [vectors, common/product.yaml:split]

@@ -20,25 +20,15 @@ reference: reference.py:concat
 check:
   cases:
     - {tensors: [[5, 1], [5, 2], [5, 0], [5, 1], [5, 3], [5, 9], [5, 1], [5, 1]], axis: 1}
+    - {tensors: [[9, 301], [9, 2], [9, 0], [9, 119]], axis: 1}
     - {tensors: [[2, 3], [2, 0], [2, 5]], axis: 1}
     - {tensors: [[2, 4, 3, 4], [2, 8, 3, 4]], axis: 1}
     - {tensors: [[2, 3, 2, 5], [2, 3, 4, 5]], axis: -2}
     - {tensors: [[1, 3, 2, 2], [2, 3, 2, 2]]}
     - {tensors: [[2, 4], [2, 8], [2, 0], [2, 4], [2, 4], [2, 12], [2, 4], [2, 4], [2, 2052]], axis: 1}
 
-kernels:
+parts:
   copy:
-    axes:
-      dtype: [f32, f16, bool, all_widths]
-      layout: [row_major, channels_last]
-      width: [4, 1]
-      together: [3, 7, 16]  # inputs in a dispatch; every device can bind 3, and WebGPU's 7
-    exclude:
-      - layout != 'row_major' and dtype not in ['f32', 'f16']
-      - {dtype: bool, width: 4}
-      - together > 3 and dtype not in ['f32', 'f16']
-      - {together: 7, width: 1}
-      - dtype.packed and width == 1
     params:
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
@@ -58,18 +48,88 @@ kernels:
         together: together
         params:
           count: len(part)
-          totals: {value: "[t.size // width for t in part]", max_length: 16}
-          stretches: {value: "[t.shape[axis] * inner // width for t in part]", max_length: 16}
+          item_counts: "[t.size // width for t in part]"
+          row_lengths: "[t.shape[axis] * inner // width for t in part]"
           before: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
-          starts: {value: "[before + sum(stretches[:k]) for k in range(count)]", max_length: 16}
+          columns: "[before + sum(row_lengths[:k]) for k in range(count)]"
           pitch: y.shape[axis] * inner // width
-          groups: "[ceil_div(total, items * threads) for total in totals]"
-          first_groups: {value: "[sum(groups[:k]) for k in range(count)]", max_length: 16}
+          groups: "[ceil_div(n, items * threads) for n in item_counts]"
+          groups_before: "[sum(groups[:k]) for k in range(count)]"
+          # Those lists as the shader has them. Their capacity is part of every call's upload.
+          totals: {value: item_counts, max_length: 16}
+          stretches: {value: row_lengths, max_length: 16}
+          starts: {value: columns, max_length: 16}
+          first_groups: {value: groups_before, max_length: 16}
         workgroup: threads
         grid: sum(groups)
 
-  packed:
+  some_rows:
+    for: part in tensors
+    together: together
+    params:
+      count: len(part)
+      stretches: {value: "[t.shape[axis] * inner for t in part]", max_length: 16}
+      before: sum([t.shape[axis] for t in tensors[:index]]) * inner
+      starts: {value: "[before + sum(stretches[:k]) for k in range(count)]", max_length: 16}
+    workgroup: 128
+
+kernels:
+  copy:
+    include: copy
+    axes:
+      dtype: [f32, f16, bool, all_widths]
+      layout: [row_major, channels_last]
+      width: [4, 1]
+      together: [3, 7, 16]  # inputs in a dispatch; every device can bind 3, and WebGPU's 7
+    exclude:
+      - layout != 'row_major' and dtype not in ['f32', 'f16']
+      - {dtype: bool, width: 4}
+      - together > 3 and dtype not in ['f32', 'f16']
+      - {together: 7, width: 1}
+      - dtype.packed and width == 1
+
+  many:
+    doc: The same for very many inputs, on a device that can bind them.
+    include: copy
+    axes:
+      dtype: [f32, f16]
+      width: [4, 1]
+    params: {together: 64}
+    steps:
+      each:
+        params:
+          totals: {value: item_counts, max_length: 64}
+          stretches: {value: row_lengths, max_length: 64}
+          starts: {value: columns, max_length: 64}
+          first_groups: {value: groups_before, max_length: 64}
+
+  shifted:
     doc: For elements that share words, where the inputs do not start at whole vectors.
+    axes:
+      dtype: all_widths
+      together: [3, 16]
+    exclude: not dtype.packed
+    params:
+      inner: prod(first[along + 1:])
+      pitch: y.shape[axis] * inner
+      items: 4
+      height: prod(first[:along])
+    score: 0.5 - ceil_div(len(tensors), together) - together / 100 if pitch >= 60 * len(tensors) else -1e9
+    steps:
+      each:
+        include: some_rows
+        template: concat_shifted.wgsl.j2
+        params:
+          groups: "[ceil_div(height * (n // 4), items * 128) for n in stretches]"
+          first_groups: {value: "[sum(groups[:k]) for k in range(count)]", max_length: 16}
+        grid: sum(groups)
+      ends:
+        include: some_rows
+        template: concat_ends.wgsl.j2
+        grid: ceil_div(6 * height, 128), count
+
+  packed:
+    doc: The same for short rows, most of whose vectors hold several inputs.
     axes:
       dtype: all_widths
     exclude: not dtype.packed
@@ -90,7 +150,5 @@ kernels:
           starts: {value: "[before + sum(stretches[:k]) for k in range(len(part))]", max_length: 3}
           after: before + sum(stretches)
           row_vectors: (after - before + 6) // 4 if pitch - (after - before) >= 4 else 0
-          wide: after - before >= 2048  # a subgroup's vectors mostly lie within one input
-        specialize: wide
         workgroup: 128
         grid: ceil_div(height * row_vectors if row_vectors > 0 else y.vectors, 128 * items)

@@ -31,7 +31,7 @@ parts:
   modes:
     include: padding.yaml:padding
     params:
-      repeats: mode != 'constant' and x.rank - 1 in changed
+      fills: mode == 'constant'
       whole: {value: "int(max(-2147483648, min(value, 2147483647)))", type: i32}
       unsigned: int(max(-2147483648, min(value, 4294967295))) % 4294967296
     specialize: mode

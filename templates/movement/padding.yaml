@@ -1,6 +1,6 @@
 parts:
   # A kernel that pads and crops. The op gives `pads`, and `kept`, the sizes that are left of x. The
-  # kernel gives `repeats`, which tells that the innermost axis is padded with values of x.
+  # kernel gives `fills`, which tells that what it adds is a constant, and not values of x.
   padding:
     template: movement/pad.wgsl.j2
     params:
@@ -13,19 +13,23 @@ parts:
       kept_sizes: "[kept[i] for i in order]"
       leading: "[pads[i] for i in order]"
       changed: "[i for i in range(x.rank) if leading[i] != 0 or pads[x.rank + order[i]] != 0]"
-      # The first axis of each run, and the one after its last.
-      heads: "[0] + [i for i in range(1, x.rank) if i in changed or i - 1 in changed]"
+      # The first axis of each run, and the one after its last. A constant pads whole blocks alike.
+      heads: "[0] + [i for i in range(1, x.rank) if i in changed or (i - 1 in changed and not fills)]"
       ends: heads[1:] + [x.rank]
       depth: len(heads)
       extents: "[prod(y_sizes[heads[r]:ends[r]]) for r in range(depth)]"
       inside: "[prod(kept_sizes[heads[r]:ends[r]]) for r in range(depth)]"
-      before: "[max(leading[i], 0) if i in changed else 0 for i in heads]"
+      before: "[max(leading[heads[r]], 0) * prod(y_sizes[heads[r] + 1:ends[r]]) if heads[r] in changed else 0 for r in range(depth)]"
       moves: "[prod(x_sizes[end:]) for end in ends]"
       origin: sum([min(max(-leading[i], 0), x_sizes[i]) * strides(x_sizes)[i] for i in changed])
-      narrow: extents[-1] < 3 or depth > 2
+      items: 2 if dtype.bytes == 4 else 4
+      # Room for the rows that a workgroup's vectors lie in.
+      held: 1 if depth < 3 else 512 * items // (8 if extents[-1] >= 8 else 1) + 2
+      wide: extents[-1] >= 256  # a subgroup's vectors mostly lie within one row of x
       # Each vector of y is one of x, or is all filler.
       aligned: >-
-        not repeats and all([n % 4 == 0 for n in [origin, extents[-1], inside[-1], before[-1]] + moves[:-1]])
-    specialize: [depth, narrow, aligned]
+        (fills or x.rank - 1 not in changed)
+        and all([n % 4 == 0 for n in [origin, extents[-1], inside[-1], before[-1]] + moves[:-1]])
+    specialize: [depth, held, wide, aligned]
     workgroup: 128
-    grid: ceil_div(y.vectors, 2 * 128)
+    grid: ceil_div(y.vectors, items * 128)

@@ -22,11 +22,13 @@ family:
       cases:
         - {x: [68, 132]}
         - {x: [3, 33, 35], axes: [0, 2, 1]}
+        - {x: [501, 2, 9], axes: [2, 1, 0]}
         - {x: [2, 12, 3, 4], axes: [0, 2, 3, 1]}
         - {x: [2, 5, 3, 8], axes: [0, -2, 1, -1]}
         - {x: [2, 3, 4, 1, 5, 4], axes: [4, 0, 5, 3, 1, 2]}
     kernels:
       tiled: {include: tiled}
+      strips: {include: strips}
   slice:
     doc: y = x[start:end:step] on each of some axes. Bounds count from the end and clamp, as in Python.
     reference: reference.py:sliced
@@ -114,6 +116,7 @@ family:
         - {x: [9], shape: [2, 3, 4], steps: [0, -2, 1], offset: 5}
     kernels:
       tiled: {include: tiled}
+      strips: {include: strips}
       strided: {include: strided, strided: [y]}  # so that it can fill a part of a concat
 
 inputs:
@@ -134,12 +137,9 @@ values:
   moves: {value: "[jumps[i] for i in tails] if len(tails) > 0 else [1]", type: i32}
 
 parts:
-  tiled:
-    doc: Where the innermost axis changes, each matrix of a batch is transposed.
-    template: transpose.wgsl.j2
-    axes:
-      dtype: [f32, f16]
-      width: [4, 1]
+  # Where the innermost axis changes, the op transposes each matrix of a batch.
+  matrices:
+    when: y.size > 1 and moves[-1] > 1 and moves[inner] == 1 and min(moves) >= 0
     params:
       # Of the runs, the last is innermost in y and `inner` is innermost in x.
       inner: max([0] + [i for i in range(depth) if moves[i] == 1])
@@ -153,13 +153,38 @@ parts:
       batch_shape: {value: "[extents[i] for i in others]", max_length: 4}
       batch_x: {value: "[moves[i] for i in others]", max_length: 4}
       batch_y: {value: "[spans[i] for i in others]", max_length: 4}
+  tiled:
+    doc: Transposes square tiles through workgroup memory.
+    include: matrices
+    template: transpose.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      width: [4, 1]
+    params:
       side: 64 if width == 4 else 32
-    when:
-      - y.size > 1 and moves[-1] > 1 and moves[inner] == 1 and min(moves) >= 0
-      - all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])
-    score: width if rows >= 16 and columns >= (16 if width == 4 and dtype == 'f32' else 8) else -1
+      # With few rows `strided` finds its elements in the cache, and beats tiles that are partly empty.
+      fill: rows * columns / (round_up(rows, side) * round_up(columns, side))
+      sparse: rows < 128 and fill < (0.4 if width == 4 else 0.75)
+    when: all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])
+    score: width if rows >= 16 and columns >= (16 if width == 4 and dtype == 'f32' else 8) and not sparse else -1
     workgroup: 256 if width == 4 else 128
     grid: ceil_div(columns, side), ceil_div(rows, side), y.size // (rows * columns)
+  strips:
+    doc: The same for elements that share words, with tiles that fit the columns.
+    include: matrices
+    template: transpose_strips.wgsl.j2
+    axes:
+      dtype: all_widths
+    exclude: not dtype.packed
+    params:
+      held: 2240
+      wide: ceil_div(columns, ceil_div(columns, 32))
+      tall: (held // wide - 3) // 4 * 4
+    # Where rows are few, or only a few bytes apart, `strided` finds its elements in the cache.
+    score: 0.5 if rows >= 256 and columns >= 3 and row_step * dtype.bytes >= 16 else -1
+    specialize: depth
+    workgroup: 128
+    grid: ceil_div(columns, wide), ceil_div(rows, tall), y.size // (rows * columns)
   strided:
     template: strided.wgsl.j2
     axes:
@@ -170,6 +195,7 @@ parts:
       items: min(8 // dtype.bytes, 4)
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
+    score: 0.75 if dtype == 'f16' else 0  # `strips` serves f16 too, but only where this cannot
     specialize: [depth, even, aligned]
     workgroup: threads
     grid: ceil_div(y.vectors, threads * items)

@@ -47,9 +47,23 @@ check:
     - {x: [1, 2, 9, 8], scale: [0.6, 1.5], mode: cubic, exclude_outside: true, coordinates: half_pixel_symmetric}
     - {x: [1, 2, 12, 9], size: [5, 1], mode: linear, antialias: true, coordinates: pytorch_half_pixel}
     - {x: [5, 6], size: 4, mode: linear, coordinates: tf_crop_and_resize, roi: [0.25, 0.5, 1.25, 1], fill: 3}
+    - {x: [2, 3, 5, 7], size: [5, 7], mode: cubic}
     - {x: [1, 48000], size: [1, 44100], mode: linear}
 
 kernels:
+  same:
+    doc: A copy, where every pixel maps to itself.
+    template: same.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major, channels_last]
+    when:
+      - all([sizes[i] == old[i] and scale[i] in [0.0, 1.0] for i in [0, 1]])
+      - coordinates not in ['tf_half_pixel_for_nn', 'tf_crop_and_resize']
+    score: 1
+    workgroup: 128
+    grid: ceil_div(y.vectors, 4 * 128)
+
   direct:
     template: resize.wgsl.j2
     axes:

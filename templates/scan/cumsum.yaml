@@ -2,9 +2,11 @@ family:
   cumsum:
     doc: The running sum along an axis, kept in f32 for floats.
     reference: reference.py:cumsum
+    include: short
   cumprod:
     doc: The running product along an axis, kept in f32 for floats.
     reference: reference.py:cumprod
+    include: short
     check: {ranges: {x: [0.99, 1.01]}}
   checked_cumsum:
     doc: As `cumsum` for i32, but a running sum that does not fit is an error.
@@ -34,6 +36,7 @@ check:
     - {x: [2, 37, 5], axis: 1, exclusive: true}
     - {x: [2, 700, 5], axis: 1, reverse: true}
     - {x: [70, 3]}
+    - {x: [3, 5, 201], axis: 1, exclusive: true, reverse: true}
 
 parts:
   rounds:
@@ -45,6 +48,19 @@ parts:
       wanted: max(2 * ceil_div(length, 8) - 1, 1 if across else min(length // 4, 16))
       lanes: 2 ** log2(max(1, min(most_lanes, wanted)))
       items: min(8, 2 ** log2(2 * ceil_div(max(length, 1), lanes) - 1))
+  short:
+    kernels:
+      short:
+        doc: For many short lines that lie side by side.
+        template: short.wgsl.j2
+        axes:
+          dtype: [f32, f16]
+        params: {longest: 16, items: 2}
+        when: 0 < length <= longest
+        score: 1 if inner >= 16 and lines >= 256 * device.multiprocessors else -1
+        specialize: length
+        workgroup: 128
+        grid: ceil_div(lines, items * 128)
   step:
     specialize: [across, lanes, items]
     workgroup: threads

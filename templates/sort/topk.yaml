@@ -22,6 +22,7 @@ check:
     - {x: [3, 197], k: 197, largest: false}
     - {x: [2, 5000], k: 10}
     - {x: [1, 9000], k: 1024, largest: false}
+    - {x: [3, 1500], k: 1100}
     - {x: [2, 9500], k: 2100}
     - {x: [1, 10000], k: 10000}
 
@@ -47,14 +48,20 @@ kernels:
   lines:
     doc: A workgroup narrows each line down by histograms, and sorts what is left.
     template: lines.wgsl.j2
-    when: k <= 1024
+    axes:
+      key: [wide, narrow]  # two words each, or one
+    exclude: key == 'narrow' and dtype != 'f16'
+    when: k <= 4096 and (L <= 8192 or not one_word)
     params:
-      capacity: min(1024, 2 ** log2(4 * max(k, 64) - 1))
+      one_word: key == 'narrow'
+      capacity: min(2 ** log2(4 * max(k, 64) - 1), max(1024, 2 ** log2(2 * max(k, 1) - 1)))
       few: lines < 2 * device.multiprocessors
       team: >-
         2 ** log2(min(1024, device.max_workgroup_threads)) if few and L >= 8192
+        else min(capacity // 4, 2 ** log2(device.max_workgroup_threads)) if capacity > 1024
         else threads if few or L > 1024 else 64
-    score: -1 if few and L > 96 * team else 1
+    score: -1 if few and L > 96 * team else 1.1 if one_word else 1
+    specialize: capacity
     workgroup: team
     grid: lines
 

@@ -1,5 +1,6 @@
 parts:
   bytes:
+    include: common/product/estimates.yaml:rounds
     axes:
       dtype: [i8, u8]
       b_dtype: [i8, u8]
@@ -8,25 +9,38 @@ parts:
     specialize: aligned
     workgroup: 128
     params:
-      bonus: 0
+      narrow: not aligned
+      elements: K * (M + N) * batches
+      megabytes: 1e-6 / device.multiprocessors
+      slowdown: 3  # a packed dot takes several instructions
 
   tiled:
     include: bytes
     template: tiled.wgsl.j2
-    score: bonus + 1
+    costs:
+      like: matmul_integer.tiled_dot
+      micros: {round: 0.7}
+    params:
+      workgroups: ceil_div(N, 64) * ceil_div(M, 64) * batches
+      rounds: ceil_div(runs, 4)
     grid: ceil_div(N, 64), ceil_div(M, 64), batches
 
   rows:
     include: bytes
     template: rows.wgsl.j2
-    # Tiles win once they are about half full, and are enough to keep the device busy.
-    score: bonus + (2 if M <= 24 or 3 * y.size < 2 * 64 * 64 * device.multiprocessors else 0)
+    costs:
+      like: matmul_integer.rows_dot
+      micros: {round: 0.15}
+      counts: {resident: 4}
+    params:
+      workgroups: ceil_div(M, 4) * ceil_div(N, 32) * batches
+      rounds: ceil_div(runs, 16)
     grid: ceil_div(M, 4), ceil_div(N, 32), batches
 
   # The same shader, with its packed dots as single instructions on Vulkan. wgpu does that by itself.
   hardware:
     requires: dot_product
-    params: {bonus: 10}
+    params: {slowdown: 1}
 ---
 op: matmul_integer
 doc: |
@@ -48,6 +62,11 @@ assert:
   - {that: "not has_a_zero or (a_zero.rank <= 1 and a_zero.size in [1, M])", else: "`a_zero` must be a scalar, or have the shape [1] or [M]"}
   - {that: "not has_b_zero or (b_zero.rank <= 1 and b_zero.size in [1, N])", else: "`b_zero` must be a scalar, or have the shape [1] or [N]"}
 reference: reference.py:matmul_integer
+typical:
+  ...: [1, 1, 1, 1, 8]
+  M: 1..4096
+  K: 64..8192
+  N: 32..8192
 check:
   cases:
     - {a: [2, 70, 83], b: [83, 67], a_zero: [], b_zero: [67]}
@@ -67,20 +86,16 @@ kernels:
     requires: int8_matrices
     when: device.min_subgroup_size == 32 and device.subgroup_size == 32
     params:
-      # Rough microseconds on a large card, which serve only to compare the tiles and `rows`.
-      load: ceil_div(ceil_div(N, tile.n) * ceil_div(M, tile.m) * batches, device.multiprocessors)
-      micros: >-
-        4 + ceil_div(runs, tile.runs)
-        * (0.6 / tile.resident * ceil_div(load, tile.resident) + tile.round * load)
-      beats_rows: micros < 3 + work / (170000 * device.multiprocessors)
-    score: >-
-      bonus + 1 / (micros + 2)
-      + (2 if beats_rows else 1 if K > 512 or y.size > 64 * 64 * device.multiprocessors else 0)
+      workgroups: ceil_div(N, tile.n) * ceil_div(M, tile.m) * batches
+      rounds: ceil_div(runs, tile.runs)
+    costs:
+      per: tile
+      micros: {round: 0.4}
     axes:
       tile:  # a subgroup has tm x 32 results, and a round takes `runs` of 16 bytes
-        - {name: 128x128x64, m: 128, n: 128, tm: 64, runs: 4, resident: 2, round: 0.46}
-        - {name: 64x128x64, m: 64, n: 128, tm: 64, runs: 4, resident: 3, round: 0.36}
-        - {name: 64x64x128, m: 64, n: 64, tm: 32, runs: 8, resident: 3, round: 0.46}
+        - {name: 128x128x64, m: 128, n: 128, tm: 64, runs: 4}
+        - {name: 64x128x64, m: 64, n: 128, tm: 64, runs: 4}
+        - {name: 64x64x128, m: 64, n: 64, tm: 32, runs: 8}
     specialize: [has_a_zero, has_b_zero]
     workgroup: tile.m * tile.n // tile.tm
     grid: ceil_div(N, tile.n), ceil_div(M, tile.m), batches

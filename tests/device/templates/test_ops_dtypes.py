@@ -81,6 +81,18 @@ def test_movement_keeps_every_bit(device, rng, dtype):
     assert_same_bits(ops.pad(x, [0, 0, 1, 0, 0, 2], value=value), padded)
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "u8"])
+def test_packed_rows_may_start_anywhere_in_a_word(device, rng, dtype):
+    for shape in (3, 1499, 3), (2, 131, 67), (1, 65, 32), (2, 2, 5):
+        a = any_bits(rng, dtype, *shape)
+        y = ops.permute(device.tensor(a, dtype=dtype), axes=(0, 2, 1), variant="*strips*")
+        assert_same_bits(y, a.swapaxes(1, 2))
+    parts = [any_bits(rng, dtype, 7, width) for width in (301, 1, 0, 2, 3, 4, 5, 6, 97) * 2]
+    tensors = [device.tensor(part, dtype=dtype) for part in parts]
+    for variant in "*shifted*", "*packed*":
+        assert_same_bits(ops.concat(tensors, axis=1, variant=variant), np.hstack(parts))
+
+
 def test_one_variant_moves_every_dtype_of_a_width(device, rng):
     for dtypes, variant in (
         (("i8", "u8"), "i8"),

@@ -42,9 +42,9 @@ def test_more_than_65535_workgroups(device):
     np.testing.assert_array_equal(found, x.swapaxes(1, 2))
 
 
-def test_concat_of_32_inputs_of_odd_length(device):
-    parts = np.split(counting(96, dtype=np.float16), 32)
-    assert sl.ops.concat([device.tensor(p) for p in parts]).numpy().tolist() == list(range(96))
+def test_concat_of_100_inputs_of_odd_length(device):
+    parts = np.split(counting(300, dtype=np.float16), 100)
+    assert sl.ops.concat([device.tensor(p) for p in parts]).numpy().tolist() == list(range(300))
 
 
 def test_concat_with_an_empty_or_repeated_input(device):
@@ -75,6 +75,14 @@ def test_pads_longer_than_the_axis_follow_the_crop(device, mode):
     x = counting(1, 5)
     found = run(device, "pad", x, pads=[2, -2, 0, 9], mode=mode)
     np.testing.assert_array_equal(found, np.pad(x[:, 2:], [(2, 0), (0, 9)], mode))
+
+
+@pytest.mark.parametrize("width", [1, 2, 6, 1500])
+def test_pads_on_every_axis_span_several_workgroups(device, width):
+    x = counting(3, 4, 600 // width + 1, width) + 1
+    for pads in [1, 0, 2, 0, 0, 1, 1, 0], [1, 2, 0, 1, 0, 1, 1, 1]:
+        expected = np.pad(x, np.reshape(pads, (2, 4)).T)
+        np.testing.assert_array_equal(run(device, "pad", x, pads=pads), expected)
 
 
 def test_a_constant_pads_an_empty_tensor(device):

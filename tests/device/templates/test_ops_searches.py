@@ -10,10 +10,20 @@ import shaderloom as sl
 def test_topk_ranks_ties_infinities_and_nan(device, rng, variant, length):
     x = rng.choice(np.float32([0.0, -0.0, 1, np.inf, -np.inf]), (2, length))
     x[0, [7, 70]], x[1] = np.nan, 3
-    values, indices = sl.ops.topk(device.tensor(x), 40, variant=f"topk_{variant}_f32")
+    values, indices = sl.ops.topk(device.tensor(x), 40, variant=f"topk_{variant}*")
     expected = np.argsort(-np.nan_to_num(x, nan=9, posinf=8), kind="stable")[:, :40]
     np.testing.assert_array_equal(indices.numpy(), expected)
     np.testing.assert_array_equal(values.numpy(), np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_of_f16_tells_every_value_from_its_neighbour(device, rng, largest):
+    bits = rng.choice([0, 0x3FE, 0x7BFD], 8192) + rng.integers(0, 5, 8192)
+    x = (bits | rng.choice([0, 0x8000], 8192)).astype(np.uint16).view(np.float16)
+    _, indices = sl.ops.topk(device.tensor(x), 2000, largest=largest, variant="*narrow*")
+    ranks = np.nan_to_num(x.astype(np.float64), nan=2e5, posinf=1e5, neginf=-1e5)
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")
+    np.testing.assert_array_equal(indices.numpy(), expected[:2000])
 
 
 @pytest.mark.slow
@@ -36,12 +46,21 @@ def test_a_scatter_in_tiles_takes_every_update_to_one_place(device, rng, reducti
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("length", [16, 128, 512, 4096, 16384, 900, 3000, 1021, 70_001, 6000, 2599])
+@pytest.mark.parametrize("length", [16, 128, 512, 8192, 16384, 900, 3000, 1021, 70_001, 6000, 2599])
 def test_dft_of_each_kind_of_length(device, rng, length):
     x = rng.standard_normal((2, length, 2), np.float32)
     y = sl.ops.dft(device.tensor(x)).numpy()
     expected = np.fft.fft(x @ [1, 1j])
     np.testing.assert_allclose(y @ [1, 1j], expected, atol=2e-5 * length**0.5, rtol=0)
+
+
+@pytest.mark.slow
+def test_stft_with_a_large_prime_factor_is_not_a_plain_sum(device, rng):
+    x, window = rng.standard_normal((2, 900, 1), np.float32), rng.random(262, np.float32)
+    y = sl.ops.stft(device.tensor(x), 262, 100, device.tensor(window))
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 262, -1)[:, ::100]
+    np.testing.assert_allclose(y.numpy() @ [1, 1j], np.fft.rfft(frames * window), atol=1e-4, rtol=0)
+    assert "chirp" in y.variant
 
 
 def test_random_numbers_are_those_of_threefry(device):

@@ -33,6 +33,7 @@ def test_any_text_and_any_words_come_back(tmp_path, monkeypatch):
     random = Random(0)
     pieces = ["\n", "\n\n", "\r\n", " ", '"', "\\", "é\u2028", "fn f() {}"]
     sources = {f"s{n}.wgsl": "".join(random.choices(pieces, k=n)) for n in range(40)}
+    sources["long.wgsl"] = "\n".join(map(str, range(99)))
     words = [0, 10, 2**32 - 1, *(2**bit - less for bit in range(32) for less in (0, 1))]
     modules = {
         f"s{n}.spv": struct.pack(f"<{n}I", *random.choices(words, k=n)) for n in range(1, 99)
@@ -63,7 +64,7 @@ def test_another_compressors_bundle_is_not_stale(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[:-2], lambda b: b"", lambda b: b.replace(b'"format": 1', b'"format": 2')]
+    "damage", [lambda b: b[:-2], lambda b: b"", lambda b: b.replace(b'"format": 2', b'"format": 3')]
 )
 def test_a_damaged_or_newer_bundle_is_refused(tmp_path, damage):
     (tmp_path / "op.sources").write_bytes(damage(bundles.pack_sources({"a.wgsl": "fn"})))
