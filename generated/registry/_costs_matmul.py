@@ -160,13 +160,17 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_45 = -(-load_9 // _costs[165])
     t_46 = 0.0 + other_steps_2
     slowdown_1 = 2 if t_24 and depth > 512 else 1
-    lines = (32.0 / t_28 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_47 = 32.0 / t_28
+    t_48 = 32 if depth > 32 else depth
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
-    reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
-    t_47 = -(-load_10 // _costs[176])
-    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_47
+    t_49 = _costs[171] * t
+    t_50 = rounds_8 * load_10
+    t_51 = -(-load_10 // _costs[176])
+    lines = (t_47 + (0 if across else 12 * (32 if quads > 32 else quads))) * t_48 / 32.0
+    reading_12 = t_49 + _costs[167] * (t_50 * lines)
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_51
     each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_1 - (0.0 + 1.0 * _costs[16])
     scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - (0.0 + 1.0 * _costs[26])
@@ -180,8 +184,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[30] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) * slowdown_1 - (0.0 + 1.0 * _costs[172])
     scores[31] = -1e+30
     if aligned:
-        t_48 = N % 4 == 0
-        if t_48:
+        t_52 = N % 4 == 0
+        if t_52:
             reading_13 = _costs[5] * t
             each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
@@ -199,7 +203,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
             each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_11
             each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
-            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_47
+            lines_1 = (t_47 + (0 if across else 4 * (32 if quads > 32 else quads))) * t_48 / 32.0
+            reading_14 = t_49 + _costs[167] * (t_50 * lines_1)
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_51
             each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) * t_1 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) * t_1 - (0.0 + 0.0 * _costs[16])
@@ -209,20 +215,20 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) * t_9 - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_16 * load_2 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_17 * load_4 + rounds_3 * each_round_17 + reading_6) - (0.0 + 0.0 * _costs[76])
-            scores[29] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) * slowdown_1 - (0.0 + 0.0 * _costs[172])
+            scores[29] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_14) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_12:
                 each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_16
                 each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
                 scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (t_17 + 0.0 * _costs[86])
             if t_18:
-                t_49 = multiprocessors * _costs[91] // tiles_1
-                t_50 = t_19 if t_49 > t_19 else t_49
-                aim_3 = 256 if t_50 > 256 else t_50
+                t_53 = multiprocessors * _costs[91] // tiles_1
+                t_54 = t_19 if t_53 > t_19 else t_53
+                aim_3 = 256 if t_54 > 256 else t_54
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = _costs[100] * -(-splits_3 // team_3)
-                reading_14 = _costs[96] * t
+                reading_15 = _costs[96] * t
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
@@ -230,7 +236,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 each_workgroup_20 = _costs[93] + 0.0 * _costs[101]
                 each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_22
                 each_workgroup_21 = _costs[104] + 0.0 * _costs[112]
-                scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_14) - (0.0 + other_steps_3 + 0.0 * _costs[97])
+                scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_15) - (0.0 + other_steps_3 + 0.0 * _costs[97])
                 scores[17] = -(_costs[103] + each_workgroup_21 * load_6 + rounds_5 * each_round_21 + reading_8) - (t_23 + 0.0 * _costs[108])
     if t_12:
         each_round_22 = (_costs[83] + 1.0 * _costs[87]) * load_5 + (_costs[84] + 1.0 * _costs[88]) * t_16
@@ -245,33 +251,33 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             if batches == 1:
                 if t_25:
                     runs = K // 8
-                    t_51 = (runs + 255) // 256
-                    rounds_10 = 1 if t_51 < 1 else t_51
-                    t_52 = -(-runs // rounds_10)
-                    t_53 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_52 < 1 else t_52, t_53)
-                    t_54 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_54
+                    t_55 = (runs + 255) // 256
+                    rounds_10 = 1 if t_55 < 1 else t_55
+                    t_56 = -(-runs // rounds_10)
+                    t_57 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
+                    t_58 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_58
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_55 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_56 = (runs + 127) // 128
-                    rounds_11 = 1 if t_56 < 1 else t_56
-                    t_57 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_57 < 1 else t_57, t_53)
-                    rows_each_1 = N * lanes_1 // t_54
+                    t_59 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_60 = (runs + 127) // 128
+                    rounds_11 = 1 if t_60 < 1 else t_60
+                    t_61 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
+                    rows_each_1 = N * lanes_1 // t_58
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[20] = preference if t_55 else -1e+20
-                    scores[21] = preference_1 if t_55 else -1e+20
+                    scores[20] = preference if t_59 else -1e+20
+                    scores[21] = preference_1 if t_59 else -1e+20
     if aligned_1:
         rounds_12 = (t_31 + 2047) // 2048
         each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_32
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
-        t_58 = t - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_58 < 0.0 else t_58
-        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_29 if t_59 > t_29 else t_59
+        t_62 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_62 < 0.0 else t_62
+        t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_29 if t_63 > t_29 else t_63
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_30 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_16 = _costs[131] * (t_30 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
@@ -281,7 +287,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_38
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
         scores[22] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_12 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
-        scores[23] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_13 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[23] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_13 * each_round_25 + reading_16) - (0.0 + 0.0 * _costs[132])
         scores[24] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_14 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
         if t_39:
             rounds_15 = (t_44 + 2047) // 2048
@@ -327,7 +333,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 67
+    scores = [-r.inf] * 71
     K = e.K
     across = e.across
     N = e.N
@@ -473,13 +479,17 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     t_46 = -(-load_8 // _costs[165])
     t_47 = 0.0 + other_steps_2
     slowdown_1 = 2 if t_25 and depth > 512 else 1
-    lines = (32.0 / t_29 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_48 = 32.0 / t_29
+    t_49 = 32 if depth > 32 else depth
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
-    reading_9 = _costs[171] * t_1 + _costs[167] * (rounds_8 * load_9 * lines)
-    t_48 = -(-load_9 // _costs[176])
-    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_48
+    t_50 = _costs[171] * t_1
+    t_51 = rounds_8 * load_9
+    t_52 = -(-load_9 // _costs[176])
+    lines = (t_48 + (0 if across else 12 * (32 if quads > 32 else quads))) * t_49 / 32.0
+    reading_9 = t_50 + _costs[167] * (t_51 * lines)
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_52
     each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_5 - (0.0 + 1.0 * _costs[16])
@@ -489,7 +499,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[22] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
     scores[23] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
     scores[27] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
-    scores[66] = -1e+30
+    scores[70] = -1e+30
     if aligned:
         if t:
             reading_10 = _costs[5] * t_1
@@ -516,7 +526,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             reading_13 = _costs[75] * t_1
             each_round_14 = (_costs[73] + 0.0 * _costs[77]) * load_3 + (_costs[74] + 0.0 * _costs[78]) * -(-load_3 // _costs[70])
             each_workgroup_14 = _costs[72] + 0.0 * _costs[79]
-            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_48
+            lines_1 = (t_48 + (0 if across else 4 * (32 if quads > 32 else quads))) * t_49 / 32.0
+            reading_14 = t_50 + _costs[167] * (t_51 * lines_1)
+            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_52
             each_workgroup_15 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_7 * load + rounds * each_round_7 + reading_10) * t_3 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_5 - (0.0 + 0.0 * _costs[16])
@@ -526,20 +538,20 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) * slowdown_2 - (0.0 + 0.0 * _costs[76])
-            scores[26] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
+            scores[26] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_14) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_13:
                 each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_17
                 each_workgroup_16 = _costs[82] + 0.0 * _costs[90]
                 scores[12] = -(_costs[81] + each_workgroup_16 * load_4 + rounds_4 * each_round_16 + reading_4) * t_3 - (t_18 + 0.0 * _costs[86])
             if t_19:
-                t_49 = multiprocessors * _costs[91] // tiles_1
-                t_50 = t_20 if t_49 > t_20 else t_49
-                aim_3 = 256 if t_50 > 256 else t_50
+                t_53 = multiprocessors * _costs[91] // tiles_1
+                t_54 = t_20 if t_53 > t_20 else t_53
+                aim_3 = 256 if t_54 > 256 else t_54
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = _costs[100] * -(-splits_3 // team_3)
-                reading_14 = _costs[96] * t_1
+                reading_15 = _costs[96] * t_1
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
@@ -547,7 +559,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 each_workgroup_17 = _costs[93] + 0.0 * _costs[101]
                 each_round_18 = (_costs[105] + 0.0 * _costs[109]) * load_5 + (_costs[106] + 0.0 * _costs[110]) * t_23
                 each_workgroup_18 = _costs[104] + 0.0 * _costs[112]
-                scores[13] = -(_costs[92] + each_workgroup_17 * load_11 + rounds_9 * each_round_17 + reading_14) - (0.0 + other_steps_3 + 0.0 * _costs[97])
+                scores[13] = -(_costs[92] + each_workgroup_17 * load_11 + rounds_9 * each_round_17 + reading_15) - (0.0 + other_steps_3 + 0.0 * _costs[97])
                 scores[14] = -(_costs[103] + each_workgroup_18 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_24 + 0.0 * _costs[108])
     if t_13:
         each_round_19 = (_costs[83] + 1.0 * _costs[87]) * load_4 + (_costs[84] + 1.0 * _costs[88]) * t_17
@@ -562,33 +574,33 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             if batches == 1:
                 if t_26:
                     runs = K // 8
-                    t_51 = (runs + 255) // 256
-                    rounds_10 = 1 if t_51 < 1 else t_51
-                    t_52 = -(-runs // rounds_10)
-                    t_53 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_52 < 1 else t_52, t_53)
-                    t_54 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_54
+                    t_55 = (runs + 255) // 256
+                    rounds_10 = 1 if t_55 < 1 else t_55
+                    t_56 = -(-runs // rounds_10)
+                    t_57 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
+                    t_58 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_58
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_55 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_56 = (runs + 127) // 128
-                    rounds_11 = 1 if t_56 < 1 else t_56
-                    t_57 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_57 < 1 else t_57, t_53)
-                    rows_each_1 = N * lanes_1 // t_54
+                    t_59 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_60 = (runs + 127) // 128
+                    rounds_11 = 1 if t_60 < 1 else t_60
+                    t_61 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
+                    rows_each_1 = N * lanes_1 // t_58
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[17] = preference if t_55 else -1e+20
-                    scores[18] = preference_1 if t_55 else -1e+20
+                    scores[17] = preference if t_59 else -1e+20
+                    scores[18] = preference_1 if t_59 else -1e+20
     if aligned_1:
         rounds_12 = (t_32 + 2047) // 2048
         each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_33
         each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
-        t_58 = t_1 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_58 < 0.0 else t_58
-        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_30 if t_59 > t_30 else t_59
+        t_62 = t_1 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_62 < 0.0 else t_62
+        t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_30 if t_63 > t_30 else t_63
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_31 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_16 = _costs[131] * (t_31 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
@@ -598,7 +610,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_39
         each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
         scores[19] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_12 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
-        scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_16) - (0.0 + 0.0 * _costs[132])
         scores[21] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
         if t_40:
             rounds_15 = (t_45 + 2047) // 2048
@@ -612,482 +624,512 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         scores[25] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_47 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_60 = 'cooperative_matrix2' in features
+        t_64 = 'cooperative_matrix2' in features
         tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_61 = subgroup_size == 32
-        t_62 = (columns + 255) // 256
-        t_63 = depth > 0
+        t_65 = subgroup_size == 32
+        t_66 = (columns + 255) // 256
+        t_67 = depth > 0
         padded_depth = rounds * 32
-        padded_columns = t_62 * 256
+        padded_columns = t_66 * 256
         if 'subgroups' in features:
             aligned_2 = t_26 and (not across or N % 8 == 0)
-            t_64 = e.device.min_subgroup_size == subgroup_size
+            t_68 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
-            suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_64 else 1.0
+            suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_66 = fragment_m > 0
-            t_67 = fragment_m >= 16
-            reading_16 = _costs[202] * t_1
-            t_68 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_70 = fragment_m > 0
+            t_71 = fragment_m >= 16
+            reading_17 = _costs[202] * t_1
+            t_72 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_69 = fragment_m_1 > 0
-            reading_17 = _costs[212] * t_1
-            t_70 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_73 = fragment_m_1 > 0
+            reading_18 = _costs[212] * t_1
+            t_74 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_71 = fragment_m_2 > 0
-            reading_18 = _costs[222] * t_1
-            t_72 = -(-load_2 // _costs[217])
-            t_73 = depth > 64
-            t_74 = multiprocessors * _costs[238] // tiles_1
-            t_75 = depth // 128
-            t_76 = t_75 if t_74 > t_75 else t_74
-            aim_4 = 256 if t_76 > 256 else t_76
+            t_75 = fragment_m_2 > 0
+            reading_19 = _costs[222] * t_1
+            t_76 = -(-load_2 // _costs[217])
+            suitable_3 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+            fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+            fragment_m_3 = fragment_3[0]
+            t_77 = fragment_m_3 > 0
+            reading_20 = _costs[232] * t_1
+            tiles_9 = t_6 * t_12 * batches
+            load_14 = -(-tiles_9 // multiprocessors)
+            t_78 = -(-load_14 // _costs[227])
+            t_79 = depth > 64
+            t_80 = multiprocessors * _costs[268] // tiles_1
+            t_81 = depth // 128
+            t_82 = t_81 if t_80 > t_81 else t_80
+            aim_4 = 256 if t_82 > 256 else t_82
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
-            other_steps_4 = _costs[247] * -(-splits_4 // team_4)
-            reading_19 = _costs[243] * t_1
+            other_steps_4 = _costs[277] * -(-splits_4 // team_4)
+            reading_21 = _costs[273] * t_1
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
-            load_14 = -(-workgroups_5 // multiprocessors)
-            t_77 = -(-load_14 // _costs[238])
-            t_78 = 0.0 + other_steps_4
-            t_79 = vendor == 'nvidia'
-            t_80 = t_1 - 0.2
-            t_81 = 0.0 if t_80 < 0.0 else t_80
-            t_82 = t_62 * batches
-            strips = 1 if t_82 < 1 else t_82
-            t_83 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
-            waves = 1 if t_83 < 1 else t_83
+            load_15 = -(-workgroups_5 // multiprocessors)
+            t_83 = -(-load_15 // _costs[268])
+            t_84 = 0.0 + other_steps_4
+            t_85 = vendor == 'nvidia'
+            t_86 = t_1 - 0.2
+            t_87 = 0.0 if t_86 < 0.0 else t_86
+            t_88 = t_66 * batches
+            strips = 1 if t_88 < 1 else t_88
+            t_89 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
+            waves = 1 if t_89 < 1 else t_89
             tiles_down_2 = waves * multiprocessors // strips
-            t_84 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((58 if t_84 < 58 else t_84) + 15) // 16 * 16
-            tiles_9 = t_62 * -(-rows // tile_rows) * batches
-            load_15 = -(-tiles_9 // multiprocessors)
-            fill = tile_rows / 176.0
-            t_85 = t_2 * batches
-            strips_1 = 1 if t_85 < 1 else t_85
-            t_86 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_86 < 1 else t_86
-            tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_87 < 26 else t_87) + 15) // 16 * 16
-            tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
+            t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((58 if t_90 < 58 else t_90) + 15) // 16 * 16
+            tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
+            fill = tile_rows / 176.0
+            t_91 = t_2 * batches
+            strips_1 = 1 if t_91 < 1 else t_91
+            t_92 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_92 < 1 else t_92
+            tiles_down_3 = waves_1 * multiprocessors // strips_1
+            t_93 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_93 < 26 else t_93) + 15) // 16 * 16
+            tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
+            load_17 = -(-tiles_11 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_88 = -(-(strips * tiles_down) // multiprocessors)
-            waves_2 = 1 if t_88 < 1 else t_88
+            t_94 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_94 < 1 else t_94
             tiles_down_4 = waves_2 * multiprocessors // strips
-            t_89 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_89 < 42 else t_89) + 15) // 16 * 16
-            tiles_11 = t_62 * -(-rows // tile_rows_2) * batches
-            load_17 = -(-tiles_11 // multiprocessors)
+            t_95 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_95 < 42 else t_95) + 15) // 16 * 16
+            tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
+            load_18 = -(-tiles_12 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
             copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
                 if t:
-                    suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
-                    fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
-                    fragment_m_3 = fragment_3[0]
-                    t_90 = fragment_m_3 > 0
-                    t_91 = fragment_m_3 >= 16
-                    if t_64:
-                        suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
-                        fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
-                        fragment_m_4 = fragment_4[0]
-                        if t_90:
-                            if t_91:
-                                reading_20 = _costs[182] * t_1
+                    suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                    fragment_m_4 = fragment_4[0]
+                    t_96 = fragment_m_4 > 0
+                    t_97 = fragment_m_4 >= 16
+                    if t_68:
+                        suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                        fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
+                        fragment_m_5 = fragment_5[0]
+                        if t_96:
+                            if t_97:
+                                reading_22 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_20) * slowdown_3 - (0.0 + 0.0 * _costs[183])
-                        if fragment_m_4 > 0:
-                            if fragment_m_4 >= 16:
-                                reading_21 = _costs[192] * t_1
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_3 - (0.0 + 0.0 * _costs[183])
+                        if fragment_m_5 > 0:
+                            if fragment_m_5 >= 16:
+                                reading_23 = _costs[192] * t_1
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_21) * slowdown_3 - (0.0 + 0.0 * _costs[193])
-                        if t_66:
-                            if t_67:
-                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_68
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_3 - (0.0 + 0.0 * _costs[193])
+                        if t_70:
+                            if t_71:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_72
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_3 - (0.0 + 0.0 * _costs[203])
-                        if t_69:
-                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_70
+                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * slowdown_3 - (0.0 + 0.0 * _costs[203])
+                        if t_73:
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_74
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_3 - (0.0 + 0.0 * _costs[213])
-                        if t_71:
-                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_72
+                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_18) * slowdown_3 - (0.0 + 0.0 * _costs[213])
+                        if t_75:
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_76
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_3 - (0.0 + 0.0 * _costs[223])
+                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_19) * slowdown_3 - (0.0 + 0.0 * _costs[223])
+                        if t_77:
+                            each_round_31 = (_costs[230] + 0.0 * _costs[235]) * load_14 + (_costs[231] + 0.0 * _costs[236]) * t_78
+                            each_workgroup_31 = _costs[229] + 0.0 * _costs[234]
+                            scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * slowdown_3 - (0.0 + 0.0 * _costs[233])
                     if t_19:
-                        if t_64:
-                            if t_90:
-                                if t_91:
-                                    t_92 = multiprocessors * _costs[227] // tiles
-                                    t_93 = t_20 if t_92 > t_20 else t_92
-                                    aim_5 = 256 if t_93 > 256 else t_93
+                        if t_68:
+                            if t_96:
+                                if t_97:
+                                    t_98 = multiprocessors * _costs[257] // tiles
+                                    t_99 = t_20 if t_98 > t_20 else t_98
+                                    aim_5 = 256 if t_99 > 256 else t_99
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_5 = _costs[236] * -(-splits_5 // team_5)
-                                    reading_22 = _costs[232] * t_1
+                                    other_steps_5 = _costs[266] * -(-splits_5 // team_5)
+                                    reading_24 = _costs[262] * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_18 = -(-workgroups_6 // multiprocessors)
-                                    each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_18 + (_costs[231] + 0.0 * _costs[235]) * -(-load_18 // _costs[227])
-                                    each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_3 - (0.0 + other_steps_5 + 0.0 * _costs[233])
-                    if t_73:
-                        if t_64:
-                            suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
-                            fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
-                            fragment_m_5 = fragment_5[0]
-                            if t_66:
-                                if t_67:
-                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_77
-                                    each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
-                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_3 - (t_78 + 0.0 * _costs[244])
-                            if fragment_m_5 > 0:
-                                tiles_12 = t_2 * t_12 * batches
-                                t_94 = multiprocessors * _costs[249] // tiles_12
-                                t_95 = t_75 if t_94 > t_75 else t_94
-                                aim_6 = 256 if t_95 > 256 else t_95
+                                    load_19 = -(-workgroups_6 // multiprocessors)
+                                    each_round_32 = (_costs[260] + 0.0 * _costs[264]) * load_19 + (_costs[261] + 0.0 * _costs[265]) * -(-load_19 // _costs[257])
+                                    each_workgroup_32 = _costs[259] + 0.0 * _costs[267]
+                                    scores[40] = -(_costs[258] + each_workgroup_32 * load_19 + rounds_19 * each_round_32 + reading_24) * slowdown_3 - (0.0 + other_steps_5 + 0.0 * _costs[263])
+                    if t_79:
+                        if t_68:
+                            suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                            fragment_6 = matrix_shapes[suitable_6[0]:suitable_6[0] + 3] if len(suitable_6) > 0 else (square, square, square)
+                            fragment_m_6 = fragment_6[0]
+                            if t_70:
+                                if t_71:
+                                    each_round_33 = (_costs[271] + 0.0 * _costs[275]) * load_15 + (_costs[272] + 0.0 * _costs[276]) * t_83
+                                    each_workgroup_33 = _costs[270] + 0.0 * _costs[278]
+                                    scores[41] = -(_costs[269] + each_workgroup_33 * load_15 + rounds_17 * each_round_33 + reading_21) * slowdown_3 - (t_84 + 0.0 * _costs[274])
+                            if fragment_m_6 > 0:
+                                tiles_13 = t_2 * t_12 * batches
+                                t_100 = multiprocessors * _costs[279] // tiles_13
+                                t_101 = t_81 if t_100 > t_81 else t_100
+                                aim_6 = 256 if t_101 > 256 else t_101
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_6 = _costs[258] * -(-splits_6 // team_6)
-                                reading_23 = _costs[254] * t_1
+                                other_steps_6 = _costs[288] * -(-splits_6 // team_6)
+                                reading_25 = _costs[284] * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_12 * splits_6
-                                load_19 = -(-workgroups_7 // multiprocessors)
-                                each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_19 + (_costs[253] + 0.0 * _costs[257]) * -(-load_19 // _costs[249])
-                                each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[38] = -(_costs[250] + each_workgroup_33 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_3 - (0.0 + other_steps_6 + 0.0 * _costs[255])
-            if t_64:
-                if t_66:
-                    if t_67:
-                        each_round_34 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_68
-                        each_workgroup_34 = _costs[199] + 1.0 * _costs[206]
-                        scores[33] = -(_costs[198] + each_workgroup_34 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_3 - (0.0 + 1.0 * _costs[203])
-                if t_69:
-                    each_round_35 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_70
-                    each_workgroup_35 = _costs[208] + 1.0 * _costs[214]
-                    scores[34] = -(_costs[210] + each_workgroup_35 * load_1 + rounds * each_round_35 + reading_17) * slowdown_3 - (0.0 + 1.0 * _costs[213])
-                if t_71:
-                    each_round_36 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_72
-                    each_workgroup_36 = _costs[219] + 1.0 * _costs[226]
-                    scores[35] = -(_costs[218] + each_workgroup_36 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_3 - (0.0 + 1.0 * _costs[223])
-            if t_73:
-                if t_64:
-                    if t_66:
-                        if t_67:
-                            each_round_37 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_77
-                            each_workgroup_37 = _costs[240] + 1.0 * _costs[248]
-                            scores[39] = -(_costs[239] + each_workgroup_37 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_3 - (t_78 + 1.0 * _costs[244])
+                                workgroups_7 = tiles_13 * splits_6
+                                load_20 = -(-workgroups_7 // multiprocessors)
+                                each_round_34 = (_costs[282] + 0.0 * _costs[286]) * load_20 + (_costs[283] + 0.0 * _costs[287]) * -(-load_20 // _costs[279])
+                                each_workgroup_34 = _costs[281] + 0.0 * _costs[289]
+                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * slowdown_3 - (0.0 + other_steps_6 + 0.0 * _costs[285])
+                if t_68:
+                    if t_77:
+                        reading_26 = _costs[252] * t_1
+                        each_round_35 = (_costs[250] + 1.0 * _costs[255]) * load_14 + (_costs[251] + 1.0 * _costs[256]) * -(-load_14 // _costs[247])
+                        each_workgroup_35 = _costs[249] + 1.0 * _costs[254]
+                        scores[39] = -(_costs[248] + each_workgroup_35 * load_14 + rounds_2 * each_round_35 + reading_26) * slowdown_3 - (0.0 + 1.0 * _costs[253])
+            if t_68:
+                suitable_7 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+                fragment_7 = matrix_shapes[suitable_7[0]:suitable_7[0] + 3] if len(suitable_7) > 0 else (square, square, square)
+                fragment_m_7 = fragment_7[0]
+                if t_70:
+                    if t_71:
+                        each_round_36 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_72
+                        each_workgroup_36 = _costs[199] + 1.0 * _costs[206]
+                        scores[34] = -(_costs[198] + each_workgroup_36 * load_1 + rounds_2 * each_round_36 + reading_17) * slowdown_3 - (0.0 + 1.0 * _costs[203])
+                if t_73:
+                    each_round_37 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_74
+                    each_workgroup_37 = _costs[208] + 1.0 * _costs[214]
+                    scores[35] = -(_costs[210] + each_workgroup_37 * load_1 + rounds * each_round_37 + reading_18) * slowdown_3 - (0.0 + 1.0 * _costs[213])
+                if t_75:
+                    each_round_38 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_76
+                    each_workgroup_38 = _costs[219] + 1.0 * _costs[226]
+                    scores[36] = -(_costs[218] + each_workgroup_38 * load_2 + rounds_3 * each_round_38 + reading_19) * slowdown_3 - (0.0 + 1.0 * _costs[223])
+                if t_77:
+                    each_round_39 = (_costs[230] + 1.0 * _costs[235]) * load_14 + (_costs[231] + 1.0 * _costs[236]) * t_78
+                    each_workgroup_39 = _costs[229] + 1.0 * _costs[234]
+                    scores[37] = -(_costs[228] + each_workgroup_39 * load_14 + rounds_2 * each_round_39 + reading_20) * slowdown_3 - (0.0 + 1.0 * _costs[233])
+                if fragment_m_7 > 0:
+                    reading_27 = _costs[242] * t_1
+                    each_round_40 = (_costs[240] + 1.0 * _costs[245]) * load_3 + (_costs[241] + 1.0 * _costs[246]) * -(-load_3 // _costs[237])
+                    each_workgroup_40 = _costs[239] + 1.0 * _costs[244]
+                    scores[38] = -(_costs[238] + each_workgroup_40 * load_3 + rounds_2 * each_round_40 + reading_27) * slowdown_3 - (0.0 + 1.0 * _costs[243])
+            if t_79:
+                if t_68:
+                    if t_70:
+                        if t_71:
+                            each_round_41 = (_costs[271] + 1.0 * _costs[275]) * load_15 + (_costs[272] + 1.0 * _costs[276]) * t_83
+                            each_workgroup_41 = _costs[270] + 1.0 * _costs[278]
+                            scores[43] = -(_costs[269] + each_workgroup_41 * load_15 + rounds_17 * each_round_41 + reading_21) * slowdown_3 - (t_84 + 1.0 * _costs[274])
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_96 = int(across)
-                t_97 = int(straddles)
-                reading_24 = _costs[327] * t_1 + _costs[320] * t_81
-                t_98 = _costs[322] * fill_1
-                t_99 = t_96 * _costs[318]
-                t_100 = t_97 * _costs[319]
-                t_101 = -(-load_16 // _costs[316])
-                reading_25 = _costs[367] * t_1 + _costs[361] * t_81
-                tiles_13 = t_9 * tiles_down * batches
-                load_20 = -(-tiles_13 // multiprocessors)
-                t_102 = t_96 * _costs[360]
-                t_103 = t_97 * _costs[370]
-                t_104 = -(-load_20 // _costs[358])
-                reading_26 = _costs[381] * t_1 + _costs[375] * t_81
-                t_105 = t_96 * _costs[374]
-                t_106 = t_97 * _costs[384]
-                t_107 = -(-load_2 // _costs[372])
-                reading_27 = _costs[395] * t_1 + _costs[389] * t_81
+                t_102 = int(across)
+                t_103 = int(straddles)
+                reading_28 = _costs[357] * t_1 + _costs[350] * t_87
+                t_104 = _costs[352] * fill_1
+                t_105 = t_102 * _costs[348]
+                t_106 = t_103 * _costs[349]
+                t_107 = -(-load_17 // _costs[346])
+                reading_29 = _costs[397] * t_1 + _costs[391] * t_87
+                tiles_14 = t_9 * tiles_down * batches
+                load_21 = -(-tiles_14 // multiprocessors)
+                t_108 = t_102 * _costs[390]
+                t_109 = t_103 * _costs[400]
+                t_110 = -(-load_21 // _costs[388])
+                reading_30 = _costs[411] * t_1 + _costs[405] * t_87
+                t_111 = t_102 * _costs[404]
+                t_112 = t_103 * _costs[414]
+                t_113 = -(-load_2 // _costs[402])
+                reading_31 = _costs[425] * t_1 + _costs[419] * t_87
                 rounds_21 = (depth + 511) // 512
-                t_108 = t_96 * _costs[388]
-                t_109 = t_97 * _costs[398]
-                t_110 = -(-load_3 // _costs[386])
+                t_114 = t_102 * _costs[418]
+                t_115 = t_103 * _costs[428]
+                t_116 = -(-load_3 // _costs[416])
                 if t:
-                    if t_79:
-                        if t_60:
-                            if t_61:
-                                reading_28 = _costs[270] * t_1 + _costs[263] * t_81
-                                each_round_38 = (_costs[265] * fill + 0.0 * _costs[267] + t_96 * _costs[261] + t_97 * _costs[262]) * load_15 + (_costs[269] + 0.0 * _costs[272]) * -(-load_15 // _costs[273])
-                                each_workgroup_38 = _costs[264] + (_costs[266] + 0.0 * _costs[260]) * fill
-                                reading_29 = _costs[284] * t_1 + _costs[277] * t_81
-                                t_111 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_111 < 1 else t_111
+                    if t_85:
+                        if t_64:
+                            if t_65:
+                                reading_32 = _costs[300] * t_1 + _costs[293] * t_87
+                                each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_102 * _costs[291] + t_103 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
+                                each_workgroup_42 = _costs[294] + (_costs[296] + 0.0 * _costs[290]) * fill
+                                reading_33 = _costs[314] * t_1 + _costs[307] * t_87
+                                t_117 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_117 < 1 else t_117
                                 tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_112 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_112 < 48 else t_112) + 15) // 16 * 16
-                                tiles_14 = t_62 * -(-rows // tile_rows_3) * batches
-                                load_21 = -(-tiles_14 // multiprocessors)
-                                fill_3 = tile_rows_3 / 144.0
-                                each_round_39 = (_costs[279] * fill_3 + 0.0 * _costs[281] + t_96 * _costs[275] + t_97 * _costs[276]) * load_21 + (_costs[283] + 0.0 * _costs[286]) * -(-load_21 // _costs[287])
-                                each_workgroup_39 = _costs[278] + (_costs[280] + 0.0 * _costs[274]) * fill_3
-                                reading_30 = _costs[298] * t_1 + _costs[291] * t_81
-                                t_113 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_113 < 1 else t_113
-                                tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_114 < 53 else t_114) + 15) // 16 * 16
-                                tiles_15 = t_2 * -(-rows // tile_rows_4) * batches
+                                t_118 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_118 < 48 else t_118) + 15) // 16 * 16
+                                tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
-                                fill_4 = tile_rows_4 / 160.0
-                                each_round_40 = (_costs[293] * fill_4 + 0.0 * _costs[295] + t_96 * _costs[289] + t_97 * _costs[290]) * load_22 + (_costs[297] + 0.0 * _costs[300]) * -(-load_22 // _costs[301])
-                                each_workgroup_40 = _costs[292] + (_costs[294] + 0.0 * _costs[288]) * fill_4
-                                reading_31 = _costs[311] * t_1 + _costs[305] * t_81
-                                t_115 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_5 = 1 if t_115 < 1 else t_115
-                                tiles_down_7 = waves_5 * multiprocessors // strips_1
-                                t_116 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                                tile_rows_5 = ((42 if t_116 < 42 else t_116) + 15) // 16 * 16
-                                tiles_16 = t_2 * -(-rows // tile_rows_5) * batches
+                                fill_3 = tile_rows_3 / 144.0
+                                each_round_43 = (_costs[309] * fill_3 + 0.0 * _costs[311] + t_102 * _costs[305] + t_103 * _costs[306]) * load_22 + (_costs[313] + 0.0 * _costs[316]) * -(-load_22 // _costs[317])
+                                each_workgroup_43 = _costs[308] + (_costs[310] + 0.0 * _costs[304]) * fill_3
+                                reading_34 = _costs[328] * t_1 + _costs[321] * t_87
+                                t_119 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_119 < 1 else t_119
+                                tiles_down_6 = waves_4 * multiprocessors // strips_1
+                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_120 < 53 else t_120) + 15) // 16 * 16
+                                tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_23 = -(-tiles_16 // multiprocessors)
-                                fill_5 = tile_rows_5 / 128.0
-                                each_round_41 = (_costs[306] * fill_5 + 0.0 * _costs[308] + t_96 * _costs[304] + t_97 * _costs[314]) * load_23 + (_costs[310] + 0.0 * _costs[313]) * -(-load_23 // _costs[302])
-                                each_workgroup_41 = _costs[315] + (_costs[307] + 0.0 * _costs[303]) * fill_5
-                                each_round_42 = (t_98 + 0.0 * _costs[324] + t_99 + t_100) * load_16 + (_costs[326] + 0.0 * _costs[329]) * t_101
-                                each_workgroup_42 = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill_1
-                                reading_32 = _costs[341] * t_1 + _costs[334] * t_81
-                                t_117 = (rows + 39) // 40
-                                t_118 = -(-(strips_1 * t_117) // multiprocessors)
-                                waves_6 = 1 if t_118 < 1 else t_118
-                                tiles_down_8 = waves_6 * multiprocessors // strips_1
-                                t_119 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
-                                tile_rows_6 = ((13 if t_119 < 13 else t_119) + 7) // 8 * 8
-                                tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                fill_4 = tile_rows_4 / 160.0
+                                each_round_44 = (_costs[323] * fill_4 + 0.0 * _costs[325] + t_102 * _costs[319] + t_103 * _costs[320]) * load_23 + (_costs[327] + 0.0 * _costs[330]) * -(-load_23 // _costs[331])
+                                each_workgroup_44 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_4
+                                reading_35 = _costs[341] * t_1 + _costs[335] * t_87
+                                t_121 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_121 < 1 else t_121
+                                tiles_down_7 = waves_5 * multiprocessors // strips_1
+                                t_122 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_122 < 42 else t_122) + 15) // 16 * 16
+                                tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
-                                fill_6 = tile_rows_6 / 40.0
-                                each_round_43 = (_costs[336] * fill_6 + 0.0 * _costs[338] + t_96 * _costs[332] + t_97 * _costs[333]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[330])
-                                each_workgroup_43 = _costs[335] + (_costs[337] + 0.0 * _costs[331]) * fill_6
-                                reading_33 = _costs[355] * t_1 + _costs[348] * t_81
-                                t_120 = t_6 * batches
-                                strips_2 = 1 if t_120 < 1 else t_120
-                                t_121 = -(-(strips_2 * t_117) // multiprocessors)
-                                waves_7 = 1 if t_121 < 1 else t_121
-                                tiles_down_9 = waves_7 * multiprocessors // strips_2
-                                t_122 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
-                                tile_rows_7 = ((13 if t_122 < 13 else t_122) + 7) // 8 * 8
-                                tiles_18 = t_6 * -(-rows // tile_rows_7) * batches
+                                fill_5 = tile_rows_5 / 128.0
+                                each_round_45 = (_costs[336] * fill_5 + 0.0 * _costs[338] + t_102 * _costs[334] + t_103 * _costs[344]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[332])
+                                each_workgroup_45 = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill_5
+                                each_round_46 = (t_104 + 0.0 * _costs[354] + t_105 + t_106) * load_17 + (_costs[356] + 0.0 * _costs[359]) * t_107
+                                each_workgroup_46 = _costs[351] + (_costs[353] + 0.0 * _costs[347]) * fill_1
+                                reading_36 = _costs[371] * t_1 + _costs[364] * t_87
+                                t_123 = (rows + 39) // 40
+                                t_124 = -(-(strips_1 * t_123) // multiprocessors)
+                                waves_6 = 1 if t_124 < 1 else t_124
+                                tiles_down_8 = waves_6 * multiprocessors // strips_1
+                                t_125 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_125 < 13 else t_125) + 7) // 8 * 8
+                                tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
+                                fill_6 = tile_rows_6 / 40.0
+                                each_round_47 = (_costs[366] * fill_6 + 0.0 * _costs[368] + t_102 * _costs[362] + t_103 * _costs[363]) * load_25 + (_costs[370] + 0.0 * _costs[373]) * -(-load_25 // _costs[360])
+                                each_workgroup_47 = _costs[365] + (_costs[367] + 0.0 * _costs[361]) * fill_6
+                                reading_37 = _costs[385] * t_1 + _costs[378] * t_87
+                                t_126 = t_6 * batches
+                                strips_2 = 1 if t_126 < 1 else t_126
+                                t_127 = -(-(strips_2 * t_123) // multiprocessors)
+                                waves_7 = 1 if t_127 < 1 else t_127
+                                tiles_down_9 = waves_7 * multiprocessors // strips_2
+                                t_128 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_128 < 13 else t_128) + 7) // 8 * 8
+                                tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
+                                load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_44 = (_costs[350] * fill_7 + 0.0 * _costs[352] + t_96 * _costs[346] + t_97 * _costs[347]) * load_25 + (_costs[354] + 0.0 * _costs[357]) * -(-load_25 // _costs[344])
-                                each_workgroup_44 = _costs[349] + (_costs[351] + 0.0 * _costs[345]) * fill_7
-                                each_round_45 = (_costs[362] + 0.0 * _costs[364] + t_102 + t_103) * load_20 + (_costs[366] + 0.0 * _costs[369]) * t_104
-                                each_workgroup_45 = _costs[371] + (_costs[363] + 0.0 * _costs[359])
-                                each_round_46 = (_costs[376] + 0.0 * _costs[378] + t_105 + t_106) * load_2 + (_costs[380] + 0.0 * _costs[383]) * t_107
-                                each_workgroup_46 = _costs[385] + (_costs[377] + 0.0 * _costs[373])
-                                each_round_47 = (_costs[390] + 0.0 * _costs[392] + t_108 + t_109) * load_3 + (_costs[394] + 0.0 * _costs[397]) * t_110
-                                each_workgroup_47 = _costs[399] + (_costs[391] + 0.0 * _costs[387])
-                                scores[40] = -(_costs[268] + each_workgroup_38 * load_15 + rounds * each_round_38 + reading_28) - (0.0 + 0.0 * _costs[271])
-                                scores[41] = -(_costs[282] + each_workgroup_39 * load_21 + rounds_2 * each_round_39 + reading_29) - (0.0 + 0.0 * _costs[285])
-                                scores[42] = -(_costs[296] + each_workgroup_40 * load_22 + rounds_2 * each_round_40 + reading_30) - (0.0 + 0.0 * _costs[299])
-                                scores[43] = -(_costs[309] + each_workgroup_41 * load_23 + rounds * each_round_41 + reading_31) - (0.0 + 0.0 * _costs[312])
-                                scores[44] = -(_costs[325] + each_workgroup_42 * load_16 + rounds_3 * each_round_42 + reading_24) - (0.0 + 0.0 * _costs[328])
-                                scores[45] = -(_costs[339] + each_workgroup_43 * load_24 + rounds_18 * each_round_43 + reading_32) - (0.0 + 0.0 * _costs[342])
-                                scores[46] = -(_costs[353] + each_workgroup_44 * load_25 + rounds_18 * each_round_44 + reading_33) - (0.0 + 0.0 * _costs[356])
-                                scores[47] = -(_costs[365] + each_workgroup_45 * load_20 + rounds * each_round_45 + reading_25) - (0.0 + 0.0 * _costs[368])
-                                scores[48] = -(_costs[379] + each_workgroup_46 * load_2 + rounds_18 * each_round_46 + reading_26) - (0.0 + 0.0 * _costs[382])
-                                scores[49] = -(_costs[393] + each_workgroup_47 * load_3 + rounds_21 * each_round_47 + reading_27) - (0.0 + 0.0 * _costs[396])
-                    if t_73:
-                        if t_79:
-                            if t_60:
-                                if t_61:
-                                    t_123 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_8 = ((42 if t_123 < 42 else t_123) + 15) // 16 * 16
-                                    tiles_19 = t_62 * -(-rows // tile_rows_8) * batches
-                                    t_124 = multiprocessors * _costs[414] // tiles_19
-                                    t_125 = t_75 if t_124 > t_75 else t_124
-                                    aim_7 = 256 if t_125 > 256 else t_125
+                                each_round_48 = (_costs[380] * fill_7 + 0.0 * _costs[382] + t_102 * _costs[376] + t_103 * _costs[377]) * load_26 + (_costs[384] + 0.0 * _costs[387]) * -(-load_26 // _costs[374])
+                                each_workgroup_48 = _costs[379] + (_costs[381] + 0.0 * _costs[375]) * fill_7
+                                each_round_49 = (_costs[392] + 0.0 * _costs[394] + t_108 + t_109) * load_21 + (_costs[396] + 0.0 * _costs[399]) * t_110
+                                each_workgroup_49 = _costs[401] + (_costs[393] + 0.0 * _costs[389])
+                                each_round_50 = (_costs[406] + 0.0 * _costs[408] + t_111 + t_112) * load_2 + (_costs[410] + 0.0 * _costs[413]) * t_113
+                                each_workgroup_50 = _costs[415] + (_costs[407] + 0.0 * _costs[403])
+                                each_round_51 = (_costs[420] + 0.0 * _costs[422] + t_114 + t_115) * load_3 + (_costs[424] + 0.0 * _costs[427]) * t_116
+                                each_workgroup_51 = _costs[429] + (_costs[421] + 0.0 * _costs[417])
+                                scores[44] = -(_costs[298] + each_workgroup_42 * load_16 + rounds * each_round_42 + reading_32) - (0.0 + 0.0 * _costs[301])
+                                scores[45] = -(_costs[312] + each_workgroup_43 * load_22 + rounds_2 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[315])
+                                scores[46] = -(_costs[326] + each_workgroup_44 * load_23 + rounds_2 * each_round_44 + reading_34) - (0.0 + 0.0 * _costs[329])
+                                scores[47] = -(_costs[339] + each_workgroup_45 * load_24 + rounds * each_round_45 + reading_35) - (0.0 + 0.0 * _costs[342])
+                                scores[48] = -(_costs[355] + each_workgroup_46 * load_17 + rounds_3 * each_round_46 + reading_28) - (0.0 + 0.0 * _costs[358])
+                                scores[49] = -(_costs[369] + each_workgroup_47 * load_25 + rounds_18 * each_round_47 + reading_36) - (0.0 + 0.0 * _costs[372])
+                                scores[50] = -(_costs[383] + each_workgroup_48 * load_26 + rounds_18 * each_round_48 + reading_37) - (0.0 + 0.0 * _costs[386])
+                                scores[51] = -(_costs[395] + each_workgroup_49 * load_21 + rounds * each_round_49 + reading_29) - (0.0 + 0.0 * _costs[398])
+                                scores[52] = -(_costs[409] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 0.0 * _costs[412])
+                                scores[53] = -(_costs[423] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 0.0 * _costs[426])
+                    if t_79:
+                        if t_85:
+                            if t_64:
+                                if t_65:
+                                    t_129 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_129 < 42 else t_129) + 15) // 16 * 16
+                                    tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
+                                    t_130 = multiprocessors * _costs[444] // tiles_20
+                                    t_131 = t_81 if t_130 > t_81 else t_130
+                                    aim_7 = 256 if t_131 > 256 else t_131
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
-                                    other_steps_7 = _costs[415] * -(-splits_7 // team_7)
-                                    reading_34 = _costs[426] * t_1 + _costs[419] * t_81
+                                    other_steps_7 = _costs[445] * -(-splits_7 // team_7)
+                                    reading_38 = _costs[456] * t_1 + _costs[449] * t_87
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_19 * splits_7
-                                    load_26 = -(-workgroups_8 // multiprocessors)
+                                    workgroups_8 = tiles_20 * splits_7
+                                    load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_48 = (_costs[421] * fill_8 + 0.0 * _costs[423] + t_96 * _costs[417] + t_97 * _costs[418]) * load_26 + (_costs[425] + 0.0 * _costs[428]) * -(-load_26 // _costs[414])
-                                    each_workgroup_48 = _costs[420] + (_costs[422] + 0.0 * _costs[416]) * fill_8
-                                    t_126 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_9 = ((21 if t_126 < 21 else t_126) + 15) // 16 * 16
-                                    tiles_20 = t_2 * -(-rows // tile_rows_9) * batches
-                                    t_127 = multiprocessors * _costs[429] // tiles_20
-                                    t_128 = t_75 if t_127 > t_75 else t_127
-                                    aim_8 = 256 if t_128 > 256 else t_128
+                                    each_round_52 = (_costs[451] * fill_8 + 0.0 * _costs[453] + t_102 * _costs[447] + t_103 * _costs[448]) * load_27 + (_costs[455] + 0.0 * _costs[458]) * -(-load_27 // _costs[444])
+                                    each_workgroup_52 = _costs[450] + (_costs[452] + 0.0 * _costs[446]) * fill_8
+                                    t_132 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_132 < 21 else t_132) + 15) // 16 * 16
+                                    tiles_21 = t_2 * -(-rows // tile_rows_9) * batches
+                                    t_133 = multiprocessors * _costs[459] // tiles_21
+                                    t_134 = t_81 if t_133 > t_81 else t_133
+                                    aim_8 = 256 if t_134 > 256 else t_134
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
-                                    other_steps_8 = _costs[430] * -(-splits_8 // team_8)
-                                    reading_35 = _costs[439] * t_1 + _costs[433] * t_81
+                                    other_steps_8 = _costs[460] * -(-splits_8 // team_8)
+                                    reading_39 = _costs[469] * t_1 + _costs[463] * t_87
                                     rounds_23 = (chunk_8 + 63) // 64
-                                    workgroups_9 = tiles_20 * splits_8
-                                    load_27 = -(-workgroups_9 // multiprocessors)
+                                    workgroups_9 = tiles_21 * splits_8
+                                    load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_49 = (_costs[434] * fill_9 + 0.0 * _costs[436] + t_96 * _costs[432] + t_97 * _costs[442]) * load_27 + (_costs[438] + 0.0 * _costs[441]) * -(-load_27 // _costs[429])
-                                    each_workgroup_49 = _costs[443] + (_costs[435] + 0.0 * _costs[431]) * fill_9
-                                    scores[55] = -(_costs[424] + each_workgroup_48 * load_26 + rounds_22 * each_round_48 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[427])
-                                    scores[56] = -(_costs[437] + each_workgroup_49 * load_27 + rounds_23 * each_round_49 + reading_35) - (0.0 + other_steps_8 + 0.0 * _costs[440])
-                if t_79:
-                    if t_60:
-                        if t_61:
-                            reading_36 = _costs[411] * t_1 + _costs[404] * t_81
-                            each_round_50 = (_costs[406] * fill_2 + 1.0 * _costs[408] + t_96 * _costs[402] + t_97 * _costs[403]) * load_17 + (_costs[410] + 1.0 * _costs[413]) * -(-load_17 // _costs[400])
-                            each_workgroup_50 = _costs[405] + (_costs[407] + 1.0 * _costs[401]) * fill_2
-                            each_round_51 = (t_98 + 1.0 * _costs[324] + t_99 + t_100) * load_16 + (_costs[326] + 1.0 * _costs[329]) * t_101
-                            each_workgroup_51 = _costs[321] + (_costs[323] + 1.0 * _costs[317]) * fill_1
-                            each_round_52 = (_costs[362] + 1.0 * _costs[364] + t_102 + t_103) * load_20 + (_costs[366] + 1.0 * _costs[369]) * t_104
-                            each_workgroup_52 = _costs[371] + (_costs[363] + 1.0 * _costs[359])
-                            each_round_53 = (_costs[376] + 1.0 * _costs[378] + t_105 + t_106) * load_2 + (_costs[380] + 1.0 * _costs[383]) * t_107
-                            each_workgroup_53 = _costs[385] + (_costs[377] + 1.0 * _costs[373])
-                            each_round_54 = (_costs[390] + 1.0 * _costs[392] + t_108 + t_109) * load_3 + (_costs[394] + 1.0 * _costs[397]) * t_110
-                            each_workgroup_54 = _costs[399] + (_costs[391] + 1.0 * _costs[387])
-                            scores[50] = -(_costs[409] + each_workgroup_50 * load_17 + rounds_2 * each_round_50 + reading_36) - (0.0 + 1.0 * _costs[412])
-                            scores[51] = -(_costs[325] + each_workgroup_51 * load_16 + rounds_3 * each_round_51 + reading_24) - (0.0 + 1.0 * _costs[328])
-                            scores[52] = -(_costs[365] + each_workgroup_52 * load_20 + rounds * each_round_52 + reading_25) - (0.0 + 1.0 * _costs[368])
-                            scores[53] = -(_costs[379] + each_workgroup_53 * load_2 + rounds_18 * each_round_53 + reading_26) - (0.0 + 1.0 * _costs[382])
-                            scores[54] = -(_costs[393] + each_workgroup_54 * load_3 + rounds_21 * each_round_54 + reading_27) - (0.0 + 1.0 * _costs[396])
+                                    each_round_53 = (_costs[464] * fill_9 + 0.0 * _costs[466] + t_102 * _costs[462] + t_103 * _costs[472]) * load_28 + (_costs[468] + 0.0 * _costs[471]) * -(-load_28 // _costs[459])
+                                    each_workgroup_53 = _costs[473] + (_costs[465] + 0.0 * _costs[461]) * fill_9
+                                    scores[59] = -(_costs[454] + each_workgroup_52 * load_27 + rounds_22 * each_round_52 + reading_38) - (0.0 + other_steps_7 + 0.0 * _costs[457])
+                                    scores[60] = -(_costs[467] + each_workgroup_53 * load_28 + rounds_23 * each_round_53 + reading_39) - (0.0 + other_steps_8 + 0.0 * _costs[470])
+                if t_85:
+                    if t_64:
+                        if t_65:
+                            reading_40 = _costs[441] * t_1 + _costs[434] * t_87
+                            each_round_54 = (_costs[436] * fill_2 + 1.0 * _costs[438] + t_102 * _costs[432] + t_103 * _costs[433]) * load_18 + (_costs[440] + 1.0 * _costs[443]) * -(-load_18 // _costs[430])
+                            each_workgroup_54 = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill_2
+                            each_round_55 = (t_104 + 1.0 * _costs[354] + t_105 + t_106) * load_17 + (_costs[356] + 1.0 * _costs[359]) * t_107
+                            each_workgroup_55 = _costs[351] + (_costs[353] + 1.0 * _costs[347]) * fill_1
+                            each_round_56 = (_costs[392] + 1.0 * _costs[394] + t_108 + t_109) * load_21 + (_costs[396] + 1.0 * _costs[399]) * t_110
+                            each_workgroup_56 = _costs[401] + (_costs[393] + 1.0 * _costs[389])
+                            each_round_57 = (_costs[406] + 1.0 * _costs[408] + t_111 + t_112) * load_2 + (_costs[410] + 1.0 * _costs[413]) * t_113
+                            each_workgroup_57 = _costs[415] + (_costs[407] + 1.0 * _costs[403])
+                            each_round_58 = (_costs[420] + 1.0 * _costs[422] + t_114 + t_115) * load_3 + (_costs[424] + 1.0 * _costs[427]) * t_116
+                            each_workgroup_58 = _costs[429] + (_costs[421] + 1.0 * _costs[417])
+                            scores[54] = -(_costs[439] + each_workgroup_54 * load_18 + rounds_2 * each_round_54 + reading_40) - (0.0 + 1.0 * _costs[442])
+                            scores[55] = -(_costs[355] + each_workgroup_55 * load_17 + rounds_3 * each_round_55 + reading_28) - (0.0 + 1.0 * _costs[358])
+                            scores[56] = -(_costs[395] + each_workgroup_56 * load_21 + rounds * each_round_56 + reading_29) - (0.0 + 1.0 * _costs[398])
+                            scores[57] = -(_costs[409] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_30) - (0.0 + 1.0 * _costs[412])
+                            scores[58] = -(_costs[423] + each_workgroup_58 * load_3 + rounds_21 * each_round_58 + reading_31) - (0.0 + 1.0 * _costs[426])
             if copies_left or copies_right:
-                t_129 = batches if copies_left else 0
-                t_130 = batches if copies_right else 0
+                t_135 = batches if copies_left else 0
+                t_136 = batches if copies_right else 0
                 shuffles = across and not copies_right
-                t_131 = int(shuffles)
+                t_137 = int(shuffles)
                 padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_129, padded_rows, padded_depth_1)
-                right_copy = (t_130, padded_columns, padded_depth_1)
-                t_132 = r.prod(left_copy) + r.prod(right_copy)
-                t_133 = t_132 <= 268435456
-                first_step = _costs[460] * (t_132 * megabytes)
-                reading_37 = _costs[471] * t_1 + _costs[464] * t_81
-                t_134 = _costs[466] * fill_2
-                t_135 = t_131 * _costs[462]
-                t_136 = 0.0 * _costs[463]
-                t_137 = -(-load_17 // _costs[459])
-                t_138 = first_step + 0.0
+                left_copy = (t_135, padded_rows, padded_depth_1)
+                right_copy = (t_136, padded_columns, padded_depth_1)
+                t_138 = r.prod(left_copy) + r.prod(right_copy)
+                t_139 = t_138 <= 268435456
+                first_step = _costs[490] * (t_138 * megabytes)
+                reading_41 = _costs[501] * t_1 + _costs[494] * t_87
+                t_140 = _costs[496] * fill_2
+                t_141 = t_137 * _costs[492]
+                t_142 = 0.0 * _costs[493]
+                t_143 = -(-load_18 // _costs[489])
+                t_144 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
                 padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_129, padded_rows_1, padded_depth_2)
+                left_copy_1 = (t_135, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_130, padded_columns_1, padded_depth_2)
-                t_139 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_140 = t_139 <= 268435456
-                first_step_1 = _costs[475] * (t_139 * megabytes)
-                reading_38 = _costs[486] * t_1 + _costs[479] * t_81
-                t_141 = _costs[481] * fill_1
-                t_142 = t_131 * _costs[477]
-                t_143 = 0.0 * _costs[478]
-                t_144 = -(-load_16 // _costs[474])
-                t_145 = first_step_1 + 0.0
+                right_copy_1 = (t_136, padded_columns_1, padded_depth_2)
+                t_145 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_146 = t_145 <= 268435456
+                first_step_1 = _costs[505] * (t_145 * megabytes)
+                reading_42 = _costs[516] * t_1 + _costs[509] * t_87
+                t_147 = _costs[511] * fill_1
+                t_148 = t_137 * _costs[507]
+                t_149 = 0.0 * _costs[508]
+                t_150 = -(-load_17 // _costs[504])
+                t_151 = first_step_1 + 0.0
                 if t:
-                    if t_63:
+                    if t_67:
                         padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_129, padded_rows_2, padded_depth)
-                        right_copy_2 = (t_130, padded_columns, padded_depth)
-                        t_146 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_146 <= 268435456:
-                            if t_79:
-                                if t_60:
-                                    if t_61:
-                                        first_step_2 = _costs[444] * (t_146 * megabytes)
-                                        reading_39 = _costs[455] * t_1 + _costs[448] * t_81
-                                        each_round_55 = (_costs[450] * fill + 0.0 * _costs[452] + t_131 * _costs[446] + 0.0 * _costs[447]) * load_15 + (_costs[454] + 0.0 * _costs[457]) * -(-load_15 // _costs[458])
-                                        each_workgroup_55 = _costs[449] + (_costs[451] + 0.0 * _costs[445]) * fill
-                                        scores[57] = -(_costs[453] + each_workgroup_55 * load_15 + rounds * each_round_55 + reading_39) - (first_step_2 + 0.0 + 0.0 * _costs[456])
-                        if t_133:
-                            if t_79:
-                                if t_60:
-                                    if t_61:
-                                        each_round_56 = (t_134 + 0.0 * _costs[468] + t_135 + t_136) * load_17 + (_costs[470] + 0.0 * _costs[473]) * t_137
-                                        each_workgroup_56 = _costs[465] + (_costs[467] + 0.0 * _costs[461]) * fill_2
-                                        scores[58] = -(_costs[469] + each_workgroup_56 * load_17 + rounds_2 * each_round_56 + reading_37) - (t_138 + 0.0 * _costs[472])
-                        if t_140:
-                            if t_79:
-                                if t_60:
-                                    if t_61:
-                                        each_round_57 = (t_141 + 0.0 * _costs[483] + t_142 + t_143) * load_16 + (_costs[485] + 0.0 * _costs[488]) * t_144
-                                        each_workgroup_57 = _costs[480] + (_costs[482] + 0.0 * _costs[476]) * fill_1
-                                        scores[59] = -(_costs[484] + each_workgroup_57 * load_16 + rounds_3 * each_round_57 + reading_38) - (t_145 + 0.0 * _costs[487])
-                if t_63:
+                        left_copy_2 = (t_135, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_136, padded_columns, padded_depth)
+                        t_152 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_152 <= 268435456:
+                            if t_85:
+                                if t_64:
+                                    if t_65:
+                                        first_step_2 = _costs[474] * (t_152 * megabytes)
+                                        reading_43 = _costs[485] * t_1 + _costs[478] * t_87
+                                        each_round_59 = (_costs[480] * fill + 0.0 * _costs[482] + t_137 * _costs[476] + 0.0 * _costs[477]) * load_16 + (_costs[484] + 0.0 * _costs[487]) * -(-load_16 // _costs[488])
+                                        each_workgroup_59 = _costs[479] + (_costs[481] + 0.0 * _costs[475]) * fill
+                                        scores[61] = -(_costs[483] + each_workgroup_59 * load_16 + rounds * each_round_59 + reading_43) - (first_step_2 + 0.0 + 0.0 * _costs[486])
+                        if t_139:
+                            if t_85:
+                                if t_64:
+                                    if t_65:
+                                        each_round_60 = (t_140 + 0.0 * _costs[498] + t_141 + t_142) * load_18 + (_costs[500] + 0.0 * _costs[503]) * t_143
+                                        each_workgroup_60 = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill_2
+                                        scores[62] = -(_costs[499] + each_workgroup_60 * load_18 + rounds_2 * each_round_60 + reading_41) - (t_144 + 0.0 * _costs[502])
+                        if t_146:
+                            if t_85:
+                                if t_64:
+                                    if t_65:
+                                        each_round_61 = (t_147 + 0.0 * _costs[513] + t_148 + t_149) * load_17 + (_costs[515] + 0.0 * _costs[518]) * t_150
+                                        each_workgroup_61 = _costs[510] + (_costs[512] + 0.0 * _costs[506]) * fill_1
+                                        scores[63] = -(_costs[514] + each_workgroup_61 * load_17 + rounds_3 * each_round_61 + reading_42) - (t_151 + 0.0 * _costs[517])
+                if t_67:
                     padded_rows_3 = t_10 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_129, padded_rows_3, padded_depth_3)
+                    left_copy_3 = (t_135, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_9 * 32
-                    right_copy_3 = (t_130, padded_columns_2, padded_depth_3)
-                    t_147 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_133:
-                        if t_79:
-                            if t_60:
-                                if t_61:
-                                    each_round_58 = (t_134 + 1.0 * _costs[468] + t_135 + t_136) * load_17 + (_costs[470] + 1.0 * _costs[473]) * t_137
-                                    each_workgroup_58 = _costs[465] + (_costs[467] + 1.0 * _costs[461]) * fill_2
-                                    scores[60] = -(_costs[469] + each_workgroup_58 * load_17 + rounds_2 * each_round_58 + reading_37) - (t_138 + 1.0 * _costs[472])
-                    if t_140:
-                        if t_79:
-                            if t_60:
-                                if t_61:
-                                    each_round_59 = (t_141 + 1.0 * _costs[483] + t_142 + t_143) * load_16 + (_costs[485] + 1.0 * _costs[488]) * t_144
-                                    each_workgroup_59 = _costs[480] + (_costs[482] + 1.0 * _costs[476]) * fill_1
-                                    scores[61] = -(_costs[484] + each_workgroup_59 * load_16 + rounds_3 * each_round_59 + reading_38) - (t_145 + 1.0 * _costs[487])
-                    if t_147 <= 268435456:
-                        if t_79:
-                            if t_60:
-                                if t_61:
-                                    first_step_3 = _costs[490] * (t_147 * megabytes)
-                                    reading_40 = _costs[499] * t_1 + _costs[493] * t_81
-                                    each_round_60 = (_costs[494] + 1.0 * _costs[496] + t_131 * _costs[492] + 0.0 * _costs[502]) * load_2 + (_costs[498] + 1.0 * _costs[501]) * -(-load_2 // _costs[489])
-                                    each_workgroup_60 = _costs[503] + (_costs[495] + 1.0 * _costs[491])
-                                    scores[62] = -(_costs[497] + each_workgroup_60 * load_2 + rounds_18 * each_round_60 + reading_40) - (first_step_3 + 0.0 + 1.0 * _costs[500])
-        if t_60:
-            tiles_21 = t_62 * tiles_down * batches
-            load_28 = -(-tiles_21 // multiprocessors)
+                    right_copy_3 = (t_136, padded_columns_2, padded_depth_3)
+                    t_153 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_139:
+                        if t_85:
+                            if t_64:
+                                if t_65:
+                                    each_round_62 = (t_140 + 1.0 * _costs[498] + t_141 + t_142) * load_18 + (_costs[500] + 1.0 * _costs[503]) * t_143
+                                    each_workgroup_62 = _costs[495] + (_costs[497] + 1.0 * _costs[491]) * fill_2
+                                    scores[64] = -(_costs[499] + each_workgroup_62 * load_18 + rounds_2 * each_round_62 + reading_41) - (t_144 + 1.0 * _costs[502])
+                    if t_146:
+                        if t_85:
+                            if t_64:
+                                if t_65:
+                                    each_round_63 = (t_147 + 1.0 * _costs[513] + t_148 + t_149) * load_17 + (_costs[515] + 1.0 * _costs[518]) * t_150
+                                    each_workgroup_63 = _costs[510] + (_costs[512] + 1.0 * _costs[506]) * fill_1
+                                    scores[65] = -(_costs[514] + each_workgroup_63 * load_17 + rounds_3 * each_round_63 + reading_42) - (t_151 + 1.0 * _costs[517])
+                    if t_153 <= 268435456:
+                        if t_85:
+                            if t_64:
+                                if t_65:
+                                    first_step_3 = _costs[520] * (t_153 * megabytes)
+                                    reading_44 = _costs[529] * t_1 + _costs[523] * t_87
+                                    each_round_64 = (_costs[524] + 1.0 * _costs[526] + t_137 * _costs[522] + 0.0 * _costs[532]) * load_2 + (_costs[528] + 1.0 * _costs[531]) * -(-load_2 // _costs[519])
+                                    each_workgroup_64 = _costs[533] + (_costs[525] + 1.0 * _costs[521])
+                                    scores[66] = -(_costs[527] + each_workgroup_64 * load_2 + rounds_18 * each_round_64 + reading_44) - (first_step_3 + 0.0 + 1.0 * _costs[530])
+        if t_64:
+            tiles_22 = t_66 * tiles_down * batches
+            load_29 = -(-tiles_22 // multiprocessors)
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_61:
+                            if t_65:
                                 if rows >= 128:
                                     slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_41 = _costs[509] * t_1
-                                        each_round_61 = (_costs[507] + 0.0 * _costs[511]) * load_28 + (_costs[508] + 0.0 * _costs[512]) * -(-load_28 // _costs[504])
-                                        each_workgroup_61 = _costs[506] + 0.0 * _costs[513]
-                                        scores[63] = -(_costs[505] + each_workgroup_61 * load_28 + rounds * each_round_61 + reading_41) * slowdown_4 - (0.0 + 0.0 * _costs[510])
+                                        reading_45 = _costs[539] * t_1
+                                        each_round_65 = (_costs[537] + 0.0 * _costs[541]) * load_29 + (_costs[538] + 0.0 * _costs[542]) * -(-load_29 // _costs[534])
+                                        each_workgroup_65 = _costs[536] + 0.0 * _costs[543]
+                                        scores[67] = -(_costs[535] + each_workgroup_65 * load_29 + rounds * each_round_65 + reading_45) * slowdown_4 - (0.0 + 0.0 * _costs[540])
                                     if N >= 64:
-                                        reading_42 = _costs[519] * t_1
-                                        each_round_62 = (_costs[517] + 0.0 * _costs[521]) * load_13 + (_costs[518] + 0.0 * _costs[522]) * -(-load_13 // _costs[514])
-                                        each_workgroup_62 = _costs[516] + 0.0 * _costs[523]
-                                        scores[64] = -(_costs[515] + each_workgroup_62 * load_13 + rounds_2 * each_round_62 + reading_42) * slowdown_4 - (0.0 + 0.0 * _costs[520])
-            if t_61:
-                if t_63:
+                                        reading_46 = _costs[549] * t_1
+                                        each_round_66 = (_costs[547] + 0.0 * _costs[551]) * load_13 + (_costs[548] + 0.0 * _costs[552]) * -(-load_13 // _costs[544])
+                                        each_workgroup_66 = _costs[546] + 0.0 * _costs[553]
+                                        scores[68] = -(_costs[545] + each_workgroup_66 * load_13 + rounds_2 * each_round_66 + reading_46) * slowdown_4 - (0.0 + 0.0 * _costs[550])
+            if t_65:
+                if t_67:
                     padded_rows_4 = tiles_down * 128
                     left_copy_4 = (batches, padded_rows_4, padded_depth)
                     right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_148 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_148 <= 268435456:
-                        first_step_4 = _costs[524] * (t_148 * megabytes)
+                    t_154 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_154 <= 268435456:
+                        first_step_4 = _costs[554] * (t_154 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
-                        other_steps_9 = _costs[535] * (4e-06 * r.prod(partial) / multiprocessors)
-                        reading_43 = _costs[530] * t_1
-                        each_round_63 = (_costs[525] + 1.0 * _costs[527]) * load_28 + (_costs[529] + 1.0 * _costs[533]) * -(-load_28 // _costs[534])
-                        each_workgroup_63 = _costs[526] + 1.0 * _costs[532]
-                        scores[65] = -(_costs[528] + each_workgroup_63 * load_28 + rounds * each_round_63 + reading_43) - (first_step_4 + other_steps_9 + 1.0 * _costs[531])
+                        other_steps_9 = _costs[565] * (4e-06 * r.prod(partial) / multiprocessors)
+                        reading_47 = _costs[560] * t_1
+                        each_round_67 = (_costs[555] + 1.0 * _costs[557]) * load_29 + (_costs[559] + 1.0 * _costs[563]) * -(-load_29 // _costs[564])
+                        each_workgroup_67 = _costs[556] + 1.0 * _costs[562]
+                        scores[69] = -(_costs[558] + each_workgroup_67 * load_29 + rounds * each_round_67 + reading_47) - (first_step_4 + other_steps_9 + 1.0 * _costs[561])
     return scores
 
 
@@ -2399,7 +2441,7 @@ def _small_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
     quads = e.quads
-    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 12 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
@@ -2437,7 +2479,7 @@ def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     quads = e.quads
-    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 12 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
@@ -2546,6 +2588,24 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    reading = _costs[232] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[230] + 0.0 * _costs[235]) * load + (_costs[231] + 0.0 * _costs[236]) * -(-load // _costs[227])
+    each_workgroup = _costs[229] + 0.0 * _costs[234]
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[233]))
+
+
+def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = _costs[202] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
@@ -2555,7 +2615,7 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[203]))
 
 
-def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
+def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
@@ -2573,7 +2633,7 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[213]))
 
 
-def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
+def _fragments_score_9(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
@@ -2591,6 +2651,60 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[223]))
 
 
+def _fragments_score_10(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[232] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[230] + 1.0 * _costs[235]) * load + (_costs[231] + 1.0 * _costs[236]) * -(-load // _costs[227])
+    each_workgroup = _costs[229] + 1.0 * _costs[234]
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[233]))
+
+
+def _fragments_score_11(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[242] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[240] + 1.0 * _costs[245]) * load + (_costs[241] + 1.0 * _costs[246]) * -(-load // _costs[237])
+    each_workgroup = _costs[239] + 1.0 * _costs[244]
+    return float(-(_costs[238] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[243]))
+
+
+def _fragments_ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[252] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[250] + 1.0 * _costs[255]) * load + (_costs[251] + 1.0 * _costs[256]) * -(-load // _costs[247])
+    each_workgroup = _costs[249] + 1.0 * _costs[254]
+    return float(-(_costs[248] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[253]))
+
+
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     columns = e.columns
@@ -2598,7 +2712,7 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[227] // tiles
+    t = multiprocessors * _costs[257] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
@@ -2606,16 +2720,16 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[236] * -(-splits // team)
+    other_steps = _costs[266] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[232] * (elements * megabytes)
+    reading = _costs[262] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[230] + 0.0 * _costs[234]) * load + (_costs[231] + 0.0 * _costs[235]) * -(-load // _costs[227])
-    each_workgroup = _costs[229] + 0.0 * _costs[237]
-    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[233]))
+    each_round = (_costs[260] + 0.0 * _costs[264]) * load + (_costs[261] + 0.0 * _costs[265]) * -(-load // _costs[257])
+    each_workgroup = _costs[259] + 0.0 * _costs[267]
+    return float(-(_costs[258] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[263]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2625,7 +2739,7 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[238] // tiles
+    t = multiprocessors * _costs[268] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
@@ -2633,16 +2747,16 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[247] * -(-splits // team)
+    other_steps = _costs[277] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[243] * (elements * megabytes)
+    reading = _costs[273] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
-    each_workgroup = _costs[240] + 0.0 * _costs[248]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[244]))
+    each_round = (_costs[271] + 0.0 * _costs[275]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[268])
+    each_workgroup = _costs[270] + 0.0 * _costs[278]
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[274]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2652,7 +2766,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 15) // 16) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[249] // tiles
+    t = multiprocessors * _costs[279] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
@@ -2660,16 +2774,16 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[258] * -(-splits // team)
+    other_steps = _costs[288] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[254] * (elements * megabytes)
+    reading = _costs[284] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[252] + 0.0 * _costs[256]) * load + (_costs[253] + 0.0 * _costs[257]) * -(-load // _costs[249])
-    each_workgroup = _costs[251] + 0.0 * _costs[259]
-    return float(-(_costs[250] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[255]))
+    each_round = (_costs[282] + 0.0 * _costs[286]) * load + (_costs[283] + 0.0 * _costs[287]) * -(-load // _costs[279])
+    each_workgroup = _costs[281] + 0.0 * _costs[289]
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[285]))
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2679,7 +2793,7 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[238] // tiles
+    t = multiprocessors * _costs[268] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
@@ -2687,16 +2801,16 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[247] * -(-splits // team)
+    other_steps = _costs[277] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[243] * (elements * megabytes)
+    reading = _costs[273] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[241] + 1.0 * _costs[245]) * load + (_costs[242] + 1.0 * _costs[246]) * -(-load // _costs[238])
-    each_workgroup = _costs[240] + 1.0 * _costs[248]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[244]))
+    each_round = (_costs[271] + 1.0 * _costs[275]) * load + (_costs[272] + 1.0 * _costs[276]) * -(-load // _costs[268])
+    each_workgroup = _costs[270] + 1.0 * _costs[278]
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[274]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2709,7 +2823,7 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[270] * t + _costs[263] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[300] * t + _costs[293] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -2724,9 +2838,9 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 176.0
     across = e.across
-    each_round = (_costs[265] * fill + 0.0 * _costs[267] + int(across) * _costs[261] + int(straddles) * _costs[262]) * load + (_costs[269] + 0.0 * _costs[272]) * -(-load // _costs[273])
-    each_workgroup = _costs[264] + (_costs[266] + 0.0 * _costs[260]) * fill
-    return float(-(_costs[268] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[271]))
+    each_round = (_costs[295] * fill + 0.0 * _costs[297] + int(across) * _costs[291] + int(straddles) * _costs[292]) * load + (_costs[299] + 0.0 * _costs[302]) * -(-load // _costs[303])
+    each_workgroup = _costs[294] + (_costs[296] + 0.0 * _costs[290]) * fill
+    return float(-(_costs[298] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[301]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2739,7 +2853,7 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[284] * t + _costs[277] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[314] * t + _costs[307] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -2754,9 +2868,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 144.0
     across = e.across
-    each_round = (_costs[279] * fill + 0.0 * _costs[281] + int(across) * _costs[275] + int(straddles) * _costs[276]) * load + (_costs[283] + 0.0 * _costs[286]) * -(-load // _costs[287])
-    each_workgroup = _costs[278] + (_costs[280] + 0.0 * _costs[274]) * fill
-    return float(-(_costs[282] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[285]))
+    each_round = (_costs[309] * fill + 0.0 * _costs[311] + int(across) * _costs[305] + int(straddles) * _costs[306]) * load + (_costs[313] + 0.0 * _costs[316]) * -(-load // _costs[317])
+    each_workgroup = _costs[308] + (_costs[310] + 0.0 * _costs[304]) * fill
+    return float(-(_costs[312] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[315]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2769,7 +2883,7 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[298] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[328] * t + _costs[321] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2784,9 +2898,9 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 160.0
     across = e.across
-    each_round = (_costs[293] * fill + 0.0 * _costs[295] + int(across) * _costs[289] + int(straddles) * _costs[290]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
-    each_workgroup = _costs[292] + (_costs[294] + 0.0 * _costs[288]) * fill
-    return float(-(_costs[296] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[299]))
+    each_round = (_costs[323] * fill + 0.0 * _costs[325] + int(across) * _costs[319] + int(straddles) * _costs[320]) * load + (_costs[327] + 0.0 * _costs[330]) * -(-load // _costs[331])
+    each_workgroup = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill
+    return float(-(_costs[326] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[329]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2799,7 +2913,7 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[311] * t + _costs[305] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[341] * t + _costs[335] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2814,9 +2928,9 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[306] * fill + 0.0 * _costs[308] + int(across) * _costs[304] + int(straddles) * _costs[314]) * load + (_costs[310] + 0.0 * _costs[313]) * -(-load // _costs[302])
-    each_workgroup = _costs[315] + (_costs[307] + 0.0 * _costs[303]) * fill
-    return float(-(_costs[309] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[312]))
+    each_round = (_costs[336] * fill + 0.0 * _costs[338] + int(across) * _costs[334] + int(straddles) * _costs[344]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[332])
+    each_workgroup = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill
+    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
 
 
 def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -2829,7 +2943,7 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[327] * t + _costs[320] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[357] * t + _costs[350] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 127) // 128
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2844,9 +2958,9 @@ def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 80.0
     across = e.across
-    each_round = (_costs[322] * fill + 0.0 * _costs[324] + int(across) * _costs[318] + int(straddles) * _costs[319]) * load + (_costs[326] + 0.0 * _costs[329]) * -(-load // _costs[316])
-    each_workgroup = _costs[321] + (_costs[323] + 0.0 * _costs[317]) * fill
-    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[328]))
+    each_round = (_costs[352] * fill + 0.0 * _costs[354] + int(across) * _costs[348] + int(straddles) * _costs[349]) * load + (_costs[356] + 0.0 * _costs[359]) * -(-load // _costs[346])
+    each_workgroup = _costs[351] + (_costs[353] + 0.0 * _costs[347]) * fill
+    return float(-(_costs[355] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[358]))
 
 
 def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -2859,7 +2973,7 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[341] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[371] * t + _costs[364] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -2874,9 +2988,9 @@ def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 40.0
     across = e.across
-    each_round = (_costs[336] * fill + 0.0 * _costs[338] + int(across) * _costs[332] + int(straddles) * _costs[333]) * load + (_costs[340] + 0.0 * _costs[343]) * -(-load // _costs[330])
-    each_workgroup = _costs[335] + (_costs[337] + 0.0 * _costs[331]) * fill
-    return float(-(_costs[339] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[342]))
+    each_round = (_costs[366] * fill + 0.0 * _costs[368] + int(across) * _costs[362] + int(straddles) * _costs[363]) * load + (_costs[370] + 0.0 * _costs[373]) * -(-load // _costs[360])
+    each_workgroup = _costs[365] + (_costs[367] + 0.0 * _costs[361]) * fill
+    return float(-(_costs[369] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[372]))
 
 
 def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -2889,7 +3003,7 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[355] * t + _costs[348] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[385] * t + _costs[378] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     t_2 = (columns + 63) // 64
     t_3 = t_2 * batches
@@ -2904,9 +3018,9 @@ def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 40.0
     across = e.across
-    each_round = (_costs[350] * fill + 0.0 * _costs[352] + int(across) * _costs[346] + int(straddles) * _costs[347]) * load + (_costs[354] + 0.0 * _costs[357]) * -(-load // _costs[344])
-    each_workgroup = _costs[349] + (_costs[351] + 0.0 * _costs[345]) * fill
-    return float(-(_costs[353] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[356]))
+    each_round = (_costs[380] * fill + 0.0 * _costs[382] + int(across) * _costs[376] + int(straddles) * _costs[377]) * load + (_costs[384] + 0.0 * _costs[387]) * -(-load // _costs[374])
+    each_workgroup = _costs[379] + (_costs[381] + 0.0 * _costs[375]) * fill
+    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[386]))
 
 
 def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -2919,15 +3033,15 @@ def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[397] * t + _costs[391] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[362] + 0.0 * _costs[364] + int(across) * _costs[360] + int(straddles) * _costs[370]) * load + (_costs[366] + 0.0 * _costs[369]) * -(-load // _costs[358])
-    each_workgroup = _costs[371] + (_costs[363] + 0.0 * _costs[359])
-    return float(-(_costs[365] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[368]))
+    each_round = (_costs[392] + 0.0 * _costs[394] + int(across) * _costs[390] + int(straddles) * _costs[400]) * load + (_costs[396] + 0.0 * _costs[399]) * -(-load // _costs[388])
+    each_workgroup = _costs[401] + (_costs[393] + 0.0 * _costs[389])
+    return float(-(_costs[395] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[398]))
 
 
 def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -2940,15 +3054,15 @@ def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[381] * t + _costs[375] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[411] * t + _costs[405] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[376] + 0.0 * _costs[378] + int(across) * _costs[374] + int(straddles) * _costs[384]) * load + (_costs[380] + 0.0 * _costs[383]) * -(-load // _costs[372])
-    each_workgroup = _costs[385] + (_costs[377] + 0.0 * _costs[373])
-    return float(-(_costs[379] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[382]))
+    each_round = (_costs[406] + 0.0 * _costs[408] + int(across) * _costs[404] + int(straddles) * _costs[414]) * load + (_costs[410] + 0.0 * _costs[413]) * -(-load // _costs[402])
+    each_workgroup = _costs[415] + (_costs[407] + 0.0 * _costs[403])
+    return float(-(_costs[409] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[412]))
 
 
 def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -2961,15 +3075,15 @@ def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[395] * t + _costs[389] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[425] * t + _costs[419] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[390] + 0.0 * _costs[392] + int(across) * _costs[388] + int(straddles) * _costs[398]) * load + (_costs[394] + 0.0 * _costs[397]) * -(-load // _costs[386])
-    each_workgroup = _costs[399] + (_costs[391] + 0.0 * _costs[387])
-    return float(-(_costs[393] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[396]))
+    each_round = (_costs[420] + 0.0 * _costs[422] + int(across) * _costs[418] + int(straddles) * _costs[428]) * load + (_costs[424] + 0.0 * _costs[427]) * -(-load // _costs[416])
+    each_workgroup = _costs[429] + (_costs[421] + 0.0 * _costs[417])
+    return float(-(_costs[423] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[426]))
 
 
 def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -2982,7 +3096,7 @@ def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[411] * t + _costs[404] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[441] * t + _costs[434] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 63) // 64
     t_2 = (columns + 255) // 256
     t_3 = t_2 * batches
@@ -2997,9 +3111,9 @@ def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[406] * fill + 1.0 * _costs[408] + int(across) * _costs[402] + int(straddles) * _costs[403]) * load + (_costs[410] + 1.0 * _costs[413]) * -(-load // _costs[400])
-    each_workgroup = _costs[405] + (_costs[407] + 1.0 * _costs[401]) * fill
-    return float(-(_costs[409] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[412]))
+    each_round = (_costs[436] * fill + 1.0 * _costs[438] + int(across) * _costs[432] + int(straddles) * _costs[433]) * load + (_costs[440] + 1.0 * _costs[443]) * -(-load // _costs[430])
+    each_workgroup = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill
+    return float(-(_costs[439] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[442]))
 
 
 def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -3012,7 +3126,7 @@ def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[327] * t + _costs[320] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[357] * t + _costs[350] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 127) // 128
     t_2 = (columns + 127) // 128
     t_3 = t_2 * batches
@@ -3027,9 +3141,9 @@ def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 80.0
     across = e.across
-    each_round = (_costs[322] * fill + 1.0 * _costs[324] + int(across) * _costs[318] + int(straddles) * _costs[319]) * load + (_costs[326] + 1.0 * _costs[329]) * -(-load // _costs[316])
-    each_workgroup = _costs[321] + (_costs[323] + 1.0 * _costs[317]) * fill
-    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[328]))
+    each_round = (_costs[352] * fill + 1.0 * _costs[354] + int(across) * _costs[348] + int(straddles) * _costs[349]) * load + (_costs[356] + 1.0 * _costs[359]) * -(-load // _costs[346])
+    each_workgroup = _costs[351] + (_costs[353] + 1.0 * _costs[347]) * fill
+    return float(-(_costs[355] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[358]))
 
 
 def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
@@ -3042,15 +3156,15 @@ def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[367] * t + _costs[361] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[397] * t + _costs[391] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[362] + 1.0 * _costs[364] + int(across) * _costs[360] + int(straddles) * _costs[370]) * load + (_costs[366] + 1.0 * _costs[369]) * -(-load // _costs[358])
-    each_workgroup = _costs[371] + (_costs[363] + 1.0 * _costs[359])
-    return float(-(_costs[365] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[368]))
+    each_round = (_costs[392] + 1.0 * _costs[394] + int(across) * _costs[390] + int(straddles) * _costs[400]) * load + (_costs[396] + 1.0 * _costs[399]) * -(-load // _costs[388])
+    each_workgroup = _costs[401] + (_costs[393] + 1.0 * _costs[389])
+    return float(-(_costs[395] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[398]))
 
 
 def _mma_score_14(_costs: r.Costs, e: r.Env) -> float:
@@ -3063,15 +3177,15 @@ def _mma_score_14(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[381] * t + _costs[375] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[411] * t + _costs[405] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 255) // 256
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[376] + 1.0 * _costs[378] + int(across) * _costs[374] + int(straddles) * _costs[384]) * load + (_costs[380] + 1.0 * _costs[383]) * -(-load // _costs[372])
-    each_workgroup = _costs[385] + (_costs[377] + 1.0 * _costs[373])
-    return float(-(_costs[379] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[382]))
+    each_round = (_costs[406] + 1.0 * _costs[408] + int(across) * _costs[404] + int(straddles) * _costs[414]) * load + (_costs[410] + 1.0 * _costs[413]) * -(-load // _costs[402])
+    each_workgroup = _costs[415] + (_costs[407] + 1.0 * _costs[403])
+    return float(-(_costs[409] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[412]))
 
 
 def _mma_score_15(_costs: r.Costs, e: r.Env) -> float:
@@ -3084,15 +3198,15 @@ def _mma_score_15(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[395] * t + _costs[389] * (0.0 if t_1 < 0.0 else t_1)
+    reading = _costs[425] * t + _costs[419] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     across = e.across
-    each_round = (_costs[390] + 1.0 * _costs[392] + int(across) * _costs[388] + int(straddles) * _costs[398]) * load + (_costs[394] + 1.0 * _costs[397]) * -(-load // _costs[386])
-    each_workgroup = _costs[399] + (_costs[391] + 1.0 * _costs[387])
-    return float(-(_costs[393] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[396]))
+    each_round = (_costs[420] + 1.0 * _costs[422] + int(across) * _costs[418] + int(straddles) * _costs[428]) * load + (_costs[424] + 1.0 * _costs[427]) * -(-load // _costs[416])
+    each_workgroup = _costs[429] + (_costs[421] + 1.0 * _costs[417])
+    return float(-(_costs[423] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[426]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3104,7 +3218,7 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 255) // 256 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[414] // tiles
+    t_1 = multiprocessors * _costs[444] // tiles
     depth = e.depth
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -3112,21 +3226,21 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[415] * -(-splits // team)
+    other_steps = _costs[445] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[426] * t_4 + _costs[419] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[456] * t_4 + _costs[449] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 128.0
     across = e.across
-    each_round = (_costs[421] * fill + 0.0 * _costs[423] + int(across) * _costs[417] + int(straddles) * _costs[418]) * load + (_costs[425] + 0.0 * _costs[428]) * -(-load // _costs[414])
-    each_workgroup = _costs[420] + (_costs[422] + 0.0 * _costs[416]) * fill
-    return float(-(_costs[424] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[427]))
+    each_round = (_costs[451] * fill + 0.0 * _costs[453] + int(across) * _costs[447] + int(straddles) * _costs[448]) * load + (_costs[455] + 0.0 * _costs[458]) * -(-load // _costs[444])
+    each_workgroup = _costs[450] + (_costs[452] + 0.0 * _costs[446]) * fill
+    return float(-(_costs[454] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[457]))
 
 
 def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3138,7 +3252,7 @@ def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * -(-rows // tile_rows) * batches
     multiprocessors = e.device.multiprocessors
-    t_1 = multiprocessors * _costs[429] // tiles
+    t_1 = multiprocessors * _costs[459] // tiles
     depth = e.depth
     t_2 = depth // 128
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -3146,21 +3260,21 @@ def _mma_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[430] * -(-splits // team)
+    other_steps = _costs[460] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[439] * t_4 + _costs[433] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[469] * t_4 + _costs[463] * (0.0 if t_5 < 0.0 else t_5)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 64.0
     across = e.across
-    each_round = (_costs[434] * fill + 0.0 * _costs[436] + int(across) * _costs[432] + int(straddles) * _costs[442]) * load + (_costs[438] + 0.0 * _costs[441]) * -(-load // _costs[429])
-    each_workgroup = _costs[443] + (_costs[435] + 0.0 * _costs[431]) * fill
-    return float(-(_costs[437] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[440]))
+    each_round = (_costs[464] * fill + 0.0 * _costs[466] + int(across) * _costs[462] + int(straddles) * _costs[472]) * load + (_costs[468] + 0.0 * _costs[471]) * -(-load // _costs[459])
+    each_workgroup = _costs[473] + (_costs[465] + 0.0 * _costs[461]) * fill
+    return float(-(_costs[467] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[470]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3187,18 +3301,18 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[444] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[474] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[455] * t_4 + _costs[448] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[485] * t_4 + _costs[478] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 176.0
-    each_round = (_costs[450] * fill + 0.0 * _costs[452] + int(shuffles) * _costs[446] + 0.0 * _costs[447]) * load + (_costs[454] + 0.0 * _costs[457]) * -(-load // _costs[458])
-    each_workgroup = _costs[449] + (_costs[451] + 0.0 * _costs[445]) * fill
-    return float(-(_costs[453] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[456]))
+    each_round = (_costs[480] * fill + 0.0 * _costs[482] + int(shuffles) * _costs[476] + 0.0 * _costs[477]) * load + (_costs[484] + 0.0 * _costs[487]) * -(-load // _costs[488])
+    each_workgroup = _costs[479] + (_costs[481] + 0.0 * _costs[475]) * fill
+    return float(-(_costs[483] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[486]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3225,18 +3339,18 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[471] * t_4 + _costs[464] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[501] * t_4 + _costs[494] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 128.0
-    each_round = (_costs[466] * fill + 0.0 * _costs[468] + int(shuffles) * _costs[462] + 0.0 * _costs[463]) * load + (_costs[470] + 0.0 * _costs[473]) * -(-load // _costs[459])
-    each_workgroup = _costs[465] + (_costs[467] + 0.0 * _costs[461]) * fill
-    return float(-(_costs[469] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[472]))
+    each_round = (_costs[496] * fill + 0.0 * _costs[498] + int(shuffles) * _costs[492] + 0.0 * _costs[493]) * load + (_costs[500] + 0.0 * _costs[503]) * -(-load // _costs[489])
+    each_workgroup = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill
+    return float(-(_costs[499] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[502]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -3263,18 +3377,18 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[505] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[486] * t_4 + _costs[479] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[516] * t_4 + _costs[509] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (_costs[481] * fill + 0.0 * _costs[483] + int(shuffles) * _costs[477] + 0.0 * _costs[478]) * load + (_costs[485] + 0.0 * _costs[488]) * -(-load // _costs[474])
-    each_workgroup = _costs[480] + (_costs[482] + 0.0 * _costs[476]) * fill
-    return float(-(_costs[484] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[487]))
+    each_round = (_costs[511] * fill + 0.0 * _costs[513] + int(shuffles) * _costs[507] + 0.0 * _costs[508]) * load + (_costs[515] + 0.0 * _costs[518]) * -(-load // _costs[504])
+    each_workgroup = _costs[510] + (_costs[512] + 0.0 * _costs[506]) * fill
+    return float(-(_costs[514] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[517]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -3301,18 +3415,18 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[460] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[471] * t_4 + _costs[464] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[501] * t_4 + _costs[494] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 128.0
-    each_round = (_costs[466] * fill + 1.0 * _costs[468] + int(shuffles) * _costs[462] + 0.0 * _costs[463]) * load + (_costs[470] + 1.0 * _costs[473]) * -(-load // _costs[459])
-    each_workgroup = _costs[465] + (_costs[467] + 1.0 * _costs[461]) * fill
-    return float(-(_costs[469] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[472]))
+    each_round = (_costs[496] * fill + 1.0 * _costs[498] + int(shuffles) * _costs[492] + 0.0 * _costs[493]) * load + (_costs[500] + 1.0 * _costs[503]) * -(-load // _costs[489])
+    each_workgroup = _costs[495] + (_costs[497] + 1.0 * _costs[491]) * fill
+    return float(-(_costs[499] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[502]))
 
 
 def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -3339,18 +3453,18 @@ def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[475] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[505] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[486] * t_4 + _costs[479] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[516] * t_4 + _costs[509] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (_costs[481] * fill + 1.0 * _costs[483] + int(shuffles) * _costs[477] + 0.0 * _costs[478]) * load + (_costs[485] + 1.0 * _costs[488]) * -(-load // _costs[474])
-    each_workgroup = _costs[480] + (_costs[482] + 1.0 * _costs[476]) * fill
-    return float(-(_costs[484] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[487]))
+    each_round = (_costs[511] * fill + 1.0 * _costs[513] + int(shuffles) * _costs[507] + 0.0 * _costs[508]) * load + (_costs[515] + 1.0 * _costs[518]) * -(-load // _costs[504])
+    each_workgroup = _costs[510] + (_costs[512] + 1.0 * _costs[506]) * fill
+    return float(-(_costs[514] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[517]))
 
 
 def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -3370,18 +3484,18 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[520] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[499] * t_2 + _costs[493] * (0.0 if t_3 < 0.0 else t_3)
+    reading = _costs[529] * t_2 + _costs[523] * (0.0 if t_3 < 0.0 else t_3)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
-    each_round = (_costs[494] + 1.0 * _costs[496] + int(shuffles) * _costs[492] + 0.0 * _costs[502]) * load + (_costs[498] + 1.0 * _costs[501]) * -(-load // _costs[489])
-    each_workgroup = _costs[503] + (_costs[495] + 1.0 * _costs[491])
-    return float(-(_costs[497] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[500]))
+    each_round = (_costs[524] + 1.0 * _costs[526] + int(shuffles) * _costs[522] + 0.0 * _costs[532]) * load + (_costs[528] + 1.0 * _costs[531]) * -(-load // _costs[519])
+    each_workgroup = _costs[533] + (_costs[525] + 1.0 * _costs[521])
+    return float(-(_costs[527] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[530]))
 
 
 def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3393,13 +3507,13 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[509] * (elements * megabytes)
+    reading = _costs[539] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[507] + 0.0 * _costs[511]) * load + (_costs[508] + 0.0 * _costs[512]) * -(-load // _costs[504])
-    each_workgroup = _costs[506] + 0.0 * _costs[513]
-    return float(-(_costs[505] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[510]))
+    each_round = (_costs[537] + 0.0 * _costs[541]) * load + (_costs[538] + 0.0 * _costs[542]) * -(-load // _costs[534])
+    each_workgroup = _costs[536] + 0.0 * _costs[543]
+    return float(-(_costs[535] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[540]))
 
 
 def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3411,13 +3525,13 @@ def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[519] * (elements * megabytes)
+    reading = _costs[549] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[517] + 0.0 * _costs[521]) * load + (_costs[518] + 0.0 * _costs[522]) * -(-load // _costs[514])
-    each_workgroup = _costs[516] + 0.0 * _costs[523]
-    return float(-(_costs[515] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[520]))
+    each_round = (_costs[547] + 0.0 * _costs[551]) * load + (_costs[548] + 0.0 * _costs[552]) * -(-load // _costs[544])
+    each_workgroup = _costs[546] + 0.0 * _costs[553]
+    return float(-(_costs[545] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[550]))
 
 
 def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3436,16 +3550,16 @@ def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[524] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[554] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     partial = (1, batches, rows, 4 * e.quads)
-    other_steps = _costs[535] * (4e-06 * r.prod(partial) / multiprocessors)
+    other_steps = _costs[565] * (4e-06 * r.prod(partial) / multiprocessors)
     elements = depth * (rows + columns) * batches
-    reading = _costs[530] * (elements * megabytes)
+    reading = _costs[560] * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[525] + 1.0 * _costs[527]) * load + (_costs[529] + 1.0 * _costs[533]) * -(-load // _costs[534])
-    each_workgroup = _costs[526] + 1.0 * _costs[532]
-    return float(-(_costs[528] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 1.0 * _costs[531]))
+    each_round = (_costs[555] + 1.0 * _costs[557]) * load + (_costs[559] + 1.0 * _costs[563]) * -(-load // _costs[564])
+    each_workgroup = _costs[556] + 1.0 * _costs[562]
+    return float(-(_costs[558] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 1.0 * _costs[561]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3681,6 +3795,36 @@ MODEL = r.CostModel(
         ('fragments.32x32x128', 'narrow_round'),
         ('fragments.32x32x128', 'narrow_latency'),
         ('fragments.32x32x128', 'narrow_workgroup'),
+        ('fragments.16x64x64', 'resident'),
+        ('fragments.16x64x64', 'launch'),
+        ('fragments.16x64x64', 'workgroup'),
+        ('fragments.16x64x64', 'round'),
+        ('fragments.16x64x64', 'latency'),
+        ('fragments.16x64x64', 'megabyte'),
+        ('fragments.16x64x64', 'narrow_launch'),
+        ('fragments.16x64x64', 'narrow_workgroup'),
+        ('fragments.16x64x64', 'narrow_round'),
+        ('fragments.16x64x64', 'narrow_latency'),
+        ('fragments.16x32x64', 'resident'),
+        ('fragments.16x32x64', 'launch'),
+        ('fragments.16x32x64', 'workgroup'),
+        ('fragments.16x32x64', 'round'),
+        ('fragments.16x32x64', 'latency'),
+        ('fragments.16x32x64', 'megabyte'),
+        ('fragments.16x32x64', 'narrow_launch'),
+        ('fragments.16x32x64', 'narrow_workgroup'),
+        ('fragments.16x32x64', 'narrow_round'),
+        ('fragments.16x32x64', 'narrow_latency'),
+        ('fragments_ragged.16x64x64', 'resident'),
+        ('fragments_ragged.16x64x64', 'launch'),
+        ('fragments_ragged.16x64x64', 'workgroup'),
+        ('fragments_ragged.16x64x64', 'round'),
+        ('fragments_ragged.16x64x64', 'latency'),
+        ('fragments_ragged.16x64x64', 'megabyte'),
+        ('fragments_ragged.16x64x64', 'narrow_launch'),
+        ('fragments_ragged.16x64x64', 'narrow_workgroup'),
+        ('fragments_ragged.16x64x64', 'narrow_round'),
+        ('fragments_ragged.16x64x64', 'narrow_latency'),
         ('fragments_split.128x128x32', 'resident'),
         ('fragments_split.128x128x32', 'launch'),
         ('fragments_split.128x128x32', 'workgroup'),
@@ -3991,7 +4135,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'resident'),
         ('copied_matrix.128x256x32', 'summed_megabyte'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.1, 2.85, 0.211, 34.6, 0.301, 0.706, 0.3, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.08, 2.85, 0.211, 34.6, 0.301, 1.1, 0.28, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 4, 3.02, 0.312, 0.118, 0.161, 14.7, 0.146, 0.0444, 0.104, 0.445, 6, 3.15, 0.217, 0.0803, 0.203, 7.19, 0.135, 0.0291, 0.0854, 0.437, 2, 3.12, 0.398, 0.0363, 0.135, 6.66, 0.1, 0.0101, 0.0505, 0.0673, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
@@ -4053,17 +4197,21 @@ MODEL = r.CostModel(
         'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='f2ef9a27ac115275', fixed=('resident',)),
         'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='1d622304e048977e', fixed=('resident',)),
         'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='dd70f6d60512dc39'),
-        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='5cb7048d778c59a9'),
+        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='fa79fd58870b8430'),
         'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='bb130ca3b34a275d'),
-        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='69df3e6a06a2644f'),
+        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='1a0549b8d84f4490'),
         'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='3c3e744303d3737b'),
         'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='57379533917e7f70'),
         'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='03a4449aa6112275'),
         'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='b7a4a7b2884dc67f'),
         'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='d5a9c050486cfc05'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='fe11e3acb3c381a0'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='0d38bcd477c0d6f3'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='d96fe068a7b51ec3'),
+        'matmul_fragments_f16_row_major_vector_16x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.16x64x64', key='41f218feefaf55c0'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x64', key='fe11e3acb3c381a0'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.64x64x32', key='0d38bcd477c0d6f3'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_9, scores=_scores_3, entry='fragments.32x32x128', key='d96fe068a7b51ec3'),
+        'matmul_fragments_f16_row_major_novector_16x64x64': r.Estimate(_fragments_score_10, scores=_scores_3, entry='fragments.16x64x64', key='879eb53a2f35c530'),
+        'matmul_fragments_f16_row_major_novector_16x32x64': r.Estimate(_fragments_score_11, scores=_scores_3, entry='fragments.16x32x64', key='ef9c4fd73b8017d8'),
+        'matmul_fragments_ragged_f16_row_major_16x64x64': r.Estimate(_fragments_ragged_score_1, scores=_scores_3, entry='fragments_ragged.16x64x64', key='a6f4bf82bc5bb4e2'),
         'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='ee08fbd1a93bd58e', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='a9502943ef16f1a6', fixed=('resident',)),
         'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='0dd99c0fb5a91897', fixed=('resident',)),

@@ -22,7 +22,7 @@ def _joins_1(e: r.Env) -> int:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 10
+    scores = [-r.inf] * 11
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = len(tensors)
@@ -33,15 +33,17 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[3] = t_3
     scores[4] = 1 - t_2 - 0.16
     scores[5] = t_3
-    scores[7] = t_3
-    scores[9] = 1 - t_4 - 0.64
+    scores[8] = t_3
+    scores[10] = 1 - t_4 - 0.64
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         t_5 = 4 - t_1 - 0.03
+        t_6 = 4 - t_2 - 0.16
         scores[0] = t_5
         scores[1] = 4 - (t + 6) // 7 - 0.07
-        scores[2] = 4 - t_2 - 0.16
+        scores[2] = t_6
         scores[6] = t_5
-        scores[8] = 4 - t_4 - 0.64
+        scores[7] = t_6
+        scores[9] = 4 - t_4 - 0.64
     return scores
 
 
@@ -63,7 +65,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 12
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     axis = e.axis
@@ -71,29 +73,31 @@ def _scores_3(e: r.Env) -> list[float]:
     t_1 = len(tensors)
     t_2 = (t_1 + 2) // 3
     t_3 = 4 - t_2 - 0.03
+    t_4 = (t_1 + 15) // 16
+    t_5 = 4 - t_4 - 0.16
     pitch = e.y[axis] * inner
-    t_4 = pitch >= 60 * t_1
-    scores[8] = 0.5 - t_2 - 0.03 if t_4 else -1000000000.0
-    scores[9] = 0.5 - (t_1 + 15) // 16 - 0.16 if t_4 else -1000000000.0
-    scores[10] = float(-t_2)
+    t_6 = pitch >= 60 * t_1
+    scores[9] = 0.5 - t_2 - 0.03 if t_6 else -1000000000.0
+    scores[10] = 0.5 - t_4 - 0.16 if t_6 else -1000000000.0
+    scores[11] = float(-t_2)
     if 'f16' in e.device.features:
-        t_5 = (t_1 + 15) // 16
-        t_6 = (t_1 + 63) // 64
+        t_7 = (t_1 + 63) // 64
         scores[3] = 1 - t_2 - 0.03
-        scores[4] = 1 - t_5 - 0.16
-        scores[7] = 1 - t_6 - 0.64
+        scores[4] = 1 - t_4 - 0.16
+        scores[8] = 1 - t_7 - 0.64
         if t:
             scores[0] = t_3
             scores[1] = 4 - (t_1 + 6) // 7 - 0.07
-            scores[2] = 4 - t_5 - 0.16
-            scores[6] = 4 - t_6 - 0.64
+            scores[2] = t_5
+            scores[7] = 4 - t_7 - 0.64
     if t:
         scores[5] = t_3
+        scores[6] = t_5
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     axis = e.axis
@@ -101,11 +105,13 @@ def _scores_4(e: r.Env) -> list[float]:
     t_1 = (t + 2) // 3
     pitch = e.y[axis] * inner
     t_2 = pitch >= 60 * t
-    scores[1] = 0.5 - t_1 - 0.03 if t_2 else -1000000000.0
-    scores[2] = 0.5 - (t + 15) // 16 - 0.16 if t_2 else -1000000000.0
-    scores[3] = float(-t_1)
+    scores[2] = 0.5 - t_1 - 0.03 if t_2 else -1000000000.0
+    scores[3] = 0.5 - (t + 15) // 16 - 0.16 if t_2 else -1000000000.0
+    scores[4] = float(-t_1)
     if all([t_[axis] * inner % 4 == 0 for t_ in tensors]):
+        t_3 = (t + 15) // 16
         scores[0] = 4 - t_1 - 0.03
+        scores[1] = 4 - t_3 - 0.16
     return scores
 
 
@@ -946,6 +952,112 @@ def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (sum(groups), 1, 1),
         (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _copy_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    item_counts = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(n_ + 511) // 512 for n_ in item_counts])
+    count = len(part)
+    t = r.span(count)
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    row_lengths = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
 
@@ -2551,6 +2663,50 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='concat_copy_i32_row_major_4_16',
+        key=0x2754EE2205143EB3,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='concat_copy_i32_row_major_4_16_each',
+                key=0x41D9BE65142D5CE9,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'tensors', 'i32'),
+                    r.Binding(3, 'tensors', 'i32', item=1),
+                    r.Binding(4, 'tensors', 'i32', item=2),
+                    r.Binding(5, 'tensors', 'i32', item=3),
+                    r.Binding(6, 'tensors', 'i32', item=4),
+                    r.Binding(7, 'tensors', 'i32', item=5),
+                    r.Binding(8, 'tensors', 'i32', item=6),
+                    r.Binding(9, 'tensors', 'i32', item=7),
+                    r.Binding(10, 'tensors', 'i32', item=8),
+                    r.Binding(11, 'tensors', 'i32', item=9),
+                    r.Binding(12, 'tensors', 'i32', item=10),
+                    r.Binding(13, 'tensors', 'i32', item=11),
+                    r.Binding(14, 'tensors', 'i32', item=12),
+                    r.Binding(15, 'tensors', 'i32', item=13),
+                    r.Binding(16, 'tensors', 'i32', item=14),
+                    r.Binding(17, 'tensors', 'i32', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
         name='concat_copy_i32_row_major_1_3',
         key=0xC30B6AC96B18D6D0,
         kernel='copy',
@@ -2562,7 +2718,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_copy_score_4,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_3_each',
@@ -2610,8 +2766,52 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='concat_copy_bf16_row_major_4_16',
+        key=0x60D9C37CBFEBFF2F,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_3, place=6,
+        steps=(
+            r.Step(
+                name='concat_copy_bf16_row_major_4_16_each',
+                key=0x2BFACF3378432A30,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
         name='concat_copy_i8_row_major_4_3',
-        key=0x765EB36286BF8538,
+        key=0x1753BBB3D851D070,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2628,7 +2828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_4_3_each',
-                key=0x644BE6099F85E7F0,
+                key=0x6122E3658F918A16,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -2636,7 +2836,51 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i8', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_i8_row_major_4_16',
+        key=0xA00B39FA5BC90065,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='concat_copy_i8_row_major_4_16_each',
+                key=0xA88D63D82E039094,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
             ),
         ),
     ),
@@ -2654,7 +2898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_many_score_1,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='concat_many_f32_4_each',
@@ -2742,7 +2986,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_many_score_2,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='concat_many_f32_1_each',
@@ -2834,7 +3078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_many_score_1,
-        scores=_scores_3, place=6,
+        scores=_scores_3, place=7,
         steps=(
             r.Step(
                 name='concat_many_f16_4_each',
@@ -2923,7 +3167,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_many_score_2,
-        scores=_scores_3, place=7,
+        scores=_scores_3, place=8,
         steps=(
             r.Step(
                 name='concat_many_f16_1_each',
@@ -3008,7 +3252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_1,
-        scores=_scores_3, place=8,
+        scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='concat_shifted_bf16_3_each',
@@ -3044,7 +3288,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_2,
-        scores=_scores_3, place=9,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='concat_shifted_bf16_16_each',
@@ -3106,7 +3350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_1,
-        scores=_scores_4, place=1,
+        scores=_scores_4, place=2,
         steps=(
             r.Step(
                 name='concat_shifted_i8_3_each',
@@ -3142,7 +3386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_2,
-        scores=_scores_4, place=2,
+        scores=_scores_4, place=3,
         steps=(
             r.Step(
                 name='concat_shifted_i8_16_each',
@@ -3204,7 +3448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_3, place=10,
+        scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='concat_packed_bf16_each',
@@ -3228,7 +3472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_4, place=3,
+        scores=_scores_4, place=4,
         steps=(
             r.Step(
                 name='concat_packed_i8_each',

@@ -177,13 +177,17 @@ def _scores_1(e: r.Env) -> list[float]:
     t_43 = (load_9 + 1) // 2
     t_44 = 0.0 + other_steps_2
     slowdown_1 = 2 if t_23 and depth > 512 else 1
-    lines = (32.0 / t_27 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_45 = 32.0 / t_27
+    t_46 = 32 if depth > 32 else depth
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
-    reading_11 = 10.5 * t + 0.00116 * (rounds_8 * load_10 * lines)
-    t_45 = (load_10 + 7) // 8
-    each_round_9 = 0.0359 * load_10 + 0.374 * t_45
+    t_47 = 10.5 * t
+    t_48 = rounds_8 * load_10
+    t_49 = (load_10 + 7) // 8
+    lines = (t_45 + (0 if across else 12 * (32 if quads > 32 else quads))) * t_46 / 32.0
+    reading_11 = t_47 + 0.00116 * (t_48 * lines)
+    each_round_9 = 0.0359 * load_10 + 0.374 * t_49
     scores[5] = -(3.22 + 6.1899999999999995 * load + rounds_1 * each_round + reading) * t_1 - 1.51
     scores[6] = -(4.76 + 1.4529999999999998 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
     scores[7] = -(3.18 + 2.077 * load_1 + rounds * each_round_2 + reading_2) - 1.93
@@ -196,8 +200,8 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[30] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) * slowdown_1 - 0.529
     scores[31] = -1e+30
     if aligned:
-        t_46 = N % 4 == 0
-        if t_46:
+        t_50 = N % 4 == 0
+        if t_50:
             reading_12 = 14.7 * t
             each_round_10 = 2.8 * load + 0.141 * ((load + 5) // 6)
             each_round_11 = 1.2 * load + 0.263 * t_2
@@ -207,7 +211,9 @@ def _scores_1(e: r.Env) -> list[float]:
             each_round_15 = 0.498 * load_3 + 0.283 * t_7
             each_round_16 = 0.411 * load_2 + 0.23 * t_9
             each_round_17 = 0.403 * load_4 + 0.353 * load_4
-            each_round_18 = 0.0221 * load_10 + 0.179 * t_45
+            lines_1 = (t_45 + (0 if across else 4 * (32 if quads > 32 else quads))) * t_46 / 32.0
+            reading_13 = t_47 + 0.00116 * (t_48 * lines_1)
+            each_round_18 = 0.0221 * load_10 + 0.179 * t_49
             scores[0] = -(2.16 + 3.55 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
             scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
             scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
@@ -216,25 +222,25 @@ def _scores_1(e: r.Env) -> list[float]:
             scores[9] = -(3.82 + 0.676 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
             scores[11] = -(2.37 + 1.22 * load_4 + rounds_3 * each_round_17 + reading_4) - 0.0
-            scores[29] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) * slowdown_1 - 0.0
+            scores[29] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_13) * slowdown_1 - 0.0
             if t_10:
                 each_round_19 = 0.346 * load_5 + 0.548 * t_14
                 scores[15] = -(6.75 + 0.571 * load_5 + rounds_4 * each_round_19 + reading_6) * t_1 - (t_15 + 0.0)
             if t_16:
-                t_47 = t_17 // tiles_1
-                t_48 = t_18 if t_47 > t_18 else t_47
-                aim_3 = 256 if t_48 > 256 else t_48
+                t_51 = t_17 // tiles_1
+                t_52 = t_18 if t_51 > t_18 else t_51
+                aim_3 = 256 if t_52 > 256 else t_52
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = 0.178 * -(-splits_3 // team_3)
-                reading_13 = 5.33 * t
+                reading_14 = 5.33 * t
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_20 = 0.622 * load_11 + 0.483 * ((load_11 + 1) // 2)
                 each_round_21 = 0.228 * load_6 + 0.202 * t_21
-                scores[16] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_20 + reading_13) - (0.0 + other_steps_3 + 0.0)
+                scores[16] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_20 + reading_14) - (0.0 + other_steps_3 + 0.0)
                 scores[17] = -(6.13 + 0.197 * load_6 + rounds_5 * each_round_21 + reading_7) - (t_22 + 0.0)
     if t_10:
         each_round_22 = 0.34783 * load_5 + 0.669 * t_14
@@ -247,32 +253,32 @@ def _scores_1(e: r.Env) -> list[float]:
             if batches == 1:
                 if t_24:
                     runs = K // 8
-                    t_49 = (runs + 255) // 256
-                    rounds_10 = 1 if t_49 < 1 else t_49
-                    t_50 = -(-runs // rounds_10)
-                    t_51 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_50 < 1 else t_50, t_51)
-                    t_52 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_52
+                    t_53 = (runs + 255) // 256
+                    rounds_10 = 1 if t_53 < 1 else t_53
+                    t_54 = -(-runs // rounds_10)
+                    t_55 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_54 < 1 else t_54, t_55)
+                    t_56 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_56
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_53 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_54 = (runs + 127) // 128
-                    rounds_11 = 1 if t_54 < 1 else t_54
-                    t_55 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_55 < 1 else t_55, t_51)
-                    rows_each_1 = N * lanes_1 // t_52
+                    t_57 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_58 = (runs + 127) // 128
+                    rounds_11 = 1 if t_58 < 1 else t_58
+                    t_59 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_59 < 1 else t_59, t_55)
+                    rows_each_1 = N * lanes_1 // t_56
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[20] = preference if t_53 else -1e+20
-                    scores[21] = preference_1 if t_53 else -1e+20
+                    scores[20] = preference if t_57 else -1e+20
+                    scores[21] = preference_1 if t_57 else -1e+20
     if aligned_1:
         rounds_12 = (t_30 + 2047) // 2048
         each_round_24 = 0.00592 * load_7 + 0.431 * t_31
-        t_56 = t - 0.2
-        spilled_2 = 0.0 if t_56 < 0.0 else t_56
-        t_57 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_28 if t_57 > t_28 else t_57
+        t_60 = t - 0.2
+        spilled_2 = 0.0 if t_60 < 0.0 else t_60
+        t_61 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_28 if t_61 > t_28 else t_61
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 6.93 * (t_29 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
+        reading_15 = 6.93 * (t_29 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
@@ -280,7 +286,7 @@ def _scores_1(e: r.Env) -> list[float]:
         rounds_14 = (t_36 + 2047) // 2048
         each_round_26 = 0.00652 * load_8 + 0.546 * t_37
         scores[22] = -(3.4 + 0.155 * load_7 + rounds_12 * each_round_24 + reading_8) - 0.0
-        scores[23] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_25 + reading_14) - 0.0
+        scores[23] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_25 + reading_15) - 0.0
         scores[24] = -(2.6 + 1.06 * load_8 + rounds_14 * each_round_26 + reading_9) * slowdown - 0.0
         if t_38:
             rounds_15 = (t_42 + 2047) // 2048
@@ -322,7 +328,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 67
+    scores = [-r.inf] * 71
     K = e.K
     across = e.across
     N = e.N
@@ -339,24 +345,25 @@ def _scores_3(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t_1 = elements * megabytes
+    reading = 14.7 * t_1
     rounds = (depth + 31) // 32
     t_2 = (columns + 127) // 128
     tiles_down = (rows + 127) // 128
     tiles = t_2 * tiles_down * batches
     load = -(-tiles // multiprocessors)
     t_3 = 1 * spilling
-    reading = 25.2 * t_1
+    reading_1 = 25.2 * t_1
     rounds_1 = (depth + 15) // 16
     t_4 = (load + 1) // 2
     t_5 = 1.08 * spilling
-    reading_1 = 23.9 * t_1
+    reading_2 = 23.9 * t_1
     t_6 = (columns + 63) // 64
     tiles_down_1 = (rows + 63) // 64
     tiles_1 = t_6 * tiles_down_1 * batches
     load_1 = -(-tiles_1 // multiprocessors)
     t_7 = (load_1 + 1) // 2
-    reading_2 = 0.231 * t_1
-    reading_3 = 5.64 * t_1
+    reading_3 = 0.231 * t_1
+    reading_4 = 5.64 * t_1
     t_8 = (columns + 31) // 32
     t_9 = (rows + 31) // 32
     tiles_2 = t_8 * t_9 * batches
@@ -381,7 +388,7 @@ def _scores_3(e: r.Env) -> list[float]:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.114 * -(-splits // team)
-    reading_4 = 0.4 * t_1
+    reading_5 = 0.4 * t_1
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_4 = -(-workgroups // multiprocessors)
@@ -397,7 +404,7 @@ def _scores_3(e: r.Env) -> list[float]:
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = 0.167 * -(-splits_1 // team_1)
-    reading_5 = 7.49 * t_1
+    reading_6 = 7.49 * t_1
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
@@ -420,7 +427,7 @@ def _scores_3(e: r.Env) -> list[float]:
     width = t_31 if t_29 > t_31 else t_29
     pace = 1.0 + 1.0 / (4 * width)
     t_32 = passes * depth * 4 * quads * megabytes
-    reading_6 = 7.78 * (t_32 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
+    reading_7 = 7.78 * (t_32 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     t_33 = depth * width
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
@@ -438,7 +445,7 @@ def _scores_3(e: r.Env) -> list[float]:
     pace_1 = 2.0 + 4.0 / (4 * width_1)
     t_38 = passes_1 * depth * 4 * quads * megabytes * pace_1
     t_39 = across and width_1 < 16
-    reading_7 = 5.72 * t_38 + spilled_2 * (21.4 if t_39 else 6.19)
+    reading_8 = 5.72 * t_38 + spilled_2 * (21.4 if t_39 else 6.19)
     t_40 = depth * width_1
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
@@ -456,32 +463,35 @@ def _scores_3(e: r.Env) -> list[float]:
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.391 * -(-splits_2 // team_2)
-    reading_8 = 9.83 * t_38 + spilled * (20.5 if t_39 else 5.23)
+    reading_9 = 9.83 * t_38 + spilled * (20.5 if t_39 else 5.23)
     t_46 = chunk_2 * width_1
     workgroups_2 = tiles_5 * splits_2
     load_8 = -(-workgroups_2 // multiprocessors)
     t_47 = (load_8 + 1) // 2
     t_48 = 0.0 + other_steps_2
     slowdown_1 = 2 if t_26 and depth > 512 else 1
-    lines = (32.0 / t_30 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_49 = 32.0 / t_30
+    t_50 = 32 if depth > 32 else depth
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
-    reading_9 = 10.5 * t_1 + 0.00116 * (rounds_8 * load_9 * lines)
-    t_49 = (load_9 + 7) // 8
-    each_round_6 = 0.0359 * load_9 + 0.374 * t_49
+    t_51 = 10.5 * t_1
+    t_52 = rounds_8 * load_9
+    t_53 = (load_9 + 7) // 8
+    lines = (t_49 + (0 if across else 12 * (32 if quads > 32 else quads))) * t_50 / 32.0
+    reading_10 = t_51 + 0.00116 * (t_52 * lines)
+    each_round_6 = 0.0359 * load_9 + 0.374 * t_53
     features = e.device.features
-    scores[5] = -(3.22 + 6.1899999999999995 * load + rounds_1 * each_round + reading) * t_5 - 1.51
-    scores[6] = -(4.76 + 1.4529999999999998 * load_1 + rounds_1 * each_round_1 + reading_1) * t_3 - 3.24
-    scores[7] = -(3.18 + 2.077 * load_1 + rounds * each_round_2 + reading_2) - 1.93
-    scores[8] = -(3.26 + 0.518 * load_2 + rounds * each_round_3 + reading_3) - 1.46
-    scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
-    scores[23] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
-    scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
-    scores[66] = -1e+30
+    scores[5] = -(3.22 + 6.1899999999999995 * load + rounds_1 * each_round + reading_1) * t_5 - 1.51
+    scores[6] = -(4.76 + 1.4529999999999998 * load_1 + rounds_1 * each_round_1 + reading_2) * t_3 - 3.24
+    scores[7] = -(3.18 + 2.077 * load_1 + rounds * each_round_2 + reading_3) - 1.93
+    scores[8] = -(3.26 + 0.518 * load_2 + rounds * each_round_3 + reading_4) - 1.46
+    scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_7) - 0.388
+    scores[23] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_8) * slowdown - 0.15
+    scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_10) * slowdown_1 - 0.529
+    scores[70] = -1e+30
     if aligned:
         if t:
-            reading_10 = 14.7 * t_1
             each_round_7 = 2.8 * load + 0.141 * ((load + 5) // 6)
             each_round_8 = 1.2 * load + 0.263 * t_4
             each_round_9 = 0.043 * load_1 + 0.698 * t_7
@@ -496,535 +506,562 @@ def _scores_3(e: r.Env) -> list[float]:
             each_round_13 = 0.411 * load_2 + 0.23 * t_11
             slowdown_2 = 1.7 if t_1 > 0.25 else 1.0
             each_round_14 = 0.403 * load_3 + 0.353 * load_3
-            each_round_15 = 0.0221 * load_9 + 0.179 * t_49
-            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_3 - 0.0
-            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading) * t_5 - 0.0
-            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_1) * t_3 - 0.0
-            scores[3] = -(3.18 + 0.937 * load_1 + rounds * each_round_10 + reading_2) - 0.0
-            scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_11 + reading_3) - 0.0
+            lines_1 = (t_49 + (0 if across else 4 * (32 if quads > 32 else quads))) * t_50 / 32.0
+            reading_13 = t_51 + 0.00116 * (t_52 * lines_1)
+            each_round_15 = 0.0221 * load_9 + 0.179 * t_53
+            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading) * t_3 - 0.0
+            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading_1) * t_5 - 0.0
+            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_2) * t_3 - 0.0
+            scores[3] = -(3.18 + 0.937 * load_1 + rounds * each_round_10 + reading_3) - 0.0
+            scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_11 + reading_4) - 0.0
             scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
             scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) * slowdown_2 - 0.0
-            scores[26] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
+            scores[26] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_13) * slowdown_1 - 0.0
             if t_13:
                 each_round_16 = 0.346 * load_4 + 0.548 * t_17
-                scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_3 - (t_18 + 0.0)
+                scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_5) * t_3 - (t_18 + 0.0)
             if t_19:
-                t_50 = t_20 // tiles_1
-                t_51 = t_21 if t_50 > t_21 else t_50
-                aim_3 = 256 if t_51 > 256 else t_51
+                t_54 = t_20 // tiles_1
+                t_55 = t_21 if t_54 > t_21 else t_54
+                aim_3 = 256 if t_55 > 256 else t_55
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = 0.178 * -(-splits_3 // team_3)
-                reading_13 = 5.33 * t_1
+                reading_14 = 5.33 * t_1
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_17 = 0.622 * load_11 + 0.483 * ((load_11 + 1) // 2)
                 each_round_18 = 0.228 * load_5 + 0.202 * t_24
-                scores[13] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_17 + reading_13) - (0.0 + other_steps_3 + 0.0)
-                scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_25 + 0.0)
+                scores[13] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_17 + reading_14) - (0.0 + other_steps_3 + 0.0)
+                scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_6) - (t_25 + 0.0)
     if t_13:
         each_round_19 = 0.34783 * load_4 + 0.669 * t_17
-        scores[15] = -(6.75 + 1.424 * load_4 + rounds_4 * each_round_19 + reading_4) * t_3 - (t_18 + 0.33)
+        scores[15] = -(6.75 + 1.424 * load_4 + rounds_4 * each_round_19 + reading_5) * t_3 - (t_18 + 0.33)
     if t_19:
         each_round_20 = 0.2805 * load_5 + 0.315 * t_24
-        scores[16] = -(6.13 + 0.41000000000000003 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_25 + 0.42)
+        scores[16] = -(6.13 + 0.41000000000000003 * load_5 + rounds_5 * each_round_20 + reading_6) - (t_25 + 0.42)
     if e.transpose_b:
         if t_26:
             if batches == 1:
                 if t_27:
                     runs = K // 8
-                    t_52 = (runs + 255) // 256
-                    rounds_10 = 1 if t_52 < 1 else t_52
-                    t_53 = -(-runs // rounds_10)
-                    t_54 = 32 if runs > 32 else 8
-                    lanes = r.round_up(1 if t_53 < 1 else t_53, t_54)
-                    t_55 = 2048 * multiprocessors
-                    rows_each = N * lanes // t_55
+                    t_56 = (runs + 255) // 256
+                    rounds_10 = 1 if t_56 < 1 else t_56
+                    t_57 = -(-runs // rounds_10)
+                    t_58 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_57 < 1 else t_57, t_58)
+                    t_59 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_59
                     preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
-                    t_56 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
-                    t_57 = (runs + 127) // 128
-                    rounds_11 = 1 if t_57 < 1 else t_57
-                    t_58 = -(-runs // rounds_11)
-                    lanes_1 = r.round_up(1 if t_58 < 1 else t_58, t_54)
-                    rows_each_1 = N * lanes_1 // t_55
+                    t_60 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_61 = (runs + 127) // 128
+                    rounds_11 = 1 if t_61 < 1 else t_61
+                    t_62 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_62 < 1 else t_62, t_58)
+                    rows_each_1 = N * lanes_1 // t_59
                     preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
-                    scores[17] = preference if t_56 else -1e+20
-                    scores[18] = preference_1 if t_56 else -1e+20
+                    scores[17] = preference if t_60 else -1e+20
+                    scores[18] = preference_1 if t_60 else -1e+20
     if aligned_1:
         rounds_12 = (t_33 + 2047) // 2048
         each_round_21 = 0.00592 * load_6 + 0.431 * t_34
-        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_31 if t_59 > t_31 else t_59
+        t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_31 if t_63 > t_31 else t_63
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 6.93 * (t_32 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
+        reading_15 = 6.93 * (t_32 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
         rounds_14 = (t_40 + 2047) // 2048
         each_round_23 = 0.00652 * load_7 + 0.546 * t_41
-        scores[19] = -(3.4 + 0.155 * load_6 + rounds_12 * each_round_21 + reading_6) - 0.0
-        scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_14) - 0.0
-        scores[21] = -(2.6 + 1.06 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - 0.0
+        scores[19] = -(3.4 + 0.155 * load_6 + rounds_12 * each_round_21 + reading_7) - 0.0
+        scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_15) - 0.0
+        scores[21] = -(2.6 + 1.06 * load_7 + rounds_14 * each_round_23 + reading_8) * slowdown - 0.0
         if t_42:
             rounds_15 = (t_46 + 2047) // 2048
             each_round_24 = 0.0384 * load_8 + 0.143 * t_47
-            scores[24] = -(5.54 + 0.799 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_48 + 0.0)
+            scores[24] = -(5.54 + 0.799 * load_8 + rounds_15 * each_round_24 + reading_9) * slowdown - (t_48 + 0.0)
     if t_42:
         rounds_16 = (t_46 + 1023) // 1024
         each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_47
-        scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_48 + 0.61)
+        scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_9) * slowdown - (t_48 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_60 = 'cooperative_matrix2' in features
+        t_64 = 'cooperative_matrix2' in features
         tiles_8 = t_6 * tiles_down * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_61 = subgroup_size == 32
-        t_62 = (columns + 255) // 256
-        reading_15 = 16.4 * t_1
-        t_63 = depth > 0
+        t_65 = subgroup_size == 32
+        t_66 = (columns + 255) // 256
+        reading_16 = 16.4 * t_1
+        t_67 = depth > 0
         padded_depth = rounds * 32
-        padded_columns = t_62 * 256
+        padded_columns = t_66 * 256
         if 'subgroups' in features:
             aligned_2 = t_27 and (not across or N % 8 == 0)
-            t_64 = e.device.min_subgroup_size == subgroup_size
+            t_68 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_65 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_60 else 1.0
-            suitable = tuple([3 * i_ for i_ in t_65 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_64 else 1.0
+            suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_66 = fragment_m > 0
-            t_67 = fragment_m >= 16
-            reading_16 = 24.4 * t_1
-            suitable_1 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_70 = fragment_m > 0
+            t_71 = fragment_m >= 16
+            reading_17 = 24.4 * t_1
+            suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_68 = fragment_m_1 > 0
-            reading_17 = 34.6 * t_1
-            suitable_2 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_72 = fragment_m_1 > 0
+            reading_18 = 34.6 * t_1
+            suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_69 = fragment_m_2 > 0
-            reading_18 = 19.4 * t_1
-            t_70 = depth > 64
-            t_71 = multiprocessors * 3
-            t_72 = t_71 // tiles_1
-            t_73 = depth // 128
-            t_74 = t_73 if t_72 > t_73 else t_72
-            aim_4 = 256 if t_74 > 256 else t_74
+            t_73 = fragment_m_2 > 0
+            reading_19 = 19.4 * t_1
+            suitable_3 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+            fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+            fragment_m_3 = fragment_3[0]
+            t_74 = fragment_m_3 > 0
+            tiles_9 = t_6 * t_12 * batches
+            load_14 = -(-tiles_9 // multiprocessors)
+            t_75 = (load_14 + 3) // 4
+            t_76 = depth > 64
+            t_77 = multiprocessors * 3
+            t_78 = t_77 // tiles_1
+            t_79 = depth // 128
+            t_80 = t_79 if t_78 > t_79 else t_78
+            aim_4 = 256 if t_80 > 256 else t_80
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = 0.125 * -(-splits_4 // team_4)
-            reading_19 = 19.9 * t_1
+            reading_20 = 19.9 * t_1
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
-            load_14 = -(-workgroups_5 // multiprocessors)
-            t_75 = (load_14 + 2) // 3
-            t_76 = 0.0 + other_steps_4
-            t_77 = vendor == 'nvidia'
-            t_78 = t_62 * batches
-            strips = 1 if t_78 < 1 else t_78
-            t_79 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
-            waves = 1 if t_79 < 1 else t_79
+            load_15 = -(-workgroups_5 // multiprocessors)
+            t_81 = (load_15 + 2) // 3
+            t_82 = 0.0 + other_steps_4
+            t_83 = vendor == 'nvidia'
+            t_84 = t_66 * batches
+            strips = 1 if t_84 < 1 else t_84
+            t_85 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
+            waves = 1 if t_85 < 1 else t_85
             tiles_down_2 = waves * multiprocessors // strips
-            t_80 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((58 if t_80 < 58 else t_80) + 15) // 16 * 16
-            tiles_9 = t_62 * -(-rows // tile_rows) * batches
-            load_15 = -(-tiles_9 // multiprocessors)
-            fill = tile_rows / 176.0
-            t_81 = t_2 * batches
-            strips_1 = 1 if t_81 < 1 else t_81
-            t_82 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_82 < 1 else t_82
-            tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_83 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_83 < 26 else t_83) + 15) // 16 * 16
-            tiles_10 = t_2 * -(-rows // tile_rows_1) * batches
+            t_86 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((58 if t_86 < 58 else t_86) + 15) // 16 * 16
+            tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
+            fill = tile_rows / 176.0
+            t_87 = t_2 * batches
+            strips_1 = 1 if t_87 < 1 else t_87
+            t_88 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_88 < 1 else t_88
+            tiles_down_3 = waves_1 * multiprocessors // strips_1
+            t_89 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_89 < 26 else t_89) + 15) // 16 * 16
+            tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
+            load_17 = -(-tiles_11 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_84 = (load_2 + 2) // 3
-            t_85 = -(-(strips * tiles_down) // multiprocessors)
-            waves_2 = 1 if t_85 < 1 else t_85
+            t_90 = (load_2 + 2) // 3
+            t_91 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_91 < 1 else t_91
             tiles_down_4 = waves_2 * multiprocessors // strips
-            t_86 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_86 < 42 else t_86) + 15) // 16 * 16
-            tiles_11 = t_62 * -(-rows // tile_rows_2) * batches
-            load_17 = -(-tiles_11 // multiprocessors)
+            t_92 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_92 < 42 else t_92) + 15) // 16 * 16
+            tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
+            load_18 = -(-tiles_12 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
             copies_left = K % 32 != 0
             copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
                 if t:
-                    suitable_3 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
-                    fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
-                    fragment_m_3 = fragment_3[0]
-                    t_87 = fragment_m_3 > 0
-                    t_88 = fragment_m_3 >= 16
-                    if t_64:
-                        suitable_4 = tuple([3 * i_ for i_ in t_65 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
-                        fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
-                        fragment_m_4 = fragment_4[0]
-                        if t_87:
-                            if t_88:
-                                reading_20 = 24.7 * t_1
+                    suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                    fragment_m_4 = fragment_4[0]
+                    t_93 = fragment_m_4 > 0
+                    t_94 = fragment_m_4 >= 16
+                    if t_68:
+                        suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                        fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
+                        fragment_m_5 = fragment_5[0]
+                        if t_93:
+                            if t_94:
+                                reading_21 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_20) * slowdown_3 - 0.0
-                        if fragment_m_4 > 0:
-                            if fragment_m_4 >= 16:
-                                reading_21 = 21.2 * t_1
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_3 - 0.0
+                        if fragment_m_5 > 0:
+                            if fragment_m_5 >= 16:
+                                reading_22 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_21) * slowdown_3 - 0.0
-                        if t_66:
-                            if t_67:
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_3 - 0.0
+                        if t_70:
+                            if t_71:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_7
-                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_3 - 0.0
-                        if t_68:
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * slowdown_3 - 0.0
+                        if t_72:
                             each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_17) * slowdown_3 - 0.0
-                        if t_69:
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_18) * slowdown_3 - 0.0
+                        if t_73:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_11
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_3 - 0.0
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_19) * slowdown_3 - 0.0
+                        if t_74:
+                            each_round_31 = 0.118 * load_14 + 0.161 * t_75
+                            scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * slowdown_3 - 0.0
                     if t_19:
-                        if t_64:
-                            if t_87:
-                                if t_88:
-                                    t_89 = t_20 // tiles
-                                    t_90 = t_21 if t_89 > t_21 else t_89
-                                    aim_5 = 256 if t_90 > 256 else t_90
+                        if t_68:
+                            if t_93:
+                                if t_94:
+                                    t_95 = t_20 // tiles
+                                    t_96 = t_21 if t_95 > t_21 else t_95
+                                    aim_5 = 256 if t_96 > 256 else t_96
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = 0.129 * -(-splits_5 // team_5)
-                                    reading_22 = 0.514 * t_1
+                                    reading_23 = 0.514 * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_18 = -(-workgroups_6 // multiprocessors)
-                                    each_round_31 = 0.0122 * load_18 + 0.919 * ((load_18 + 1) // 2)
-                                    scores[36] = -(5.19 + 4.21 * load_18 + rounds_19 * each_round_31 + reading_22) * slowdown_3 - (0.0 + other_steps_5 + 0.0)
-                    if t_70:
-                        if t_64:
-                            suitable_5 = tuple([3 * i_ for i_ in t_65 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
-                            fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
-                            fragment_m_5 = fragment_5[0]
-                            if t_66:
-                                if t_67:
-                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_75
-                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_3 - (t_76 + 0.0)
-                            if fragment_m_5 > 0:
-                                tiles_12 = t_2 * t_12 * batches
-                                t_91 = t_71 // tiles_12
-                                t_92 = t_73 if t_91 > t_73 else t_91
-                                aim_6 = 256 if t_92 > 256 else t_92
+                                    load_19 = -(-workgroups_6 // multiprocessors)
+                                    each_round_32 = 0.0122 * load_19 + 0.919 * ((load_19 + 1) // 2)
+                                    scores[40] = -(5.19 + 4.21 * load_19 + rounds_19 * each_round_32 + reading_23) * slowdown_3 - (0.0 + other_steps_5 + 0.0)
+                    if t_76:
+                        if t_68:
+                            suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                            fragment_6 = matrix_shapes[suitable_6[0]:suitable_6[0] + 3] if len(suitable_6) > 0 else (square, square, square)
+                            fragment_m_6 = fragment_6[0]
+                            if t_70:
+                                if t_71:
+                                    each_round_33 = 0.34 * load_15 + 0.0115 * t_81
+                                    scores[41] = -(5.52 + 1.05 * load_15 + rounds_17 * each_round_33 + reading_20) * slowdown_3 - (t_82 + 0.0)
+                            if fragment_m_6 > 0:
+                                tiles_13 = t_2 * t_12 * batches
+                                t_97 = t_77 // tiles_13
+                                t_98 = t_79 if t_97 > t_79 else t_97
+                                aim_6 = 256 if t_98 > 256 else t_98
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = 0.174 * -(-splits_6 // team_6)
-                                reading_23 = 25.3 * t_1
+                                reading_24 = 25.3 * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_12 * splits_6
-                                load_19 = -(-workgroups_7 // multiprocessors)
-                                each_round_33 = 0.334 * load_19 + 0.0121 * ((load_19 + 2) // 3)
-                                scores[38] = -(5.65 + 0.465 * load_19 + rounds_20 * each_round_33 + reading_23) * slowdown_3 - (0.0 + other_steps_6 + 0.0)
-            if t_64:
-                if t_66:
-                    if t_67:
-                        each_round_34 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
-                        scores[33] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_34 + reading_16) * slowdown_3 - 0.414
+                                workgroups_7 = tiles_13 * splits_6
+                                load_20 = -(-workgroups_7 // multiprocessors)
+                                each_round_34 = 0.334 * load_20 + 0.0121 * ((load_20 + 2) // 3)
+                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * slowdown_3 - (0.0 + other_steps_6 + 0.0)
                 if t_68:
-                    each_round_35 = 0.21100000000000002 * load_1 + 0.511 * t_7
-                    scores[34] = -(2.85 + 1.286 * load_1 + rounds * each_round_35 + reading_17) * slowdown_3 - 0.301
-                if t_69:
-                    each_round_36 = 0.374 * load_2 + 1.059 * t_11
-                    scores[35] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_36 + reading_18) * slowdown_3 - 0.289
-            if t_70:
-                if t_64:
-                    if t_66:
-                        if t_67:
-                            each_round_37 = 0.859 * load_14 + 0.20750000000000002 * t_75
-                            scores[39] = -(5.52 + 1.619 * load_14 + rounds_17 * each_round_37 + reading_19) * slowdown_3 - (t_76 + 0.372)
+                    if t_74:
+                        reading_25 = 6.66 * t_1
+                        each_round_35 = 0.0868 * load_14 + 0.2023 * ((load_14 + 1) // 2)
+                        scores[39] = -(3.12 + 0.4081 * load_14 + rounds_2 * each_round_35 + reading_25) * slowdown_3 - 0.1
+            if t_68:
+                suitable_7 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+                fragment_7 = matrix_shapes[suitable_7[0]:suitable_7[0] + 3] if len(suitable_7) > 0 else (square, square, square)
+                fragment_m_7 = fragment_7[0]
+                if t_70:
+                    if t_71:
+                        each_round_36 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
+                        scores[34] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_36 + reading_17) * slowdown_3 - 0.414
+                if t_72:
+                    each_round_37 = 0.191 * load_1 + 0.491 * t_7
+                    scores[35] = -(2.85 + 1.6800000000000002 * load_1 + rounds * each_round_37 + reading_18) * slowdown_3 - 0.301
+                if t_73:
+                    each_round_38 = 0.374 * load_2 + 1.059 * t_11
+                    scores[36] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_38 + reading_19) * slowdown_3 - 0.289
+                if t_74:
+                    each_round_39 = 0.22199999999999998 * load_14 + 0.606 * t_75
+                    scores[37] = -(3.02 + 0.3564 * load_14 + rounds_2 * each_round_39 + reading) * slowdown_3 - 0.146
+                if fragment_m_7 > 0:
+                    reading_26 = 7.19 * t_1
+                    each_round_40 = 0.16570000000000001 * load_3 + 0.64 * ((load_3 + 5) // 6)
+                    scores[38] = -(3.15 + 0.24609999999999999 * load_3 + rounds_2 * each_round_40 + reading_26) * slowdown_3 - 0.135
+            if t_76:
+                if t_68:
+                    if t_70:
+                        if t_71:
+                            each_round_41 = 0.859 * load_15 + 0.20750000000000002 * t_81
+                            scores[43] = -(5.52 + 1.619 * load_15 + rounds_17 * each_round_41 + reading_20) * slowdown_3 - (t_82 + 0.372)
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_93 = int(across)
-                t_94 = int(straddles)
-                reading_24 = 10.2 * t_1 + 13.8 * spilled_1
-                t_95 = 0.731 * fill_1
-                t_96 = t_93 * 0.274
-                t_97 = t_94 * 0.186
-                reading_25 = 1.53 * t_1 + 48.5 * spilled_1
-                tiles_13 = t_8 * tiles_down * batches
-                load_20 = -(-tiles_13 // multiprocessors)
-                t_98 = t_93 * 0.0555
-                t_99 = t_94 * 0.0194
-                t_100 = (load_20 + 3) // 4
-                reading_26 = 3.04 * t_1 + 17.8 * spilled_1
-                t_101 = t_93 * 0.115
-                t_102 = t_94 * 0.032
-                reading_27 = 4.51 * t_1 + 14.1 * spilled_1
+                t_99 = int(across)
+                t_100 = int(straddles)
+                reading_27 = 10.2 * t_1 + 13.8 * spilled_1
+                t_101 = 0.731 * fill_1
+                t_102 = t_99 * 0.274
+                t_103 = t_100 * 0.186
+                reading_28 = 1.53 * t_1 + 48.5 * spilled_1
+                tiles_14 = t_8 * tiles_down * batches
+                load_21 = -(-tiles_14 // multiprocessors)
+                t_104 = t_99 * 0.0555
+                t_105 = t_100 * 0.0194
+                t_106 = (load_21 + 3) // 4
+                reading_29 = 3.04 * t_1 + 17.8 * spilled_1
+                t_107 = t_99 * 0.115
+                t_108 = t_100 * 0.032
+                reading_30 = 4.51 * t_1 + 14.1 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                t_103 = t_93 * 0.218
-                t_104 = t_94 * 0.0259
+                t_109 = t_99 * 0.218
+                t_110 = t_100 * 0.0259
                 if t:
-                    if t_77:
-                        if t_60:
-                            if t_61:
-                                reading_28 = 12.6 * t_1 + 55.7 * spilled_1
-                                each_round_38 = (0.612 * fill + 0.0 + t_93 * 0.178 + t_94 * 0.0547) * load_15 + 0.288 * load_15
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                reading_31 = 12.6 * t_1 + 55.7 * spilled_1
+                                each_round_42 = (0.612 * fill + 0.0 + t_99 * 0.178 + t_100 * 0.0547) * load_16 + 0.288 * load_16
                                 each_workgroup = 0.597 + 4.07 * fill
-                                reading_29 = 3.64 * t_1 + 7.42 * spilled_1
-                                t_105 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_105 < 1 else t_105
+                                reading_32 = 3.64 * t_1 + 7.42 * spilled_1
+                                t_111 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_111 < 1 else t_111
                                 tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_106 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_106 < 48 else t_106) + 15) // 16 * 16
-                                tiles_14 = t_62 * -(-rows // tile_rows_3) * batches
-                                load_21 = -(-tiles_14 // multiprocessors)
-                                fill_3 = tile_rows_3 / 144.0
-                                each_round_39 = (1.03 * fill_3 + 0.0 + t_93 * 0.33 + t_94 * 0.144) * load_21 + 0.413 * load_21
-                                each_workgroup_1 = 1.15 + 2.8 * fill_3
-                                reading_30 = 4.85 * t_1 + 37.0 * spilled_1
-                                t_107 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_107 < 1 else t_107
-                                tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_108 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_108 < 53 else t_108) + 15) // 16 * 16
-                                tiles_15 = t_2 * -(-rows // tile_rows_4) * batches
+                                t_112 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_112 < 48 else t_112) + 15) // 16 * 16
+                                tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
-                                fill_4 = tile_rows_4 / 160.0
-                                each_round_40 = (0.655 * fill_4 + 0.0 + t_93 * 0.181 + t_94 * 0.0988) * load_22 + 0.27 * load_22
-                                each_workgroup_2 = 0.904 + 3.24 * fill_4
-                                reading_31 = 4.01 * t_1 + 63.4 * spilled_1
-                                t_109 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_5 = 1 if t_109 < 1 else t_109
-                                tiles_down_7 = waves_5 * multiprocessors // strips_1
-                                t_110 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                                tile_rows_5 = ((42 if t_110 < 42 else t_110) + 15) // 16 * 16
-                                tiles_16 = t_2 * -(-rows // tile_rows_5) * batches
+                                fill_3 = tile_rows_3 / 144.0
+                                each_round_43 = (1.03 * fill_3 + 0.0 + t_99 * 0.33 + t_100 * 0.144) * load_22 + 0.413 * load_22
+                                each_workgroup_1 = 1.15 + 2.8 * fill_3
+                                reading_33 = 4.85 * t_1 + 37.0 * spilled_1
+                                t_113 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_113 < 1 else t_113
+                                tiles_down_6 = waves_4 * multiprocessors // strips_1
+                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_114 < 53 else t_114) + 15) // 16 * 16
+                                tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_23 = -(-tiles_16 // multiprocessors)
-                                fill_5 = tile_rows_5 / 128.0
-                                each_round_41 = (0.264 * fill_5 + 0.0 + t_93 * 0.0561 + t_94 * 0.0525) * load_23 + 0.228 * ((load_23 + 1) // 2)
-                                each_workgroup_3 = 0.297 + 1.22 * fill_5
-                                each_round_42 = (t_95 + 0.0 + t_96 + t_97) * load_16 + 0.306 * load_16
-                                each_workgroup_4 = 1.24 + 2.19 * fill_1
-                                reading_32 = 6.93 * t_1 + 11.7 * spilled_1
-                                t_111 = (rows + 39) // 40
-                                t_112 = -(-(strips_1 * t_111) // multiprocessors)
-                                waves_6 = 1 if t_112 < 1 else t_112
-                                tiles_down_8 = waves_6 * multiprocessors // strips_1
-                                t_113 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
-                                tile_rows_6 = ((13 if t_113 < 13 else t_113) + 7) // 8 * 8
-                                tiles_17 = t_2 * -(-rows // tile_rows_6) * batches
+                                fill_4 = tile_rows_4 / 160.0
+                                each_round_44 = (0.655 * fill_4 + 0.0 + t_99 * 0.181 + t_100 * 0.0988) * load_23 + 0.27 * load_23
+                                each_workgroup_2 = 0.904 + 3.24 * fill_4
+                                reading_34 = 4.01 * t_1 + 63.4 * spilled_1
+                                t_115 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_115 < 1 else t_115
+                                tiles_down_7 = waves_5 * multiprocessors // strips_1
+                                t_116 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_116 < 42 else t_116) + 15) // 16 * 16
+                                tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
-                                fill_6 = tile_rows_6 / 40.0
-                                each_round_43 = (0.548 * fill_6 + 0.0 + t_93 * 0.532 + t_94 * 0.219) * load_24 + 0.893 * load_24
-                                each_workgroup_5 = 1.67 + 1.26 * fill_6
-                                reading_33 = 6.07 * t_1 + 18.7 * spilled_1
-                                t_114 = t_6 * batches
-                                strips_2 = 1 if t_114 < 1 else t_114
-                                t_115 = -(-(strips_2 * t_111) // multiprocessors)
-                                waves_7 = 1 if t_115 < 1 else t_115
-                                tiles_down_9 = waves_7 * multiprocessors // strips_2
-                                t_116 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
-                                tile_rows_7 = ((13 if t_116 < 13 else t_116) + 7) // 8 * 8
-                                tiles_18 = t_6 * -(-rows // tile_rows_7) * batches
+                                fill_5 = tile_rows_5 / 128.0
+                                each_round_45 = (0.264 * fill_5 + 0.0 + t_99 * 0.0561 + t_100 * 0.0525) * load_24 + 0.228 * ((load_24 + 1) // 2)
+                                each_workgroup_3 = 0.297 + 1.22 * fill_5
+                                each_round_46 = (t_101 + 0.0 + t_102 + t_103) * load_17 + 0.306 * load_17
+                                each_workgroup_4 = 1.24 + 2.19 * fill_1
+                                reading_35 = 6.93 * t_1 + 11.7 * spilled_1
+                                t_117 = (rows + 39) // 40
+                                t_118 = -(-(strips_1 * t_117) // multiprocessors)
+                                waves_6 = 1 if t_118 < 1 else t_118
+                                tiles_down_8 = waves_6 * multiprocessors // strips_1
+                                t_119 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_119 < 13 else t_119) + 7) // 8 * 8
+                                tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
+                                fill_6 = tile_rows_6 / 40.0
+                                each_round_47 = (0.548 * fill_6 + 0.0 + t_99 * 0.532 + t_100 * 0.219) * load_25 + 0.893 * load_25
+                                each_workgroup_5 = 1.67 + 1.26 * fill_6
+                                reading_36 = 6.07 * t_1 + 18.7 * spilled_1
+                                t_120 = t_6 * batches
+                                strips_2 = 1 if t_120 < 1 else t_120
+                                t_121 = -(-(strips_2 * t_117) // multiprocessors)
+                                waves_7 = 1 if t_121 < 1 else t_121
+                                tiles_down_9 = waves_7 * multiprocessors // strips_2
+                                t_122 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_122 < 13 else t_122) + 7) // 8 * 8
+                                tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
+                                load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_44 = (0.351 * fill_7 + 0.0 + t_93 * 0.261 + t_94 * 0.0829) * load_25 + 0.509 * load_25
+                                each_round_48 = (0.351 * fill_7 + 0.0 + t_99 * 0.261 + t_100 * 0.0829) * load_26 + 0.509 * load_26
                                 each_workgroup_6 = 1.34 + 0.917 * fill_7
-                                each_round_45 = (0.118 + t_98 + t_99) * load_20 + 0.162 * t_100
-                                each_round_46 = (0.312 + t_101 + t_102) * load_2 + 0.212 * t_84
-                                each_round_47 = (0.161 + t_103 + t_104) * load_3 + 0.446 * load_3
-                                scores[40] = -(1.74 + each_workgroup * load_15 + rounds * each_round_38 + reading_28) - 0.0
-                                scores[41] = -(2.67 + each_workgroup_1 * load_21 + rounds_2 * each_round_39 + reading_29) - 0.0
-                                scores[42] = -(2.17 + each_workgroup_2 * load_22 + rounds_2 * each_round_40 + reading_30) - 0.0
-                                scores[43] = -(2.93 + each_workgroup_3 * load_23 + rounds * each_round_41 + reading_31) - 0.0
-                                scores[44] = -(2.36 + each_workgroup_4 * load_16 + rounds_3 * each_round_42 + reading_24) - 0.0
-                                scores[45] = -(2.45 + each_workgroup_5 * load_24 + rounds_18 * each_round_43 + reading_32) - 0.0
-                                scores[46] = -(2.4 + each_workgroup_6 * load_25 + rounds_18 * each_round_44 + reading_33) - 0.0
-                                scores[47] = -(2.91 + 0.442 * load_20 + rounds * each_round_45 + reading_25) - 0.0
-                                scores[48] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_46 + reading_26) - 0.0
-                                scores[49] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_47 + reading_27) - 0.0
-                    if t_70:
-                        if t_77:
-                            if t_60:
-                                if t_61:
-                                    t_117 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_8 = ((42 if t_117 < 42 else t_117) + 15) // 16 * 16
-                                    tiles_19 = t_62 * -(-rows // tile_rows_8) * batches
-                                    t_118 = multiprocessors // tiles_19
-                                    t_119 = t_73 if t_118 > t_73 else t_118
-                                    aim_7 = 256 if t_119 > 256 else t_119
+                                each_round_49 = (0.118 + t_104 + t_105) * load_21 + 0.162 * t_106
+                                each_round_50 = (0.312 + t_107 + t_108) * load_2 + 0.212 * t_90
+                                each_round_51 = (0.161 + t_109 + t_110) * load_3 + 0.446 * load_3
+                                scores[44] = -(1.74 + each_workgroup * load_16 + rounds * each_round_42 + reading_31) - 0.0
+                                scores[45] = -(2.67 + each_workgroup_1 * load_22 + rounds_2 * each_round_43 + reading_32) - 0.0
+                                scores[46] = -(2.17 + each_workgroup_2 * load_23 + rounds_2 * each_round_44 + reading_33) - 0.0
+                                scores[47] = -(2.93 + each_workgroup_3 * load_24 + rounds * each_round_45 + reading_34) - 0.0
+                                scores[48] = -(2.36 + each_workgroup_4 * load_17 + rounds_3 * each_round_46 + reading_27) - 0.0
+                                scores[49] = -(2.45 + each_workgroup_5 * load_25 + rounds_18 * each_round_47 + reading_35) - 0.0
+                                scores[50] = -(2.4 + each_workgroup_6 * load_26 + rounds_18 * each_round_48 + reading_36) - 0.0
+                                scores[51] = -(2.91 + 0.442 * load_21 + rounds * each_round_49 + reading_28) - 0.0
+                                scores[52] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.0
+                                scores[53] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.0
+                    if t_76:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    t_123 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_123 < 42 else t_123) + 15) // 16 * 16
+                                    tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
+                                    t_124 = multiprocessors // tiles_20
+                                    t_125 = t_79 if t_124 > t_79 else t_124
+                                    aim_7 = 256 if t_125 > 256 else t_125
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
                                     other_steps_7 = 0.0679 * -(-splits_7 // team_7)
-                                    reading_34 = reading_15 + 4.89 * spilled_1
+                                    reading_37 = reading_16 + 4.89 * spilled_1
                                     rounds_22 = (chunk_7 + 63) // 64
-                                    workgroups_8 = tiles_19 * splits_7
-                                    load_26 = -(-workgroups_8 // multiprocessors)
+                                    workgroups_8 = tiles_20 * splits_7
+                                    load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_48 = (1.06 * fill_8 + 0.0 + t_93 * 0.174 + t_94 * 0.0983) * load_26 + 0.227 * load_26
+                                    each_round_52 = (1.06 * fill_8 + 0.0 + t_99 * 0.174 + t_100 * 0.0983) * load_27 + 0.227 * load_27
                                     each_workgroup_7 = 5.8 + 4.65 * fill_8
-                                    t_120 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_9 = ((21 if t_120 < 21 else t_120) + 15) // 16 * 16
-                                    tiles_20 = t_2 * -(-rows // tile_rows_9) * batches
-                                    t_121 = t_20 // tiles_20
-                                    t_122 = t_73 if t_121 > t_73 else t_121
-                                    aim_8 = 256 if t_122 > 256 else t_122
+                                    t_126 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_126 < 21 else t_126) + 15) // 16 * 16
+                                    tiles_21 = t_2 * -(-rows // tile_rows_9) * batches
+                                    t_127 = t_20 // tiles_21
+                                    t_128 = t_79 if t_127 > t_79 else t_127
+                                    aim_8 = 256 if t_128 > 256 else t_128
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
                                     other_steps_8 = 0.177 * -(-splits_8 // team_8)
-                                    reading_35 = 3.88 * t_1 + 18.6 * spilled_1
+                                    reading_38 = 3.88 * t_1 + 18.6 * spilled_1
                                     rounds_23 = (chunk_8 + 63) // 64
-                                    workgroups_9 = tiles_20 * splits_8
-                                    load_27 = -(-workgroups_9 // multiprocessors)
+                                    workgroups_9 = tiles_21 * splits_8
+                                    load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_49 = (0.132 * fill_9 + 0.0 + t_93 * 0.109 + t_94 * 0.0683) * load_27 + 0.62 * ((load_27 + 1) // 2)
+                                    each_round_53 = (0.132 * fill_9 + 0.0 + t_99 * 0.109 + t_100 * 0.0683) * load_28 + 0.62 * ((load_28 + 1) // 2)
                                     each_workgroup_8 = 0.333 + 1.94 * fill_9
-                                    scores[55] = -(1.59 + each_workgroup_7 * load_26 + rounds_22 * each_round_48 + reading_34) - (0.0 + other_steps_7 + 0.0)
-                                    scores[56] = -(4.48 + each_workgroup_8 * load_27 + rounds_23 * each_round_49 + reading_35) - (0.0 + other_steps_8 + 0.0)
-                if t_77:
-                    if t_60:
-                        if t_61:
-                            reading_36 = 5.41 * t_1 + 4.98 * spilled_1
-                            each_round_50 = (0.852 * fill_2 + 0.00486 + t_93 * 0.324 + t_94 * 0.141) * load_17 + 0.44686 * load_17
+                                    scores[59] = -(1.59 + each_workgroup_7 * load_27 + rounds_22 * each_round_52 + reading_37) - (0.0 + other_steps_7 + 0.0)
+                                    scores[60] = -(4.48 + each_workgroup_8 * load_28 + rounds_23 * each_round_53 + reading_38) - (0.0 + other_steps_8 + 0.0)
+                if t_83:
+                    if t_64:
+                        if t_65:
+                            reading_39 = 5.41 * t_1 + 4.98 * spilled_1
+                            each_round_54 = (0.852 * fill_2 + 0.00486 + t_99 * 0.324 + t_100 * 0.141) * load_18 + 0.44686 * load_18
                             each_workgroup_9 = 1.07 + 8.84 * fill_2
-                            each_round_51 = (t_95 + 0.00467 + t_96 + t_97) * load_16 + 0.31067 * load_16
+                            each_round_55 = (t_101 + 0.00467 + t_102 + t_103) * load_17 + 0.31067 * load_17
                             each_workgroup_10 = 1.24 + 4.3 * fill_1
-                            each_round_52 = (0.12589 + t_98 + t_99) * load_20 + 0.16836 * t_100
-                            each_round_53 = (0.31596 + t_101 + t_102) * load_2 + 0.21656 * t_84
-                            each_round_54 = (0.16505 + t_103 + t_104) * load_3 + 0.45005 * load_3
-                            scores[50] = -(2.71 + each_workgroup_9 * load_17 + rounds_2 * each_round_50 + reading_36) - 0.246
-                            scores[51] = -(2.36 + each_workgroup_10 * load_16 + rounds_3 * each_round_51 + reading_24) - 0.212
-                            scores[52] = -(2.91 + 1.452 * load_20 + rounds * each_round_52 + reading_25) - 0.27
-                            scores[53] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_53 + reading_26) - 0.193
-                            scores[54] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_54 + reading_27) - 0.193
+                            each_round_56 = (0.12589 + t_104 + t_105) * load_21 + 0.16836 * t_106
+                            each_round_57 = (0.31596 + t_107 + t_108) * load_2 + 0.21656 * t_90
+                            each_round_58 = (0.16505 + t_109 + t_110) * load_3 + 0.45005 * load_3
+                            scores[54] = -(2.71 + each_workgroup_9 * load_18 + rounds_2 * each_round_54 + reading_39) - 0.246
+                            scores[55] = -(2.36 + each_workgroup_10 * load_17 + rounds_3 * each_round_55 + reading_27) - 0.212
+                            scores[56] = -(2.91 + 1.452 * load_21 + rounds * each_round_56 + reading_28) - 0.27
+                            scores[57] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_57 + reading_29) - 0.193
+                            scores[58] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_58 + reading_30) - 0.193
             if copies_left or copies_right:
-                t_123 = batches if copies_left else 0
-                t_124 = batches if copies_right else 0
+                t_129 = batches if copies_left else 0
+                t_130 = batches if copies_right else 0
                 shuffles = across and not copies_right
-                t_125 = int(shuffles)
+                t_131 = int(shuffles)
                 padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_123, padded_rows, padded_depth_1)
-                right_copy = (t_124, padded_columns, padded_depth_1)
-                t_126 = r.prod(left_copy) + r.prod(right_copy)
-                t_127 = t_126 <= 268435456
-                first_step = 75.5 * (t_126 * megabytes)
-                reading_37 = 12.2 * t_1 + 12.7 * spilled_1
-                t_128 = 1.07 * fill_2
-                t_129 = t_125 * 0.575
-                t_130 = first_step + 0.0
+                left_copy = (t_129, padded_rows, padded_depth_1)
+                right_copy = (t_130, padded_columns, padded_depth_1)
+                t_132 = r.prod(left_copy) + r.prod(right_copy)
+                t_133 = t_132 <= 268435456
+                first_step = 75.5 * (t_132 * megabytes)
+                reading_40 = 12.2 * t_1 + 12.7 * spilled_1
+                t_134 = 1.07 * fill_2
+                t_135 = t_131 * 0.575
+                t_136 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
                 padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_123, padded_rows_1, padded_depth_2)
+                left_copy_1 = (t_129, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_124, padded_columns_1, padded_depth_2)
-                t_131 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_132 = t_131 <= 268435456
-                first_step_1 = 96.1 * (t_131 * megabytes)
-                reading_38 = 11.8 * t_1 + 16.9 * spilled_1
-                t_133 = 0.925 * fill_1
-                t_134 = t_125 * 0.587
-                t_135 = first_step_1 + 0.0
+                right_copy_1 = (t_130, padded_columns_1, padded_depth_2)
+                t_137 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_138 = t_137 <= 268435456
+                first_step_1 = 96.1 * (t_137 * megabytes)
+                reading_41 = 11.8 * t_1 + 16.9 * spilled_1
+                t_139 = 0.925 * fill_1
+                t_140 = t_131 * 0.587
+                t_141 = first_step_1 + 0.0
                 if t:
-                    if t_63:
+                    if t_67:
                         padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_123, padded_rows_2, padded_depth)
-                        right_copy_2 = (t_124, padded_columns, padded_depth)
-                        t_136 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_136 <= 268435456:
-                            if t_77:
-                                if t_60:
-                                    if t_61:
-                                        first_step_2 = 90.8 * (t_136 * megabytes)
-                                        reading_39 = 14.1 * t_1 + 61.0 * spilled_1
-                                        each_round_55 = (0.635 * fill + 0.0 + t_125 * 0.222 + 0.0) * load_15 + 0.265 * load_15
+                        left_copy_2 = (t_129, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_130, padded_columns, padded_depth)
+                        t_142 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_142 <= 268435456:
+                            if t_83:
+                                if t_64:
+                                    if t_65:
+                                        first_step_2 = 90.8 * (t_142 * megabytes)
+                                        reading_42 = 14.1 * t_1 + 61.0 * spilled_1
+                                        each_round_59 = (0.635 * fill + 0.0 + t_131 * 0.222 + 0.0) * load_16 + 0.265 * load_16
                                         each_workgroup_11 = 0.842 + 5.13 * fill
-                                        scores[57] = -(4.0 + each_workgroup_11 * load_15 + rounds * each_round_55 + reading_39) - (first_step_2 + 0.0 + 0.0)
-                        if t_127:
-                            if t_77:
-                                if t_60:
-                                    if t_61:
-                                        each_round_56 = (t_128 + 0.0 + t_129 + 0.0) * load_17 + 0.259 * load_17
+                                        scores[61] = -(4.0 + each_workgroup_11 * load_16 + rounds * each_round_59 + reading_42) - (first_step_2 + 0.0 + 0.0)
+                        if t_133:
+                            if t_83:
+                                if t_64:
+                                    if t_65:
+                                        each_round_60 = (t_134 + 0.0 + t_135 + 0.0) * load_18 + 0.259 * load_18
                                         each_workgroup_12 = 0.597 + 3.93 * fill_2
-                                        scores[58] = -(5.8 + each_workgroup_12 * load_17 + rounds_2 * each_round_56 + reading_37) - (t_130 + 0.0)
-                        if t_132:
-                            if t_77:
-                                if t_60:
-                                    if t_61:
-                                        each_round_57 = (t_133 + 0.0 + t_134 + 0.0) * load_16 + 0.174 * load_16
+                                        scores[62] = -(5.8 + each_workgroup_12 * load_18 + rounds_2 * each_round_60 + reading_40) - (t_136 + 0.0)
+                        if t_138:
+                            if t_83:
+                                if t_64:
+                                    if t_65:
+                                        each_round_61 = (t_139 + 0.0 + t_140 + 0.0) * load_17 + 0.174 * load_17
                                         each_workgroup_13 = 0.863 + 1.46 * fill_1
-                                        scores[59] = -(5.52 + each_workgroup_13 * load_16 + rounds_3 * each_round_57 + reading_38) - (t_135 + 0.0)
-                if t_63:
+                                        scores[63] = -(5.52 + each_workgroup_13 * load_17 + rounds_3 * each_round_61 + reading_41) - (t_141 + 0.0)
+                if t_67:
                     padded_rows_3 = t_9 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_123, padded_rows_3, padded_depth_3)
+                    left_copy_3 = (t_129, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_8 * 32
-                    right_copy_3 = (t_124, padded_columns_2, padded_depth_3)
-                    t_137 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_127:
-                        if t_77:
-                            if t_60:
-                                if t_61:
-                                    each_round_58 = (t_128 + 0.00461 + t_129 + 0.0) * load_17 + 0.26361 * load_17
+                    right_copy_3 = (t_130, padded_columns_2, padded_depth_3)
+                    t_143 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_133:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    each_round_62 = (t_134 + 0.00461 + t_135 + 0.0) * load_18 + 0.26361 * load_18
                                     each_workgroup_14 = 0.597 + 9.23 * fill_2
-                                    scores[60] = -(5.8 + each_workgroup_14 * load_17 + rounds_2 * each_round_58 + reading_37) - (t_130 + 0.276)
-                    if t_132:
-                        if t_77:
-                            if t_60:
-                                if t_61:
-                                    each_round_59 = (t_133 + 0.00453 + t_134 + 0.0) * load_16 + 0.17853 * load_16
+                                    scores[64] = -(5.8 + each_workgroup_14 * load_18 + rounds_2 * each_round_62 + reading_40) - (t_136 + 0.276)
+                    if t_138:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    each_round_63 = (t_139 + 0.00453 + t_140 + 0.0) * load_17 + 0.17853 * load_17
                                     each_workgroup_15 = 0.863 + 4.1899999999999995 * fill_1
-                                    scores[61] = -(5.52 + each_workgroup_15 * load_16 + rounds_3 * each_round_59 + reading_38) - (t_135 + 0.2)
-                    if t_137 <= 268435456:
-                        if t_77:
-                            if t_60:
-                                if t_61:
-                                    first_step_3 = 92.1 * (t_137 * megabytes)
-                                    reading_40 = 2.66 * t_1 + 15.3 * spilled_1
-                                    each_round_60 = (0.35196 + t_125 * 0.0837 + 0.0) * load_2 + 0.19155 * t_84
-                                    scores[62] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_60 + reading_40) - (first_step_3 + 0.0 + 0.194)
-        if t_60:
-            tiles_21 = t_62 * tiles_down * batches
-            load_28 = -(-tiles_21 // multiprocessors)
-            t_138 = (load_28 + 1) // 2
+                                    scores[65] = -(5.52 + each_workgroup_15 * load_17 + rounds_3 * each_round_63 + reading_41) - (t_141 + 0.2)
+                    if t_143 <= 268435456:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    first_step_3 = 92.1 * (t_143 * megabytes)
+                                    reading_43 = 2.66 * t_1 + 15.3 * spilled_1
+                                    each_round_64 = (0.35196 + t_131 * 0.0837 + 0.0) * load_2 + 0.19155 * t_90
+                                    scores[66] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_64 + reading_43) - (first_step_3 + 0.0 + 0.194)
+        if t_64:
+            tiles_22 = t_66 * tiles_down * batches
+            load_29 = -(-tiles_22 // multiprocessors)
+            t_144 = (load_29 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_61:
+                            if t_65:
                                 if rows >= 128:
                                     slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_41 = 31.5 * t_1
-                                        each_round_61 = 0.766 * load_28 + 0.0 * t_138
-                                        scores[63] = -(0.786 + 10.3 * load_28 + rounds * each_round_61 + reading_41) * slowdown_4 - 0.0
+                                        reading_44 = 31.5 * t_1
+                                        each_round_65 = 0.766 * load_29 + 0.0 * t_144
+                                        scores[67] = -(0.786 + 10.3 * load_29 + rounds * each_round_65 + reading_44) * slowdown_4 - 0.0
                                     if N >= 64:
-                                        t_139 = 0.278 * load_13
-                                        each_round_62 = t_139 + t_139
-                                        scores[64] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_62 + reading_15) * slowdown_4 - 0.0
-            if t_61:
-                if t_63:
+                                        t_145 = 0.278 * load_13
+                                        each_round_66 = t_145 + t_145
+                                        scores[68] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_66 + reading_16) * slowdown_4 - 0.0
+            if t_65:
+                if t_67:
                     padded_rows_4 = tiles_down * 128
                     left_copy_4 = (batches, padded_rows_4, padded_depth)
                     right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_140 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_140 <= 268435456:
-                        first_step_4 = 38.1 * (t_140 * megabytes)
+                    t_146 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_146 <= 268435456:
+                        first_step_4 = 38.1 * (t_146 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
                         other_steps_9 = 150.0 * (4e-06 * r.prod(partial) / multiprocessors)
-                        reading_42 = 12.4 * t_1
-                        each_round_63 = 1.021 * load_28 + 0.1081 * t_138
-                        scores[65] = -(7.38 + 6.36465 * load_28 + rounds * each_round_63 + reading_42) - (first_step_4 + other_steps_9 + 0.591)
+                        reading_45 = 12.4 * t_1
+                        each_round_67 = 1.021 * load_29 + 0.1081 * t_144
+                        scores[69] = -(7.38 + 6.36465 * load_29 + rounds * each_round_67 + reading_45) - (first_step_4 + other_steps_9 + 0.591)
     return scores
 
 
@@ -4443,7 +4480,7 @@ def _small_score_2(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
     quads = e.quads
-    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 12 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
@@ -4479,7 +4516,7 @@ def _small_score_4(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     quads = e.quads
-    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 12 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
@@ -4999,7 +5036,100 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _fragments_when_11(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
 def _fragments_score_6(e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 14.7 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.118 * load + 0.161 * ((load + 3) // 4)
+    return float(-(3.02 + 0.312 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 15) // 16, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _fragments_score_7(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
@@ -5016,7 +5146,7 @@ def _fragments_score_6(e: r.Env) -> float:
     return float(-(2.68 + 1.726 * load + rounds * each_round + reading) * slowdown - 0.414)
 
 
-def _fragments_score_7(e: r.Env) -> float:
+def _fragments_score_8(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
@@ -5029,11 +5159,11 @@ def _fragments_score_7(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.21100000000000002 * load + 0.511 * ((load + 1) // 2)
-    return float(-(2.85 + 1.286 * load + rounds * each_round + reading) * slowdown - 0.301)
+    each_round = 0.191 * load + 0.491 * ((load + 1) // 2)
+    return float(-(2.85 + 1.6800000000000002 * load + rounds * each_round + reading) * slowdown - 0.301)
 
 
-def _fragments_score_8(e: r.Env) -> float:
+def _fragments_score_9(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
     depth = e.depth
     rows = e.rows
@@ -5048,6 +5178,205 @@ def _fragments_score_8(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 0.374 * load + 1.059 * ((load + 1) // 2)
     return float(-(2.6 + 0.708 * load + rounds * each_round + reading) * slowdown - 0.289)
+
+
+def _fragments_score_10(e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 14.7 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.22199999999999998 * load + 0.606 * ((load + 3) // 4)
+    return float(-(3.02 + 0.3564 * load + rounds * each_round + reading) * slowdown - 0.146)
+
+
+def _fragments_when_12(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_score_11(e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 7.19 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.16570000000000001 * load + 0.64 * ((load + 5) // 6)
+    return float(-(3.15 + 0.24609999999999999 * load + rounds * each_round + reading) * slowdown - 0.135)
+
+
+def _workgroup_9(e: r.Env) -> r.Extent:
+    threads = 2 * e.device.subgroup_size
+    return (threads, 1, 1)
+
+
+def _fragments_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _fragments_ragged_score_1(e: r.Env) -> float:
+    slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 6.66 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0868 * load + 0.2023 * ((load + 1) // 2)
+    return float(-(3.12 + 0.4081 * load + rounds * each_round + reading) * slowdown - 0.1)
+
+
+def _fragments_ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 15) // 16, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -10974,6 +11303,47 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_fragments_f16_row_major_vector_16x64x64',
+        key=0xD90AEC36070D474F,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x64x64', 'm': 16, 'n': 64, 'k': 64, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_11),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
+        score=_fragments_score_6,
+        scores=_scores_3, place=33,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_16x64x64_product',
+                key=0x79A3C7CADFE959C4,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_7, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=11520,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
         key=0xB1C879E3759999F3,
         kernel='fragments',
@@ -10992,8 +11362,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_fragments_score_6,
-        scores=_scores_3, place=33,
+        score=_fragments_score_7,
+        scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
@@ -11031,8 +11401,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_fragments_score_7,
-        scores=_scores_3, place=34,
+        score=_fragments_score_8,
+        scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
@@ -11070,8 +11440,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('residual', 1, _needs_3),
             r.Strided('y', 1, _needs_3),
         ),
-        score=_fragments_score_8,
-        scores=_scores_3, place=35,
+        score=_fragments_score_9,
+        scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
@@ -11087,6 +11457,124 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
                 workgroup=_workgroup_7, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_16x64x64',
+        key=0xD3934D26C66CFA43,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x64x64', 'm': 16, 'n': 64, 'k': 64, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_11),
+        ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_fragments_score_10,
+        scores=_scores_3, place=37,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_16x64x64_product',
+                key=0xBC8FDCACBE549796,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_7, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=11520,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_16x32x64',
+        key=0x83C8E23A8D7E4DD5,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x64', 'm': 16, 'n': 32, 'k': 64, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_12),
+        ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_fragments_score_11,
+        scores=_scores_3, place=38,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_16x32x64_product',
+                key=0x131EDCCCB4B48086,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_9, launch=_fragments_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=7424,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_ragged_f16_row_major_16x64x64',
+        key=0x16D116DF013FE7FC,
+        kernel='fragments_ragged',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '16x64x64', 'm': 16, 'n': 64, 'k': 64, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_11),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_fragments_ragged_score_1,
+        scores=_scores_3, place=39,
+        steps=(
+            r.Step(
+                name='matmul_fragments_ragged_f16_row_major_16x64x64_product',
+                key=0xA09406A937AFC511,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_7, launch=_fragments_ragged_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32')), workgroup_bytes=11520,
                 wgsl=False,
             ),
         ),
@@ -11117,7 +11605,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_product',
@@ -11173,7 +11661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_product',
@@ -11228,7 +11716,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=42,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_product',
@@ -11282,7 +11770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_product',
@@ -11334,7 +11822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_1,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_176x256x32_product',
@@ -11377,7 +11865,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_2,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_144x256x64_product',
@@ -11420,7 +11908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_3,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_160x128x64_product',
@@ -11463,7 +11951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_4,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
@@ -11506,7 +11994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_5,
-        scores=_scores_3, place=44,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_80x128x128_product',
@@ -11549,7 +12037,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_6,
-        scores=_scores_3, place=45,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x128x256_product',
@@ -11592,7 +12080,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_7,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_40x64x256_product',
@@ -11635,7 +12123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_8,
-        scores=_scores_3, place=47,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
@@ -11678,7 +12166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_9,
-        scores=_scores_3, place=48,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
@@ -11721,7 +12209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_10,
-        scores=_scores_3, place=49,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
@@ -11763,7 +12251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_11,
-        scores=_scores_3, place=50,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x256x64_product',
@@ -11805,7 +12293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_12,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_80x128x128_product',
@@ -11847,7 +12335,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_13,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
@@ -11889,7 +12377,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_14,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
@@ -11931,7 +12419,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_15,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
@@ -11978,7 +12466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_128x256x64_product',
@@ -12035,7 +12523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_split_score_2,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
@@ -12094,7 +12582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_176x256x32_copy',
@@ -12157,7 +12645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=62,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x256x64_copy',
@@ -12220,7 +12708,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=63,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_80x128x128_copy',
@@ -12282,7 +12770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=60,
+        scores=_scores_3, place=64,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x256x64_copy',
@@ -12344,7 +12832,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_5,
-        scores=_scores_3, place=61,
+        scores=_scores_3, place=65,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_80x128x128_copy',
@@ -12406,7 +12894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_6,
-        scores=_scores_3, place=62,
+        scores=_scores_3, place=66,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_copy',
@@ -12459,7 +12947,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_6),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=63,
+        scores=_scores_3, place=67,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -12495,7 +12983,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_7),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_3, place=64,
+        scores=_scores_3, place=68,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -12538,7 +13026,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_copied_matrix_score_1,
-        scores=_scores_3, place=65,
+        scores=_scores_3, place=69,
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
@@ -12642,7 +13130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=66,
+        scores=_scores_3, place=70,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',

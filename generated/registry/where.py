@@ -56,33 +56,6 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a = e.a
-    lead = e._lead
-    a_runs = r.broadcast_runs(a, lead)
-    b = e.b
-    b_runs = r.broadcast_runs(b, lead)
-    condition = e.condition
-    condition_runs = r.broadcast_runs(condition, lead)
-    t = r.prod(condition)
-    t_1 = r.prod(e.y)
-    condition_mode = 0 if t == t_1 else 2 if t == 1 or condition_runs[0] % 4 == 0 else 1 if condition_runs[0] == 1 and condition_runs[1] % 4 == 0 else 3
-    t_2 = r.prod(a)
-    a_mode = 0 if t_2 == t_1 else 2 if t_2 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t_3 = r.prod(b)
-    b_mode = 0 if t_3 == t_1 else 2 if t_3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
-    condition_depth = 0 if condition_mode == 0 else len([i_ for i_ in (2, 5, 8) if condition_runs[i_] > 0])
-    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
-    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t_4 = (t_1 + 3) // 4
-    t_5 = workgroup[0]
-    return r.Launch(
-        (-(-t_4 // (t_5 * 4)), 1, 1),
-        (*a_runs, *b_runs, *condition_runs, t_4),
-        (condition_mode, a_mode, b_mode, condition_depth, a_depth, b_depth),
-    )
-
-
 OP = r.Op(
     name='where',
     inputs=(
@@ -121,7 +94,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0xE939A1D58631ACEE,
+        key=0xFEB436BB52FC08FB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -130,7 +103,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0xE939A1D58631ACEE,
+                key=0xFEB436BB52FC08FB,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f16'),
@@ -138,7 +111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
@@ -189,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bf16',
-        key=0xE6F1300DC0AD8FD6,
+        key=0xB291471985E8DBFE,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -198,7 +171,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bf16',
-                key=0xE6F1300DC0AD8FD6,
+                key=0xB291471985E8DBFE,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bf16'),
@@ -206,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'bf16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),

@@ -19,7 +19,7 @@ kernels:
     axes:
       dtype: [f32, f16, bool, all_widths]
     params:
-      items: 4 if dtype.bytes == 2 else 2
+      items: 2
       condition_runs: {value: "broadcast_runs(condition.shape, ...)", length: 9}
       condition_depth: 0 if condition_mode == 0 else len([i for i in [2, 5, 8] if condition_runs[i] > 0])
       condition_mode: >-

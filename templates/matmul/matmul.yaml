@@ -182,7 +182,19 @@ kernels:
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 16, tn: 32}
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16}
-    exclude: not vector and tile.m == 128
+        - {name: 16x64x64, m: 16, n: 64, k: 64, tm: 16, tn: 16}
+        - {name: 16x32x64, m: 16, n: 32, k: 64, tm: 16, tn: 16}
+    exclude: tile.name == '16x32x64' if vector else tile.m == 128
+
+  fragments_ragged:
+    doc: Wide loads and narrow stores, for a batch of short products with any number of columns.
+    include: [wide_loads, common/product.yaml:fragments]
+    axes:
+      dtype: [f16]
+      layout: [row_major]
+      tile:
+        - {name: 16x64x64, m: 16, n: 64, k: 64, tm: 16, tn: 16}
+    params: {vector: false}
 
   fragments_split:
     include: [vectors, common/product.yaml:fragments_split]

@@ -32,7 +32,7 @@ parts:
     params:
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
-      items: 4 if width == 4 else 8
+      items: 4 if width == 4 and dtype.bytes > 1 else 8
       # The elements that are stored inside one step along the axis.
       inner: >-
         prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
@@ -84,7 +84,7 @@ kernels:
     exclude:
       - layout != 'row_major' and dtype not in ['f32', 'f16']
       - {dtype: bool, width: 4}
-      - together > 3 and dtype not in ['f32', 'f16']
+      - dtype not in ['f32', 'f16'] and (together == 7 or (together == 16 and width == 1))
       - {together: 7, width: 1}
       - dtype.packed and width == 1
 

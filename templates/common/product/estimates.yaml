@@ -135,6 +135,6 @@ parts:
     params:
       workgroups: ceil_div(batches * rows * quads, 128)
       rounds: ceil_div(depth, 4)
-      lines: (32 / max(quads, 1) + (0 if across else 4 * min(quads, 32))) * min(depth, 32) / 32
+      lines: (32 / max(quads, 1) + (0 if across else (12 if narrow else 4) * min(quads, 32))) * min(depth, 32) / 32
       reading: cost.megabyte * (elements * megabytes) + cost.scattered * (rounds * load * lines)
       slowdown: 2 if rows == 1 and depth > 512 else 1  # `matvec` shares such a sum among threads
