@@ -180,11 +180,13 @@ def test_a_concat_of_views_is_one_dispatch(device, rng):
 
 @pytest.mark.parametrize("unit", [4, 1])
 def test_a_concat_takes_many_inputs_in_each_dispatch(device, rng, unit):
-    arrays = {f"x{n}": normal(rng, 3, unit * (n % 5)) for n in range(37)}
+    arrays = {f"x{n}": normal(rng, 3, unit * (n % 5)) for n in range(67)}
     shapes = {name: array.shape for name, array in arrays.items()}
     graph = graph_of(device, lambda graph, *parts: ops.concat(parts, axis=1), **shapes)
     np.testing.assert_array_equal(graph.run(arrays)["y"], np.hstack(list(arrays.values())))
-    assert len(graph.plan()) == (3 if device.info.max_bindings > 16 else 6 if unit == 4 else 13)
+    counts = (64, 16, 7, 3) if unit == 4 else (64, 16, 3)
+    together = next(count for count in counts if count < device.info.max_bindings)
+    assert len(graph.plan()) == -(-len(arrays) // together)
 
 
 def test_a_slice_of_state_keeps_what_it_saw(device, build_library, rng):
