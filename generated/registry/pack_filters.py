@@ -20,7 +20,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     taps = e.taps
-    tile_taps = 143 if taps > 143 else taps
+    tile_taps = taps if taps <= 143 else 32
     tile_channels = 1152 // (tile_taps | 1) // 8 * 8
     fixed_taps = 0 if e.device.kind == 'cpu' else tile_taps
     channels = e.channels

@@ -49,8 +49,8 @@ kernels:
       layout: [row_major]
     params:
       capacity: 1152
-      # A workgroup takes every tap of as many channels as fit, unless the filter is huge.
-      tile_taps: min(taps, 143)
+      # A workgroup takes every tap of as many channels as fit, or else a square.
+      tile_taps: taps if taps <= 143 else 32
       # For the grid. It must match the shader's `tile()`.
       tile_channels: capacity // (tile_taps | 1) // 8 * 8
       # Dividing by constants is worth a pipeline for each size of filter, except in software.
