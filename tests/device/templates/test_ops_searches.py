@@ -46,7 +46,9 @@ def test_a_scatter_in_tiles_takes_every_update_to_one_place(device, rng, reducti
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("length", [16, 128, 512, 8192, 16384, 900, 3000, 1021, 70_001, 6000, 2599])
+@pytest.mark.parametrize(
+    "length", [16, 128, 512, 4096, 8192, 16384, 900, 3000, 1021, 70_001, 6000, 2599]
+)
 def test_dft_of_each_kind_of_length(device, rng, length):
     x = rng.standard_normal((2, length, 2), np.float32)
     y = sl.ops.dft(device.tensor(x)).numpy()
