@@ -21,13 +21,16 @@ parts:
 
   # For an op that lists its own kernels.
   values:
-    values:
+    values: &implied
       batches: 1
       across: false  # the right operand's neighbouring elements are in a row, not in a column
       batched: batches > 1
       quads: ceil_div(columns, 4)
       on_cpu: device.kind == 'cpu'
       zero: 0  # added to a loop's bound, it keeps a software driver from unrolling the loop
+  # The same for one kernel, where an op's kernels see it as different products.
+  kernel_values:
+    params: *implied
 
   # What the forms share.
 

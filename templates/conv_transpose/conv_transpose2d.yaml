@@ -56,12 +56,8 @@ each_kernel:
 parts:
   # There are two ways to see the op as a product, so each kernel has its own values for one.
   product:
+    include: common/product.yaml:kernel_values
     params:
-      across: false
-      batched: batches > 1
-      quads: ceil_div(columns, 4)
-      on_cpu: device.kind == 'cpu'
-      zero: 0
       channels: round_up(I, left_run)
       narrow: not vector
     when: not vector or I % left_run == 0
