@@ -465,11 +465,12 @@ def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     span = 2 * points
     filled = -(-(16 * n) // points)
     held = together * points
+    recomputes = e.device.vendor != 'nvidia'
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, lines, n, span),
-        (filled, points, together, held, e.P, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, lines, n, span, 0),
+        (filled, points, together, held, int(recomputes), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -649,10 +650,11 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     held = 1 * columns
+    recomputes = e.device.vendor != 'nvidia'
     return r.Launch(
         (e.lines * rows, 1, 1),
-        (e.L, e.bins, n, rows, span),
-        (columns, 1, held, e.P, e.inverse, e.mirrored, e.padded),
+        (e.L, e.bins, n, rows, span, 0),
+        (columns, 1, held, int(recomputes), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -1014,7 +1016,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_complex',
-        key=0xB9C09E1DE2CCD411,
+        key=0x5CED534C6F8A4B56,
         kernel='chirp',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
@@ -1042,20 +1044,20 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_complex_convolve',
-                key=0x8ADB7792E9C5EE77,
+                key=0x8E439687F7458CFE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_real',
-        key=0xD80E5D00F1C6E893,
+        key=0x85E094CC73F74A2D,
         kernel='chirp',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
@@ -1083,20 +1085,20 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_real_convolve',
-                key=0x2466FF69A27558D2,
+                key=0x012076B6F4E8B474,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_factored_complex',
-        key=0xED25D2E4DA5C545D,
+        key=0x352C293477F7E83E,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
@@ -1137,15 +1139,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_convolve',
-                key=0xBB4521C7E52D9E1D,
+                key=0x77B1AFEB7DB97BC5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                     r.Binding(4, 'tables', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_complex_back',
@@ -1162,7 +1164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored_real',
-        key=0x69DA9D44F60F5ACD,
+        key=0x4B4B71997F182A9B,
         kernel='chirp_factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
@@ -1203,15 +1205,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_convolve',
-                key=0xD582566633939E42,
+                key=0x92E3991949585AC6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                     r.Binding(4, 'tables', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_real_back',

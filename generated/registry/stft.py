@@ -434,11 +434,12 @@ def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     span = 2 * points
     filled = -(-(16 * n) // points)
     held = together * points
+    recomputes = e.device.vendor != 'nvidia'
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, e.frames, lines, n, span, e.step),
-        (filled, points, together, held, e.P, e.has_window),
+        (e.L, e.bins, e.frames, lines, n, span, e.step, 0),
+        (filled, points, together, held, int(recomputes), e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -618,10 +619,11 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
     held = 1 * columns
+    recomputes = e.device.vendor != 'nvidia'
     return r.Launch(
         (e.lines * rows, 1, 1),
-        (e.L, e.bins, e.frames, n, rows, span, e.step),
-        (columns, 1, held, e.P, e.has_window),
+        (e.L, e.bins, e.frames, n, rows, span, e.step, 0),
+        (columns, 1, held, int(recomputes), e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -850,7 +852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_chirp_complex',
-        key=0x91B8AF77B09B5F58,
+        key=0x6C1360D2460E7DCF,
         kernel='chirp',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
@@ -878,21 +880,21 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_complex_convolve',
-                key=0x813DB6F606E333AF,
+                key=0x91A2C99B073E6832,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'tables', 'f32'),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                params='<4IIIIIIIII',
+                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_chirp_factored_complex',
-        key=0x02E58937CFFC20B0,
+        key=0xF20627A020FBFAAE,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
@@ -934,7 +936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_convolve',
-                key=0xFD88E961BF6B5F74,
+                key=0x524F07C22FEC9FDD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -942,8 +944,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                     r.Binding(5, 'tables', 'f32'),
                 ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+                params='<4IIIIIIIII',
+                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_chirp_factored_complex_back',

@@ -256,8 +256,14 @@ parts:
 
   convolve:
     template: convolve.wgsl.j2
-    params: {stage: "'whole'", prepares: false, together: 1, held: together * points}
-    specialize: [points, together, held]
+    params:
+      stage: "'whole'"
+      prepares: false
+      together: 1
+      held: together * points
+      recomputes: device.vendor != 'nvidia'
+      zero: 0
+    specialize: [points, together, held, recomputes]
   filter:
     include: convolve
     params: {prepares: true}

@@ -4,6 +4,7 @@ import pytest
 
 import shaderloom as sl
 from shaderloom.tools.check.absent.mesa import MesaCompiler
+from shaderloom.tools.check.absent.survey import HEAVY_SPILLS
 from shaderloom.tools.profiles import read_profile
 
 pytestmark = pytest.mark.mesa
@@ -50,3 +51,10 @@ def test_a_profile_says_what_its_driver_does(name):
     compiler.close()
     for field in ("features", "subgroup_size", "matrix_shapes", "max_workgroup_memory"):
         assert getattr(profile.device, field) == getattr(compiler.info, field)
+
+
+@pytest.mark.parametrize("profile", ["amd_rdna3", "adreno_740", "apple_m1"])
+def test_bluesteins_transforms_fit_the_registers(profile):
+    report = sl.check(op="dft", variant="*chirp*complex", profile=profile, effort="quick")
+    assert len(report.outcomes) == 2
+    assert all(outcome.usage.spills < HEAVY_SPILLS for outcome in report.outcomes)
