@@ -6,10 +6,12 @@ from shaderloom.runtime import registry_v1 as r
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
-    t_2 = 256 if t > 256 else t
+    t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
@@ -20,7 +22,6 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    vendor = e.device.vendor
     registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
@@ -96,10 +97,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
-    t_2 = 256 if t > 256 else t
+    t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
@@ -110,7 +113,6 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    vendor = e.device.vendor
     registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
@@ -226,9 +228,11 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -239,7 +243,7 @@ def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -248,9 +252,11 @@ def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _resident_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -261,7 +267,7 @@ def _resident_score_2(_costs: r.Costs, e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -617,8 +623,8 @@ MODEL = r.CostModel(
     ),
     usual=(4.0, 0.5, 6e-06, 22.0, 0.155, 0.00592, 0.00401, 28.7, 37.7, 3.4, 0.431, 7.78, 0.388, 0.0258, 0.0599, 100, 8, 2.5, 1.06, 0.00652, 0.00441, 6.19, 21.4, 2.6, 0.546, 5.72, 0.15, 0.00991, 0.0108, 50, 2, 2.5, 0.676, 0.498, 0.0011, 3.82, 0.283, 11.6, 1.4, 0.853, 0.153, 3, 2.5, 1.22, 0.403, 0.0446, 2.37, 0.353, 11.6, 0.542, 0.142, 0.177, 1, 2.5, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 1, 2.5, 0.0283, 0.218, 0.0259, 14.1, 0.666, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 1, 2.5),
     estimates={
-        'lstm_resident_f32': r.Estimate(_resident_score_1, scores=_scores_1, entry='resident.all', key='22fb1df5a3b100a4'),
-        'lstm_resident_f16': r.Estimate(_resident_score_2, scores=_scores_2, entry='resident.all', key='1615957791bca703'),
+        'lstm_resident_f32': r.Estimate(_resident_score_1, scores=_scores_1, entry='resident.all', key='79aa270c7988b634'),
+        'lstm_resident_f16': r.Estimate(_resident_score_2, scores=_scores_2, entry='resident.all', key='1ab069b2e8cb647e'),
         'lstm_matvec_1x256_f32': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='c0090289c4ed4dc6'),
         'lstm_matvec_1x256_f16': r.Estimate(_matvec_score_2, scores=_scores_2, entry='matvec.1x256', key='1f811bec01dbaf9d'),
         'lstm_matvec_4x256_f32': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='3c5ec279b95cf769'),

@@ -8,7 +8,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -213,7 +213,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -232,7 +232,7 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -712,8 +712,8 @@ MODEL = r.CostModel(
     ),
     usual=(0.934, 1.25, 0.0039, 3.99, 0.348, 0.76, 0.593, 0.00538, 0.00268, 2, 0.45, 0.169, 0.00139, 4.7, 0.734, 1.34, 0.848, 0.00769, 0.00383, 4, 0.106, 0.0148, 0.000525, 3.68, 0.519, 5.46, 0.639, 0.00579, 0.00288, 2, 1.27, 1.29, 0.154, 2.58, 0.018, 7.38, 0.563, 0.00655, 0.0422, 2, 0.573, 0.451, 0.0319, 2.83, 0.301, 4.1, 0.584, 0.0064, 0.0512, 2, 1.34, 0.878, 0.0743, 2.5, 0.0203, 8.39, 0.43, 0.0065, 0.00331, 2, 0.182, 0.803, 0.769, 0.00197, 5.76, 0.338, 3.23, 0.646, 0.00634, 0.00266, 2, 0.213, 0.874, 0.00452, 4.17, 0.296, 10.0, 0.778, 0.00623, 0.00565, 3, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.2, 0.482, 0.00225, 2.58, 0.37, 17.7, 0.773, 0.0062, 0.00561, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
     estimates={
-        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='10ed9b0c1c3ddf4c'),
-        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='f004dc31af27a30e'),
+        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='d3521b1539a5ffb9'),
+        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='6ea5ed90e5db1a9f'),
         'scaled_conv2d_tiled_f32_channels_last_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='fe27a229cf585742'),
         'scaled_conv2d_tiled_f16_channels_last_128x128x16': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.128x128x16', key='1f8fb7bbef365a92'),
         'scaled_conv2d_tiled_f16_channels_last_64x64x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.64x64x16', key='8e57165284a8429e'),

@@ -29,10 +29,12 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
-    t_2 = 256 if t > 256 else t
+    t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
@@ -43,7 +45,6 @@ def _scores_1(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    vendor = e.device.vendor
     registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
@@ -111,10 +112,12 @@ def _scores_1(e: r.Env) -> list[float]:
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
-    t_2 = 256 if t > 256 else t
+    t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
@@ -125,7 +128,6 @@ def _scores_2(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    vendor = e.device.vendor
     registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
@@ -238,9 +240,11 @@ def _resident_faults_1(e: r.Env) -> r.Shape:
 
 
 def _resident_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -251,7 +255,7 @@ def _resident_score_1(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -260,8 +264,9 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
+    most_units = 64 if e.device.vendor == 'qualcomm' else 256
     t = 2 * e.H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -272,14 +277,16 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     H = e.H
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     t = 2 * H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     threads = 4 * units
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
-    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     banks_size = 12 * members * (1 if slice_depth < 1 else slice_depth)
     partial_size = members * threads
@@ -294,9 +301,11 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _resident_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_units = 64 if vendor == 'qualcomm' else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = 256 if t > 256 else t
+    t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
     t_3 = t_2 if t_1 > t_2 else t_1
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -307,7 +316,7 @@ def _resident_score_2(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if e.device.vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0

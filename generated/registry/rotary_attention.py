@@ -25,55 +25,60 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 6
+    vendor = e.device.vendor
+    most_threads = 256 if vendor == 'qualcomm' else 1024
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 512 > t else 512
+    t_1 = most_threads if 512 > most_threads else 512
+    threads = t if t_1 > t else t_1
     D = e.D
     unsplit = e.unsplit
-    threads_1 = t if 256 > t else 256
+    t_2 = most_threads if 256 > most_threads else 256
+    threads_1 = t if t_2 > t else t_2
     worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
-    t_1 = 4 if worth_sharing else 0
+    t_3 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        suits = False == (S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+        suits = False == (S * D > 65536 and e.device.kind == 'discrete' and vendor != 'intel')
         scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
     if threads_1 >= 96:
         scores[1] = 1.0
     if threads_1 >= 192:
-        scores[2] = float(0 + t_1)
+        scores[2] = float(0 + t_3)
     if 'subgroups' in e.device.features:
         subgroup_size = e.device.subgroup_size
         if e.device.min_subgroup_size == subgroup_size:
             if subgroup_size >= 8:
                 columns = 8 if D <= 64 else 16 if D <= 128 else 32
                 if subgroup_size >= columns:
-                    vendor = e.device.vendor
                     bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
                     scores[3] = 2.25 + bonus if unsplit else -1.0
                     scores[4] = bonus + 1.0
-                    scores[5] = bonus + t_1
+                    scores[5] = bonus + t_3
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 512 > t else 512
+    t_1 = 1024 if 512 > 1024 else 512
+    threads = t if t_1 > t else t_1
     D = e.D
     unsplit = e.unsplit
-    threads_1 = t if 256 > t else 256
+    t_2 = 1024 if 256 > 1024 else 256
+    threads_1 = t if t_2 > t else t_2
     worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
-    t_1 = 4 if worth_sharing else 0
+    t_3 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        t_2 = S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
-        suits = False == t_2
-        suits_1 = True == t_2
+        t_4 = S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
+        suits = False == t_4
+        suits_1 = True == t_4
         scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
         scores[1] = 2.0 + int(suits_1) / 2.0 if unsplit else -1.0
     if threads_1 >= 96:
         scores[2] = 1.0
     if threads_1 >= 192:
-        scores[3] = float(0 + t_1)
+        scores[3] = float(0 + t_3)
     if 'subgroups' in e.device.features:
         subgroup_size = e.device.subgroup_size
         if e.device.min_subgroup_size == subgroup_size:
@@ -84,13 +89,15 @@ def _scores_2(e: r.Env) -> list[float]:
                     bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
                     scores[4] = 2.25 + bonus if unsplit else -1.0
                     scores[5] = bonus + 1.0
-                    scores[6] = bonus + t_1
+                    scores[6] = bonus + t_3
     return scores
 
 
 def _whole_when_1(e: r.Env) -> bool:
-    t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 512 > t else 512
+    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    t = most_threads if 512 > most_threads else 512
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
     return bool(threads >= 96)
 
 
@@ -104,8 +111,10 @@ def _whole_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 512 > t else 512
+    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    t = most_threads if 512 > most_threads else 512
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
     return (threads, 1, 1)
 
 
@@ -121,14 +130,30 @@ def _whole_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _whole_when_2(e: r.Env) -> bool:
+    t = 1024 if 512 > 1024 else 512
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
+    return bool(threads >= 96)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    t = 1024 if 512 > 1024 else 512
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
+    return (threads, 1, 1)
+
+
 def _whole_score_2(e: r.Env) -> float:
     suits = True == (e.S * e.D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
     return float(2.0 + int(suits) / 2.0 if e.unsplit else -1.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
-    t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 256 > t else 256
+    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    t = most_threads if 256 > most_threads else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
     return bool(threads >= 96)
 
 
@@ -148,9 +173,11 @@ def _split_score_1(e: r.Env) -> float:
     return float(1.0)
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
-    t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 256 > t else 256
+def _workgroup_3(e: r.Env) -> r.Extent:
+    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    t = most_threads if 256 > most_threads else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
     return (threads, 1, 1)
 
 
@@ -174,7 +201,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     t = e.B * e.G * e.sharing
     room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
     t_1 = (e.S - 1) // 128
@@ -211,8 +238,24 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_when_2(e: r.Env) -> bool:
-    t = r.power(2, r.log2(e.device.max_workgroup_threads))
-    threads = t if 256 > t else 256
+    t = 1024 if 256 > 1024 else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
+    return bool(threads >= 96)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    t = 1024 if 256 > 1024 else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
+    return (threads, 1, 1)
+
+
+def _split_when_3(e: r.Env) -> bool:
+    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    t = most_threads if 256 > most_threads else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
     return bool(threads >= 192)
 
 
@@ -255,7 +298,7 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     sets = (e.sharing + 3) // 4
     t = e.B * e.G * sets
     room = 4 * e.device.multiprocessors // (1 if t < 1 else t)
@@ -293,6 +336,13 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _split_when_4(e: r.Env) -> bool:
+    t = 1024 if 256 > 1024 else 256
+    t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t_1 if t > t_1 else t
+    return bool(threads >= 192)
+
+
 def _whole_shuffled_when_1(e: r.Env) -> bool:
     return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
@@ -312,7 +362,7 @@ def _whole_shuffled_score_1(e: r.Env) -> float:
     return float(2.25 + bonus if e.unsplit else -1.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_7(e: r.Env) -> r.Extent:
     D = e.D
     columns = 8 if D <= 64 else 16 if D <= 128 else 32
     max_workgroup_threads = e.device.max_workgroup_threads
@@ -360,7 +410,7 @@ def _split_shuffled_score_1(e: r.Env) -> float:
     return float(bonus + 1.0)
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _workgroup_8(e: r.Env) -> r.Extent:
     D = e.D
     columns = 8 if D <= 64 else 16 if D <= 128 else 32
     max_workgroup_threads = e.device.max_workgroup_threads
@@ -399,7 +449,7 @@ def _split_shuffled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_7(e: r.Env) -> r.Extent:
+def _workgroup_9(e: r.Env) -> r.Extent:
     t = e.B * e.G * e.sharing
     room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
     t_1 = (e.S - 1) // 128
@@ -482,7 +532,7 @@ def _split_shuffled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_8(e: r.Env) -> r.Extent:
+def _workgroup_10(e: r.Env) -> r.Extent:
     sets = (e.sharing + 1) // 2
     t = e.B * e.G * sets
     room = 2 * e.device.multiprocessors // (1 if t < 1 else t)
@@ -582,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         when=(
-            ('threads >= 32 * (tile.heads + 2)', _whole_when_1),
+            ('threads >= 32 * (tile.heads + 2)', _whole_when_2),
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
@@ -604,7 +654,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_1, launch=_whole_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=21120,
+                workgroup=_workgroup_2, launch=_whole_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=21120,
             ),
         ),
     ),
@@ -617,7 +667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         when=(
-            ('threads >= 32 * (tile.heads + 2)', _whole_when_1),
+            ('threads >= 32 * (tile.heads + 2)', _whole_when_2),
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
@@ -639,7 +689,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_1, launch=_whole_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=22144,
+                workgroup=_workgroup_2, launch=_whole_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=22144,
             ),
         ),
     ),
@@ -674,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12160,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12160,
             ),
             r.Step(
                 name='rotary_attention_split_256x4x1_f32_merge',
@@ -684,7 +734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_4, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -697,7 +747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         when=(
-            ('threads >= 32 * (tile.heads + 2)', _split_when_1),
+            ('threads >= 32 * (tile.heads + 2)', _split_when_2),
         ),
         scratch=(
             ('parts', 'f32', _split_parts_1),
@@ -720,7 +770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12160,
+                workgroup=_workgroup_5, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12160,
             ),
             r.Step(
                 name='rotary_attention_split_256x4x1_f16_merge',
@@ -730,7 +780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_4, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -742,7 +792,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         when=(
-            ('threads >= 32 * (tile.heads + 2)', _split_when_2),
+            ('threads >= 32 * (tile.heads + 2)', _split_when_3),
         ),
         scratch=(
             ('parts', 'f32', _split_parts_2),
@@ -765,7 +815,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15744,
+                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15744,
             ),
             r.Step(
                 name='rotary_attention_split_256x2x4_f32_merge',
@@ -775,7 +825,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_6, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -788,7 +838,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         when=(
-            ('threads >= 32 * (tile.heads + 2)', _split_when_2),
+            ('threads >= 32 * (tile.heads + 2)', _split_when_4),
         ),
         scratch=(
             ('parts', 'f32', _split_parts_2),
@@ -811,7 +861,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIfIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15744,
+                workgroup=_workgroup_5, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15744,
             ),
             r.Step(
                 name='rotary_attention_split_256x2x4_f16_merge',
@@ -821,7 +871,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_6, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -858,7 +908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_5, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_7, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
@@ -896,7 +946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_5, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_7, launch=_whole_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
         ),
@@ -935,7 +985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_6, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
             r.Step(
@@ -946,7 +996,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_7, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_9, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -984,7 +1034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_6, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
             r.Step(
@@ -995,7 +1045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_7, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_9, launch=_split_shuffled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -1033,7 +1083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_6, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
             r.Step(
@@ -1044,7 +1094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_8, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_10, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
@@ -1082,7 +1132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIfIIII4x',
-                workgroup=_workgroup_6, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_split_shuffled_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
                 wgsl=False,
             ),
             r.Step(
@@ -1093,7 +1143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_8, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_10, launch=_split_shuffled_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),

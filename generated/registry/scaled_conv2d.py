@@ -31,7 +31,7 @@ def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -229,7 +229,7 @@ def _needs_2(e: r.Env) -> r.Shape:
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -296,7 +296,7 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns

@@ -55,7 +55,9 @@ parts:
       dtype: [f32, f16]
     when: threads >= 32 * (tile.heads + 2)
     params:
-      threads: min(tile.threads, 2 ** log2(device.max_workgroup_threads))
+      # On Adreno, a larger workgroup leaves each thread too few registers for keys in f32.
+      most_threads: 256 if dtype == 'f32' and device.vendor == 'qualcomm' else 1024
+      threads: min(tile.threads, most_threads, 2 ** log2(device.max_workgroup_threads))
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
       resident: 4  # workgroups on a multiprocessor

@@ -57,6 +57,8 @@ kernels:
   tiled:
     include: common/product.yaml:tiled
     costs: {like: conv2d.pointwise}
+    params:
+      kept: sums + (16 if dtype == 'f32' else 0)  # a thread also holds scales and shifts
     axes:
       dtype: [f32, f16]
       layout: [channels_last]

@@ -92,7 +92,9 @@ kernels:
         weight: 6e-6  # to multiply by one
         megabyte: 22  # of the weights that are loaded in every step
     params:
-      units: 2 ** log2(max(8, min(2 * H - 1, 256, device.max_workgroup_threads // 4)))
+      # On Adreno, a larger workgroup leaves each thread too few registers.
+      most_units: 64 if device.vendor == 'qualcomm' else 256
+      units: 2 ** log2(max(8, min(2 * H - 1, most_units, device.max_workgroup_threads // 4)))
       threads: 4 * units
       slice_depth: round_up(ceil_div(H, 4), 4)
       # Sequences share the weights, once there are enough to fill the device.

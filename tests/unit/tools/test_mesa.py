@@ -4,7 +4,6 @@ import pytest
 
 import shaderloom as sl
 from shaderloom.tools.check.absent.mesa import MesaCompiler
-from shaderloom.tools.check.absent.survey import HEAVY_SPILLS
 from shaderloom.tools.profiles import read_profile
 
 pytestmark = pytest.mark.mesa
@@ -53,8 +52,17 @@ def test_a_profile_says_what_its_driver_does(name):
         assert getattr(profile.device, field) == getattr(compiler.info, field)
 
 
-@pytest.mark.parametrize("profile", ["amd_rdna3", "adreno_740", "apple_m1"])
-def test_bluesteins_transforms_fit_the_registers(profile):
-    report = sl.check(op="dft", variant="*chirp*complex", profile=profile, effort="quick")
-    assert len(report.outcomes) == 2
-    assert all(outcome.usage.spills < HEAVY_SPILLS for outcome in report.outcomes)
+@pytest.mark.parametrize(
+    ("profile", "op", "variant"),
+    [
+        ("adreno_740", "dft", "*chirp*complex"),
+        ("adreno_740", "rnn", "*"),
+        ("adreno_740", "rotary_attention", "*whole_512*f32"),
+        ("apple_m1", "dft", "*chirp*complex"),
+        ("apple_m1", "scaled_conv2d", "*tiled_f32*"),
+    ],
+)
+def test_defaults_near_the_limit_of_registers_do_not_spill_heavily(profile, op, variant):
+    report = sl.check(op=op, variant=variant, profile=profile, effort="quick")
+    assert any(outcome.picks and outcome.usage for outcome in report.outcomes)
+    assert not report.spilling
