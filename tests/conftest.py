@@ -108,6 +108,13 @@ def device(_shared_device):
     _shared_device.wait()
 
 
+@pytest.fixture(scope="module")
+def vulkan(open_device):
+    """A module's own device, for what needs Vulkan or does not depend on the backend."""
+    with open_device("vulkan") as device:
+        yield device
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

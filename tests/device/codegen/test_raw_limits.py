@@ -38,12 +38,6 @@ SIZED = {
 }
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    with open_device("vulkan") as device:
-        yield device
-
-
 def test_a_param_must_fit_a_narrow_integer(vulkan):
     shader, y = sl.Shader(NARROW), vulkan.zeros((2,), "i32")
     shader(y, grid=1, params={"low": -128, "pair": (0, 65535)})

@@ -13,12 +13,6 @@ pytestmark = pytest.mark.needs("shaderc")
 OUT = "@group(0) @binding(0) var<storage, read_write> y: array<f32>;"
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    with open_device("vulkan") as device:
-        yield device
-
-
 def poisoned(device, count):
     return device.tensor(np.full(count, np.nan, np.float32))
 

@@ -53,12 +53,6 @@ def spec(kernels):
     return "\n".join(["op: twelve", "inputs: {x: N}", "outputs: {y: N}", "kernels:", *rows])
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    with open_device("vulkan") as device:
-        yield device
-
-
 @pytest.mark.parametrize("feature", USES)
 def test_a_feature_is_required_and_enabled(build_library, vulkan, feature):
     if feature not in vulkan.info.features:

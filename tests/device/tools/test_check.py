@@ -112,13 +112,6 @@ def product(write_specs):
     return write_specs(PRODUCT)
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    """For what does not depend on the backend."""
-    with open_device("vulkan") as device:
-        yield device
-
-
 @pytest.mark.parametrize("effort", ["quick", "thorough"])
 def test_a_right_kernel_passes(product, device, effort):
     (outcome,) = sl.check(product, variant="*_none_*", device=device, effort=effort).outcomes

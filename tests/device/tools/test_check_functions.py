@@ -75,12 +75,6 @@ def best(check):
     }
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    with open_device("vulkan") as device:
-        yield device
-
-
 @pytest.fixture
 def said(write_specs, vulkan):
     def check(files, **options):

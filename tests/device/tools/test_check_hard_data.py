@@ -5,12 +5,6 @@ import re
 import pytest
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    with open_device("vulkan") as device:
-        yield device
-
-
 @pytest.fixture
 def verdicts(write_specs, vulkan):
     """Checks an op with a variant for each body. Gives what is said of each, or None for a pass."""

@@ -10,13 +10,6 @@ import shaderloom as sl
 from shaderloom.tools.cli import main
 
 
-@pytest.fixture(scope="module")
-def vulkan(open_device):
-    """For what does not depend on the backend."""
-    with open_device("vulkan") as device:
-        yield device
-
-
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 @pytest.mark.parametrize(("error", "passes"), [(1e-6, True), (3e-4, False)])
 def test_the_tolerance_follows_the_magnitude(write_specs, vulkan, scale, error, passes):
