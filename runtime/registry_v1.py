@@ -4,7 +4,7 @@ Users commit generated packages, so this module only grows. A new field needs a 
 function changes its meaning.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -16,13 +16,45 @@ from weakref import WeakSet
 
 from .bundles import BundledFile
 from .errors import Error
-from .formats import LAYOUTS, TEXTURES, same_width
-from .formats import nchw as nchw
+from .formats import nchw, same_width
+from .rule_functions import (
+    Extent,
+    Shape,
+    broadcast_runs,
+    ceil_div,
+    log2,
+    ordered,
+    padded,
+    power,
+    refusal,
+    round_up,
+    shift_left,
+    span,
+    strides,
+    texels,
+)
 
-__all__ = ["inf", "prod", "sqrt"]
-
-Shape = tuple[int, ...]
-Extent = tuple[int, int, int]
+# What this module hands on, beside its own names.
+__all__ = [
+    "Extent",
+    "Shape",
+    "broadcast_runs",
+    "ceil_div",
+    "inf",
+    "log2",
+    "nchw",
+    "ordered",
+    "padded",
+    "power",
+    "prod",
+    "refusal",
+    "round_up",
+    "shift_left",
+    "span",
+    "sqrt",
+    "strides",
+    "texels",
+]
 
 #: Where an operand lies in its buffer, as a strided kernel's rules read it. The items are: how many
 #: runs the shader follows, which is 0 for a dense operand; the place of the first element; the move
@@ -414,92 +446,3 @@ def call(
         f"{op}: got {type(inputs[0]).__name__} and no tensor. "
         "Wrap arrays with device.tensor(array), or with graph.weight(array) in a graph."
     )
-
-
-# The functions of the expression language.
-
-
-def refusal(message: str, /, **values: object) -> Error:
-    found = ", ".join(f"{name} = {value}" for name, value in values.items())
-    return Error(f"{message} ({found})" if found else message)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return -(-a // b) * b
-
-
-def log2(number: int) -> int:
-    """Rounded down."""
-    if number < 1:
-        raise ValueError("log2 of a number below 1")
-    return number.bit_length() - 1
-
-
-def shift_left(number: int, count: int) -> int:
-    return _within_64_bits(number << min(count, 64))
-
-
-def power(base: int, exponent: int) -> int:
-    if not 0 <= exponent <= 64:
-        raise ValueError("an exponent is outside 0 to 64")
-    return _within_64_bits(base**exponent)
-
-
-def _within_64_bits(number: int) -> int:
-    if abs(number) >= 1 << 63:
-        raise OverflowError("a whole number is past the limit of 64 bits")
-    return number
-
-
-def span(*bounds: int) -> Shape:
-    numbers = range(*bounds)
-    if len(numbers) > 64:
-        raise Error(f"range{bounds} has {len(numbers)} items, and the limit is 64")
-    return tuple(numbers)
-
-
-def ordered(items: Iterable[int]) -> Shape:
-    return tuple(sorted(items))
-
-
-def strides(shape: Shape) -> Shape:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def texels(shape: Shape, layout: str) -> Extent:
-    """A buffer's layout has no texels, and is taken as texture_channels."""
-    return LAYOUTS[layout if layout in TEXTURES else "texture_channels"].extent(shape)
-
-
-def broadcast_runs(own: Shape, full: Shape) -> Shape:
-    """Three triples that map an index of `full` to one of `own`, which broadcasts to it.
-
-    The index is the sum of `i // divisor % extent * stride`. Unused triples are (1, 1, 0).
-    """
-    if not own:
-        return (1, 1, 0) * 3
-    runs: list[int] = []
-    divisor = stride = 1
-    extend = False
-    for mine, extent in zip(own[::-1], full[::-1]):  # noqa: B905, as `strict` is slow
-        if extent > 1:
-            if mine == extent and extend:
-                runs[-2] *= extent
-            elif mine == extent:
-                runs += (divisor, extent, stride)
-            extend = mine == extent
-            divisor *= extent
-            stride *= mine
-    return (*runs, *(1, 1, 0) * (3 - len(runs) // 3))
-
-
-def padded(items: tuple[Any, ...], length: int) -> tuple[Any, ...]:
-    if len(items) > length:
-        raise Error(
-            f"the list {list(items)} is longer than the {length} items that its param holds"
-        )
-    return items + (0,) * (length - len(items))
