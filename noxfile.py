@@ -107,11 +107,16 @@ def swiftshader(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def spills(session: nox.Session) -> None:
-    """Compile the built-in library for AMD, Adreno and Apple, and print registers and spills."""
+    """Compile the built-in library for GPUs that are not here, and print registers and spills."""
     mesa = provide_mesa(session, ROOT / ".nox" / "tools" / "mesa-compilers")
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.run("pytest", "-m", "mesa", "tests/unit/tools/test_mesa.py", SHADERLOOM_MESA=str(mesa))
-    for profile in ("amd_rdna3", "adreno_740", "apple_m1"):
+    profiles = ["amd_rdna3", "adreno_740", "apple_m1"]
+    if any(mesa.glob("usr/lib*/**/libintel_noop_drm_shim.so")):
+        profiles += ["intel_iris_xe", "intel_lunar_lake", "intel_arc"]
+    else:
+        session.warn("Intel is untested, as its shim is missing: see docs/other-gpus.md")
+    for profile in profiles:
         env.run("shaderloom", "check", "--as", profile, *session.posargs, SHADERLOOM_MESA=str(mesa))
 
 

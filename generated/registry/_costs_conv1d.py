@@ -115,6 +115,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             if t:
                 subgroup_size = e.device.subgroup_size
                 t_9 = 'cooperative_matrix2' in features
+                vendor = e.device.vendor
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
                 t_10 = r.prod(padded_x_1)
@@ -123,7 +124,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 elements_1 = t_10 + depth_1 * _O
                 t_11 = elements_1 * megabytes
                 t_12 = first_step_1 + 0.0
-                t_13 = e.device.vendor == 'nvidia'
+                t_13 = vendor == 'nvidia'
                 t_14 = subgroup_size == 32
                 t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
@@ -154,11 +155,16 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     fragment_m = fragment[0]
                     if fragment_m > 0:
                         slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                        few_registers = vendor == 'intel'
+                        fragment_n = fragment[1]
+                        kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                        spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                         reading_4 = _costs[39] * t_11
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = (_costs[34] + 0.0 * _costs[36]) * load + (_costs[38] + 0.0 * _costs[42]) * -(-load // _costs[43])
                         each_workgroup_2 = _costs[35] * 2.0
-                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * slowdown - (t_12 + 0.0 * _costs[40])
+                        scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * (slowdown * spilling) - (t_12 + 0.0 * _costs[40])
                 if t_1:
                     if t_13:
                         if t_9:
@@ -330,6 +336,17 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -344,7 +361,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[34] + 0.0 * _costs[36]) * load + (_costs[38] + 0.0 * _costs[42]) * -(-load // _costs[43])
     each_workgroup = _costs[35] * 2.0
-    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[40]))
+    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.0 * _costs[40]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -560,13 +577,13 @@ MODEL = r.CostModel(
     estimates={
         'conv1d_direct_f32': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='a35cf12db18a36bf'),
         'conv1d_direct_f16': r.Estimate(_direct_score_1, scores=_scores_2, entry='direct.all', key='6bd437b2872962e6'),
-        'conv1d_tiled_f32_vector_64x64x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='2b7f480edf5d02e3'),
-        'conv1d_tiled_f32_novector_32x32x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.32x32x32', key='1edd4b294181a10d'),
-        'conv1d_tiled_f16_vector_64x64x32': r.Estimate(_tiled_score_3, scores=_scores_2, entry='tiled.64x64x32', key='b13c0f723bb5f2cb'),
-        'conv1d_tiled_f16_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.32x32x32', key='730ab7b35ec45939'),
-        'conv1d_split_f32_novector_32x32x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.32x32x32', key='94c7be251771da85', fixed=('resident',)),
-        'conv1d_split_f16_novector_32x32x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.32x32x32', key='9b45d6d1f8f7b3c2', fixed=('resident',)),
-        'conv1d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='ab5f8ccdbc753e7e'),
+        'conv1d_tiled_f32_vector_64x64x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='44c5938b0ec63b7c'),
+        'conv1d_tiled_f32_novector_32x32x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.32x32x32', key='e2577ca5d47d762c'),
+        'conv1d_tiled_f16_vector_64x64x32': r.Estimate(_tiled_score_3, scores=_scores_2, entry='tiled.64x64x32', key='14f5e26f6396e479'),
+        'conv1d_tiled_f16_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.32x32x32', key='9d6e787d35c93cc9'),
+        'conv1d_split_f32_novector_32x32x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.32x32x32', key='858571be5ed3ccb4', fixed=('resident',)),
+        'conv1d_split_f16_novector_32x32x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.32x32x32', key='a293e1eba7d26e0f', fixed=('resident',)),
+        'conv1d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='731117737badc5ed'),
         'conv1d_mma_f16_vector_96x128x64': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.96x128x64', key='107597daa797ec09'),
         'conv1d_mma_f16_novector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='10187fbe392a8fb7'),
         'conv1d_mma_f16_novector_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='de5f6ab117bd4e67'),

@@ -39,7 +39,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_8 = -time
     suits_1 = 16 == t_7
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_9 = N * e.H * e.W * C
     elements_1 = t_9 + depth * _O
@@ -67,27 +68,37 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
     each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_16
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
+    t_17 = 32 if few_registers else 0
+    kept = 32 + t_17
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = _costs[116] * t_10
     rounds_2 = (depth + 127) // 128
-    t_17 = -(-load_2 // _costs[111])
+    t_18 = -(-load_2 // _costs[111])
+    t_19 = 1 * spilling_1
+    kept_1 = 16 + (16 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = _costs[126] * t_10
     rounds_3 = (depth + 63) // 64
-    t_18 = -(-load_2 // _costs[121])
+    t_20 = -(-load_2 // _costs[121])
+    t_21 = 1 * spilling_2
+    kept_2 = 16 + t_17
+    spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
     reading_5 = _costs[136] * t_10
     tiles_4 = t_15 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_19 = -(-load_3 // _costs[131])
-    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_17
+    t_22 = -(-load_3 // _costs[131])
+    t_23 = 1 * spilling_3
+    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_18
     each_workgroup_3 = _costs[113] + 1.0 * _costs[120]
-    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_18
+    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_20
     each_workgroup_4 = _costs[123] + 1.0 * _costs[130]
-    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_19
+    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_22
     each_workgroup_5 = _costs[133] + 1.0 * _costs[140]
-    t_20 = depth > 16
-    t_21 = multiprocessors * _costs[161] // tiles_2
-    t_22 = depth // 32
-    t_23 = t_22 if t_21 > t_22 else t_21
-    aim = 256 if t_23 > 256 else t_23
+    t_24 = depth > 16
+    t_25 = multiprocessors * _costs[161] // tiles_2
+    t_26 = depth // 32
+    t_27 = t_26 if t_25 > t_26 else t_25
+    aim = 256 if t_27 > 256 else t_27
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -96,13 +107,13 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_24 = -(-load_4 // _costs[161])
-    t_25 = 0.0 + other_steps
-    t_26 = depth > 32
-    t_27 = depth // 64
-    t_28 = multiprocessors * _costs[183] // tiles_3
-    t_29 = t_27 if t_28 > t_27 else t_28
-    aim_1 = 256 if t_29 > 256 else t_29
+    t_28 = -(-load_4 // _costs[161])
+    t_29 = 0.0 + other_steps
+    t_30 = depth > 32
+    t_31 = depth // 64
+    t_32 = multiprocessors * _costs[183] // tiles_3
+    t_33 = t_31 if t_32 > t_31 else t_32
+    aim_1 = 256 if t_33 > 256 else t_33
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -111,17 +122,17 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_30 = -(-load_5 // _costs[183])
-    t_31 = 0.0 + other_steps_1
+    t_34 = -(-load_5 // _costs[183])
+    t_35 = 0.0 + other_steps_1
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[5] = t_8 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[6] = t_8 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
     scores[14] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) * t_11 - (0.0 + 1.0 * _costs[37])
     scores[15] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_11 - (0.0 + 1.0 * _costs[47])
     scores[16] = -(_costs[62] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[24] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
-    scores[25] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
-    scores[26] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[137])
+    scores[24] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) * t_19 - (0.0 + 1.0 * _costs[117])
+    scores[25] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) * t_21 - (0.0 + 1.0 * _costs[127])
+    scores[26] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) * t_23 - (0.0 + 1.0 * _costs[137])
     scores[38] = -1e+30
     if _I == 1:
         if _O == C:
@@ -143,16 +154,21 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        t_36 = 8 if few_registers else 0
+        kept_3 = 16 + t_36
+        spilling_4 = 4 if kept_3 > 32 and kept_3 > most_kept else 1
         reading_8 = _costs[146] * t_10
         tiles_6 = (columns + 15) // 16 * t_13 * batches
         load_6 = -(-tiles_6 // multiprocessors)
         each_round_6 = (_costs[144] + 1.0 * _costs[149]) * load_6 + (_costs[145] + 1.0 * _costs[150]) * -(-load_6 // _costs[141])
         each_workgroup_6 = _costs[143] + 1.0 * _costs[148]
+        kept_4 = 64 + t_36
+        spilling_5 = 4 if kept_4 > 32 and kept_4 > most_kept else 1
         reading_9 = _costs[156] * t_10
         each_round_7 = (_costs[154] + 1.0 * _costs[159]) * load_1 + (_costs[155] + 1.0 * _costs[160]) * -(-load_1 // _costs[151])
         each_workgroup_7 = _costs[153] + 1.0 * _costs[158]
-        scores[27] = -(_costs[142] + each_workgroup_6 * load_6 + rounds * each_round_6 + reading_8) - (0.0 + 1.0 * _costs[147])
-        scores[28] = -(_costs[152] + each_workgroup_7 * load_1 + rounds * each_round_7 + reading_9) * t_11 - (0.0 + 1.0 * _costs[157])
+        scores[27] = -(_costs[142] + each_workgroup_6 * load_6 + rounds * each_round_6 + reading_8) * (1 * spilling_4) - (0.0 + 1.0 * _costs[147])
+        scores[28] = -(_costs[152] + each_workgroup_7 * load_1 + rounds * each_round_7 + reading_9) * (1 * spilling_5) - (0.0 + 1.0 * _costs[157])
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
@@ -160,16 +176,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 rounds_6 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_7 = -(-workgroups_2 // multiprocessors)
-                t_32 = int(narrow)
-                each_round_8 = (_costs[5] + t_32 * _costs[10]) * load_7 + (_costs[6] + t_32 * _costs[11]) * -(-load_7 // _costs[12])
-                each_workgroup_8 = _costs[4] + t_32 * _costs[9]
-                scores[4] = -(_costs[3] + each_workgroup_8 * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_32 * _costs[8])
+                t_37 = int(narrow)
+                each_round_8 = (_costs[5] + t_37 * _costs[10]) * load_7 + (_costs[6] + t_37 * _costs[11]) * -(-load_7 // _costs[12])
+                each_workgroup_8 = _costs[4] + t_37 * _costs[9]
+                scores[4] = -(_costs[3] + each_workgroup_8 * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_37 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_6 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_33 = -time_1
-            scores[7] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[8] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_38 = -time_1
+            scores[7] = t_38 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[8] = t_38 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t_2 and t_3:
         reading_11 = _costs[26] * t_10
         each_round_9 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
@@ -183,28 +199,28 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         each_workgroup_12 = _costs[53] + 0.0 * _costs[60]
         each_round_13 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_16
         each_workgroup_13 = _costs[63] + 0.0 * _costs[70]
-        each_round_14 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_17
+        each_round_14 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_18
         each_workgroup_14 = _costs[113] + 0.0 * _costs[120]
-        each_round_15 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_18
+        each_round_15 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_20
         each_workgroup_15 = _costs[123] + 0.0 * _costs[130]
-        each_round_16 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_19
+        each_round_16 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_22
         each_workgroup_16 = _costs[133] + 0.0 * _costs[140]
         scores[9] = -(_costs[22] + each_workgroup_9 * load + rounds * each_round_9 + reading_11) * t_11 - (0.0 + 0.0 * _costs[27])
         scores[10] = -(_costs[32] + each_workgroup_10 * load + rounds_1 * each_round_10 + reading) * t_11 - (0.0 + 0.0 * _costs[37])
         scores[11] = -(_costs[42] + each_workgroup_11 * load_1 + rounds_1 * each_round_11 + reading_1) * t_11 - (0.0 + 0.0 * _costs[47])
         scores[12] = -(_costs[52] + each_workgroup_12 * load_1 + rounds * each_round_12 + reading_12) - (0.0 + 0.0 * _costs[57])
         scores[13] = -(_costs[62] + each_workgroup_13 * load_2 + rounds * each_round_13 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[21] = -(_costs[112] + each_workgroup_14 * load_2 + rounds_2 * each_round_14 + reading_3) - (0.0 + 0.0 * _costs[117])
-        scores[22] = -(_costs[122] + each_workgroup_15 * load_2 + rounds_3 * each_round_15 + reading_4) - (0.0 + 0.0 * _costs[127])
-        scores[23] = -(_costs[132] + each_workgroup_16 * load_3 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[137])
-        if t_20:
-            each_round_17 = (_costs[164] + 0.0 * _costs[168]) * load_4 + (_costs[165] + 0.0 * _costs[169]) * t_24
+        scores[21] = -(_costs[112] + each_workgroup_14 * load_2 + rounds_2 * each_round_14 + reading_3) * t_19 - (0.0 + 0.0 * _costs[117])
+        scores[22] = -(_costs[122] + each_workgroup_15 * load_2 + rounds_3 * each_round_15 + reading_4) * t_21 - (0.0 + 0.0 * _costs[127])
+        scores[23] = -(_costs[132] + each_workgroup_16 * load_3 + rounds_2 * each_round_16 + reading_5) * t_23 - (0.0 + 0.0 * _costs[137])
+        if t_24:
+            each_round_17 = (_costs[164] + 0.0 * _costs[168]) * load_4 + (_costs[165] + 0.0 * _costs[169]) * t_28
             each_workgroup_17 = _costs[163] + 0.0 * _costs[171]
-            scores[29] = -(_costs[162] + each_workgroup_17 * load_4 + rounds_4 * each_round_17 + reading_6) * t_11 - (t_25 + 0.0 * _costs[167])
-        if t_26:
-            t_34 = multiprocessors * _costs[172] // tiles_2
-            t_35 = t_27 if t_34 > t_27 else t_34
-            aim_2 = 256 if t_35 > 256 else t_35
+            scores[29] = -(_costs[162] + each_workgroup_17 * load_4 + rounds_4 * each_round_17 + reading_6) * t_11 - (t_29 + 0.0 * _costs[167])
+        if t_30:
+            t_39 = multiprocessors * _costs[172] // tiles_2
+            t_40 = t_31 if t_39 > t_31 else t_39
+            aim_2 = 256 if t_40 > 256 else t_40
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -215,10 +231,10 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             load_8 = -(-workgroups_3 // multiprocessors)
             each_round_18 = (_costs[175] + 0.0 * _costs[179]) * load_8 + (_costs[176] + 0.0 * _costs[180]) * -(-load_8 // _costs[172])
             each_workgroup_18 = _costs[174] + 0.0 * _costs[182]
-            each_round_19 = (_costs[186] + 0.0 * _costs[190]) * load_5 + (_costs[187] + 0.0 * _costs[191]) * t_30
+            each_round_19 = (_costs[186] + 0.0 * _costs[190]) * load_5 + (_costs[187] + 0.0 * _costs[191]) * t_34
             each_workgroup_19 = _costs[185] + 0.0 * _costs[193]
             scores[30] = -(_costs[173] + each_workgroup_18 * load_8 + rounds_7 * each_round_18 + reading_13) - (0.0 + other_steps_2 + 0.0 * _costs[178])
-            scores[31] = -(_costs[184] + each_workgroup_19 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_31 + 0.0 * _costs[189])
+            scores[31] = -(_costs[184] + each_workgroup_19 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_35 + 0.0 * _costs[189])
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
@@ -239,53 +255,53 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     scores[18] = -(_costs[82] + each_workgroup_21 * load_1 + rounds_1 * each_round_21 + reading_15) * t_11 - (0.0 + 0.0 * _costs[87])
                     scores[19] = -(_costs[92] + each_workgroup_22 * load_1 + rounds * each_round_22 + reading_16) - (0.0 + 0.0 * _costs[97])
                     scores[20] = -(_costs[102] + each_workgroup_23 * load_2 + rounds * each_round_23 + reading_17) - (0.0 + 0.0 * _costs[107])
-    if t_20:
-        each_round_24 = (_costs[164] + 1.0 * _costs[168]) * load_4 + (_costs[165] + 1.0 * _costs[169]) * t_24
+    if t_24:
+        each_round_24 = (_costs[164] + 1.0 * _costs[168]) * load_4 + (_costs[165] + 1.0 * _costs[169]) * t_28
         each_workgroup_24 = _costs[163] + 1.0 * _costs[171]
-        scores[32] = -(_costs[162] + each_workgroup_24 * load_4 + rounds_4 * each_round_24 + reading_6) * t_11 - (t_25 + 1.0 * _costs[167])
-    if t_26:
-        each_round_25 = (_costs[186] + 1.0 * _costs[190]) * load_5 + (_costs[187] + 1.0 * _costs[191]) * t_30
+        scores[32] = -(_costs[162] + each_workgroup_24 * load_4 + rounds_4 * each_round_24 + reading_6) * t_11 - (t_29 + 1.0 * _costs[167])
+    if t_30:
+        each_round_25 = (_costs[186] + 1.0 * _costs[190]) * load_5 + (_costs[187] + 1.0 * _costs[191]) * t_34
         each_workgroup_25 = _costs[185] + 1.0 * _costs[193]
-        scores[33] = -(_costs[184] + each_workgroup_25 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_31 + 1.0 * _costs[189])
+        scores[33] = -(_costs[184] + each_workgroup_25 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_35 + 1.0 * _costs[189])
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
                 if e.groups == 1:
                     if t:
-                        spilling_1 = 4 if 160 > most_kept else 1
+                        spilling_6 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_9 + depth_1 * _O
                         reading_18 = _costs[199] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_36 = (4 * strips + 15) // 16
-                        tiles_7 = (_O + 63) // 64 * t_36
+                        t_41 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_41
                         load_9 = -(-tiles_7 // multiprocessors)
-                        t_37 = -(-load_9 // _costs[194])
-                        t_38 = 1 * spilling_1
-                        spilling_2 = 4 if 96 > most_kept else 1
+                        t_42 = -(-load_9 // _costs[194])
+                        t_43 = 1 * spilling_6
+                        spilling_7 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_9 + depth_2 * _O
                         reading_19 = _costs[209] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_8 = (_O + 31) // 32 * t_36
+                        tiles_8 = (_O + 31) // 32 * t_41
                         load_10 = -(-tiles_8 // multiprocessors)
-                        t_39 = -(-load_10 // _costs[204])
-                        t_40 = 1 * spilling_2
-                        each_round_26 = (_costs[197] + 1.0 * _costs[201]) * load_9 + (_costs[198] + 1.0 * _costs[202]) * t_37
+                        t_44 = -(-load_10 // _costs[204])
+                        t_45 = 1 * spilling_7
+                        each_round_26 = (_costs[197] + 1.0 * _costs[201]) * load_9 + (_costs[198] + 1.0 * _costs[202]) * t_42
                         each_workgroup_26 = _costs[196] + 1.0 * _costs[203]
-                        each_round_27 = (_costs[207] + 1.0 * _costs[211]) * load_10 + (_costs[208] + 1.0 * _costs[212]) * t_39
+                        each_round_27 = (_costs[207] + 1.0 * _costs[211]) * load_10 + (_costs[208] + 1.0 * _costs[212]) * t_44
                         each_workgroup_27 = _costs[206] + 1.0 * _costs[213]
-                        scores[36] = -(_costs[195] + each_workgroup_26 * load_9 + rounds_8 * each_round_26 + reading_18) * t_38 - (0.0 + 1.0 * _costs[200])
-                        scores[37] = -(_costs[205] + each_workgroup_27 * load_10 + rounds_9 * each_round_27 + reading_19) * t_40 - (0.0 + 1.0 * _costs[210])
+                        scores[36] = -(_costs[195] + each_workgroup_26 * load_9 + rounds_8 * each_round_26 + reading_18) * t_43 - (0.0 + 1.0 * _costs[200])
+                        scores[37] = -(_costs[205] + each_workgroup_27 * load_10 + rounds_9 * each_round_27 + reading_19) * t_45 - (0.0 + 1.0 * _costs[210])
                         if _O % 4 == 0:
-                            each_round_28 = (_costs[197] + 0.0 * _costs[201]) * load_9 + (_costs[198] + 0.0 * _costs[202]) * t_37
+                            each_round_28 = (_costs[197] + 0.0 * _costs[201]) * load_9 + (_costs[198] + 0.0 * _costs[202]) * t_42
                             each_workgroup_28 = _costs[196] + 0.0 * _costs[203]
-                            each_round_29 = (_costs[207] + 0.0 * _costs[211]) * load_10 + (_costs[208] + 0.0 * _costs[212]) * t_39
+                            each_round_29 = (_costs[207] + 0.0 * _costs[211]) * load_10 + (_costs[208] + 0.0 * _costs[212]) * t_44
                             each_workgroup_29 = _costs[206] + 0.0 * _costs[213]
-                            scores[34] = -(_costs[195] + each_workgroup_28 * load_9 + rounds_8 * each_round_28 + reading_18) * t_38 - (0.0 + 0.0 * _costs[200])
-                            scores[35] = -(_costs[205] + each_workgroup_29 * load_10 + rounds_9 * each_round_29 + reading_19) * t_40 - (0.0 + 0.0 * _costs[210])
+                            scores[34] = -(_costs[195] + each_workgroup_28 * load_9 + rounds_8 * each_round_28 + reading_18) * t_43 - (0.0 + 0.0 * _costs[200])
+                            scores[35] = -(_costs[205] + each_workgroup_29 * load_10 + rounds_9 * each_round_29 + reading_19) * t_45 - (0.0 + 0.0 * _costs[210])
     return scores
 
 
@@ -299,7 +315,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     C = e.C
     columns = e.columns
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -384,7 +401,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     t_9 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_10 = N * e.H * e.W
     t_11 = t_10 * C
@@ -474,12 +492,14 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        kept = 16 + (8 if few_registers else 0)
+        spilling_1 = 4 if kept > 32 and kept > most_kept else 1
         reading_5 = _costs[146] * t_12
         tiles_5 = (columns + 15) // 16 * tiles_down * batches
         load_5 = -(-tiles_5 // multiprocessors)
         each_round_3 = (_costs[144] + 1.0 * _costs[149]) * load_5 + (_costs[145] + 1.0 * _costs[150]) * -(-load_5 // _costs[141])
         each_workgroup_3 = _costs[143] + 1.0 * _costs[148]
-        scores[23] = -(_costs[142] + each_workgroup_3 * load_5 + rounds_1 * each_round_3 + reading_5) - (0.0 + 1.0 * _costs[147])
+        scores[23] = -(_costs[142] + each_workgroup_3 * load_5 + rounds_1 * each_round_3 + reading_5) * (1 * spilling_1) - (0.0 + 1.0 * _costs[147])
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
@@ -507,14 +527,21 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         each_workgroup_7 = _costs[53] + 0.0 * _costs[60]
         each_round_8 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_19
         each_workgroup_8 = _costs[63] + 0.0 * _costs[70]
+        t_34 = 32 if few_registers else 0
+        kept_1 = 32 + t_34
+        spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
         reading_8 = _costs[116] * t_12
         rounds_5 = (depth + 127) // 128
         each_round_9 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
         each_workgroup_9 = _costs[113] + 0.0 * _costs[120]
+        kept_2 = 16 + (16 if few_registers else 0)
+        spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
         reading_9 = _costs[126] * t_12
         rounds_6 = (depth + 63) // 64
         each_round_10 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
         each_workgroup_10 = _costs[123] + 0.0 * _costs[130]
+        kept_3 = 16 + t_34
+        spilling_4 = 4 if kept_3 > 32 and kept_3 > most_kept else 1
         reading_10 = _costs[136] * t_12
         tiles_6 = t_18 * ((rows + 15) // 16) * batches
         load_7 = -(-tiles_6 // multiprocessors)
@@ -524,17 +551,17 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         scores[10] = -(_costs[42] + each_workgroup_6 * load_1 + rounds * each_round_6 + reading_1) * t_16 - (0.0 + 0.0 * _costs[47])
         scores[11] = -(_costs[52] + each_workgroup_7 * load_1 + rounds_1 * each_round_7 + reading_7) - (0.0 + 0.0 * _costs[57])
         scores[12] = -(_costs[62] + each_workgroup_8 * load_2 + rounds_1 * each_round_8 + reading_2) - (0.0 + 0.0 * _costs[67])
-        scores[20] = -(_costs[112] + each_workgroup_9 * load_2 + rounds_5 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[117])
-        scores[21] = -(_costs[122] + each_workgroup_10 * load_2 + rounds_6 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[127])
-        scores[22] = -(_costs[132] + each_workgroup_11 * load_7 + rounds_5 * each_round_11 + reading_10) - (0.0 + 0.0 * _costs[137])
+        scores[20] = -(_costs[112] + each_workgroup_9 * load_2 + rounds_5 * each_round_9 + reading_8) * (1 * spilling_2) - (0.0 + 0.0 * _costs[117])
+        scores[21] = -(_costs[122] + each_workgroup_10 * load_2 + rounds_6 * each_round_10 + reading_9) * (1 * spilling_3) - (0.0 + 0.0 * _costs[127])
+        scores[22] = -(_costs[132] + each_workgroup_11 * load_7 + rounds_5 * each_round_11 + reading_10) * (1 * spilling_4) - (0.0 + 0.0 * _costs[137])
         if t_20:
             each_round_12 = (_costs[164] + 0.0 * _costs[168]) * load_3 + (_costs[165] + 0.0 * _costs[169]) * t_24
             each_workgroup_12 = _costs[163] + 0.0 * _costs[171]
             scores[24] = -(_costs[162] + each_workgroup_12 * load_3 + rounds_2 * each_round_12 + reading_3) * t_16 - (t_25 + 0.0 * _costs[167])
         if t_26:
-            t_34 = multiprocessors * _costs[172] // tiles_2
-            t_35 = t_27 if t_34 > t_27 else t_34
-            aim_2 = 256 if t_35 > 256 else t_35
+            t_35 = multiprocessors * _costs[172] // tiles_2
+            t_36 = t_27 if t_35 > t_27 else t_35
+            aim_2 = 256 if t_36 > 256 else t_36
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -582,250 +609,274 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             if max(stride + dilation) == 1:
                 if groups == 1:
                     if t:
-                        spilling_1 = 4 if 160 > most_kept else 1
-                        t_36 = depth_1 * _O
-                        other_steps_3 = _costs[223] + t_36 * _costs[224] / multiprocessors
-                        elements_2 = t_11 + t_36
+                        spilling_5 = 4 if 160 > most_kept else 1
+                        t_37 = depth_1 * _O
+                        other_steps_3 = _costs[223] + t_37 * _costs[224] / multiprocessors
+                        elements_2 = t_11 + t_37
                         reading_16 = _costs[219] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_37 = (4 * strips + 15) // 16
-                        tiles_7 = (_O + 63) // 64 * t_37
+                        t_38 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_38
                         load_9 = -(-tiles_7 // multiprocessors)
-                        t_38 = -(-load_9 // _costs[214])
-                        t_39 = 1 * spilling_1
-                        t_40 = 0.0 + other_steps_3
-                        spilling_2 = 4 if 96 > most_kept else 1
+                        t_39 = -(-load_9 // _costs[214])
+                        t_40 = 1 * spilling_5
+                        t_41 = 0.0 + other_steps_3
+                        spilling_6 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
-                        t_41 = depth_2 * _O
-                        other_steps_4 = _costs[235] + t_41 * _costs[236] / multiprocessors
-                        elements_3 = t_11 + t_41
+                        t_42 = depth_2 * _O
+                        other_steps_4 = _costs[235] + t_42 * _costs[236] / multiprocessors
+                        elements_3 = t_11 + t_42
                         reading_17 = _costs[231] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_8 = (_O + 31) // 32 * t_37
+                        tiles_8 = (_O + 31) // 32 * t_38
                         load_10 = -(-tiles_8 // multiprocessors)
-                        t_42 = -(-load_10 // _costs[226])
-                        t_43 = 1 * spilling_2
-                        t_44 = 0.0 + other_steps_4
-                        each_round_21 = (_costs[217] + 1.0 * _costs[221]) * load_9 + (_costs[218] + 1.0 * _costs[222]) * t_38
+                        t_43 = -(-load_10 // _costs[226])
+                        t_44 = 1 * spilling_6
+                        t_45 = 0.0 + other_steps_4
+                        each_round_21 = (_costs[217] + 1.0 * _costs[221]) * load_9 + (_costs[218] + 1.0 * _costs[222]) * t_39
                         each_workgroup_21 = _costs[216] + 1.0 * _costs[225]
-                        each_round_22 = (_costs[229] + 1.0 * _costs[233]) * load_10 + (_costs[230] + 1.0 * _costs[234]) * t_42
+                        each_round_22 = (_costs[229] + 1.0 * _costs[233]) * load_10 + (_costs[230] + 1.0 * _costs[234]) * t_43
                         each_workgroup_22 = _costs[228] + 1.0 * _costs[237]
-                        scores[31] = -(_costs[215] + each_workgroup_21 * load_9 + rounds_8 * each_round_21 + reading_16) * t_39 - (t_40 + 1.0 * _costs[220])
-                        scores[32] = -(_costs[227] + each_workgroup_22 * load_10 + rounds_9 * each_round_22 + reading_17) * t_43 - (t_44 + 1.0 * _costs[232])
+                        scores[31] = -(_costs[215] + each_workgroup_21 * load_9 + rounds_8 * each_round_21 + reading_16) * t_40 - (t_41 + 1.0 * _costs[220])
+                        scores[32] = -(_costs[227] + each_workgroup_22 * load_10 + rounds_9 * each_round_22 + reading_17) * t_44 - (t_45 + 1.0 * _costs[232])
                         if _O % 4 == 0:
-                            each_round_23 = (_costs[217] + 0.0 * _costs[221]) * load_9 + (_costs[218] + 0.0 * _costs[222]) * t_38
+                            each_round_23 = (_costs[217] + 0.0 * _costs[221]) * load_9 + (_costs[218] + 0.0 * _costs[222]) * t_39
                             each_workgroup_23 = _costs[216] + 0.0 * _costs[225]
-                            each_round_24 = (_costs[229] + 0.0 * _costs[233]) * load_10 + (_costs[230] + 0.0 * _costs[234]) * t_42
+                            each_round_24 = (_costs[229] + 0.0 * _costs[233]) * load_10 + (_costs[230] + 0.0 * _costs[234]) * t_43
                             each_workgroup_24 = _costs[228] + 0.0 * _costs[237]
-                            scores[29] = -(_costs[215] + each_workgroup_23 * load_9 + rounds_8 * each_round_23 + reading_16) * t_39 - (t_40 + 0.0 * _costs[220])
-                            scores[30] = -(_costs[227] + each_workgroup_24 * load_10 + rounds_9 * each_round_24 + reading_17) * t_43 - (t_44 + 0.0 * _costs[232])
+                            scores[29] = -(_costs[215] + each_workgroup_23 * load_9 + rounds_8 * each_round_23 + reading_16) * t_40 - (t_41 + 0.0 * _costs[220])
+                            scores[30] = -(_costs[227] + each_workgroup_24 * load_10 + rounds_9 * each_round_24 + reading_17) * t_44 - (t_45 + 0.0 * _costs[232])
     if 'cooperative_matrix' in features:
         if t_9:
-            t_45 = _I % 8 == 0
+            t_46 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_46 = min_subgroup_size == subgroup_size
+            t_47 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_47 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_48 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_48 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_48 = fragment_m > 0
-            t_49 = fragment_m >= 16
-            t_50 = 'cooperative_matrix2' in features
-            slowdown = 1000.0 if e.on_cpu else 1.12 if t_50 else 1.0
+            t_49 = fragment_m > 0
+            t_50 = fragment_m >= 16
+            t_51 = 'cooperative_matrix2' in features
+            slowdown = 1000.0 if e.on_cpu else 1.12 if t_51 else 1.0
+            fragment_n = fragment[1]
+            t_52 = 1 if subgroup_size < 1 else subgroup_size
+            t_53 = not few_registers
             depth_3 = t_1 * depth_1
             elements_4 = t_11 + depth_3 * _O
-            t_51 = elements_4 * megabytes
+            t_54 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_48 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_52 = fragment_m_1 > 0
-            t_53 = fragment_m_1 >= 16
-            reading_18 = _costs[263] * t_51
+            t_55 = fragment_m_1 > 0
+            t_56 = fragment_m_1 >= 16
+            fragment_n_1 = fragment_1[1]
+            kept_4 = 2048 // t_52
+            spilling_7 = 1 if t_53 else 32 if fragment_n_1 == 8 else 4 if kept_4 > most_kept else 1
+            reading_18 = _costs[263] * t_54
             rounds_11 = (depth_3 + 63) // 64
-            t_54 = -(-load_1 // _costs[258])
-            suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_57 = -(-load_1 // _costs[258])
+            t_58 = slowdown * spilling_7
+            suitable_2 = tuple([3 * i_ for i_ in t_48 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_55 = fragment_m_2 > 0
-            reading_19 = _costs[273] * t_51
-            t_56 = -(-load_1 // _costs[277])
-            suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_59 = fragment_m_2 > 0
+            fragment_n_2 = fragment_2[1]
+            reading_19 = _costs[273] * t_54
+            t_60 = -(-load_1 // _costs[277])
+            suitable_3 = tuple([3 * i_ for i_ in t_48 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_57 = fragment_m_3 > 0
+            t_61 = fragment_m_3 > 0
+            fragment_n_3 = fragment_3[1]
             rounds_12 = (depth_3 + 127) // 128
-            t_58 = depth_3 > 32
-            t_59 = depth_3 // 64
-            t_60 = depth_3 > 64
-            t_61 = multiprocessors * _costs[299] // tiles_2
-            t_62 = depth_3 // 128
-            t_63 = t_62 if t_61 > t_62 else t_61
-            aim_3 = 256 if t_63 > 256 else t_63
+            kept_5 = 3072 // t_52
+            spilling_8 = 1 if t_53 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+            t_62 = slowdown * spilling_8
+            t_63 = depth_3 > 32
+            t_64 = depth_3 // 64
+            t_65 = depth_3 > 64
+            t_66 = multiprocessors * _costs[299] // tiles_2
+            t_67 = depth_3 // 128
+            t_68 = t_67 if t_66 > t_67 else t_66
+            aim_3 = 256 if t_68 > 256 else t_68
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
             other_steps_5 = _costs[308] * -(-splits_3 // team_3)
-            reading_20 = _costs[304] * t_51
+            reading_20 = _costs[304] * t_54
             rounds_13 = (chunk_3 + 63) // 64
             workgroups_4 = tiles_2 * splits_3
             load_11 = -(-workgroups_4 // multiprocessors)
-            t_64 = -(-load_11 // _costs[299])
-            t_65 = 0.0 + other_steps_5
-            t_66 = vendor == 'nvidia'
-            t_67 = subgroup_size == 32
-            t_68 = t_51 - 0.2
-            t_69 = 0.0 if t_68 < 0.0 else t_68
+            t_69 = -(-load_11 // _costs[299])
+            t_70 = 0.0 + other_steps_5
+            t_71 = vendor == 'nvidia'
+            t_72 = subgroup_size == 32
+            t_73 = t_54 - 0.2
+            t_74 = 0.0 if t_73 < 0.0 else t_73
             straddles = depth_3 % 32 != 0
-            t_70 = int(straddles)
-            t_71 = t_13 * batches
-            strips_1 = 1 if t_71 < 1 else t_71
-            t_72 = -(-(strips_1 * t_14) // multiprocessors)
-            waves = 1 if t_72 < 1 else t_72
+            t_75 = int(straddles)
+            t_76 = t_13 * batches
+            strips_1 = 1 if t_76 < 1 else t_76
+            t_77 = -(-(strips_1 * t_14) // multiprocessors)
+            waves = 1 if t_77 < 1 else t_77
             tiles_down_1 = waves * multiprocessors // strips_1
-            t_73 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-            tile_rows = ((42 if t_73 < 42 else t_73) + 15) // 16 * 16
+            t_78 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+            tile_rows = ((42 if t_78 < 42 else t_78) + 15) // 16 * 16
             tiles_9 = t_13 * -(-rows // tile_rows) * batches
             load_12 = -(-tiles_9 // multiprocessors)
             fill = tile_rows / 128.0
             tiles_10 = t_18 * t_14 * batches
             load_13 = -(-tiles_10 // multiprocessors)
-            if t_45 and t_3:
-                if t_46:
-                    suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            if t_46 and t_3:
+                kept_6 = 5120 // t_52
+                spilling_9 = 1 if t_53 else 32 if fragment_n == 8 else 4 if kept_6 > most_kept else 1
+                t_79 = slowdown * spilling_9
+                if t_47:
+                    suitable_4 = tuple([3 * i_ for i_ in t_48 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_48:
-                        if t_49:
-                            reading_21 = _costs[243] * t_51
+                    if t_49:
+                        if t_50:
+                            reading_21 = _costs[243] * t_54
                             each_round_25 = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
                             each_workgroup_25 = _costs[240] + 0.0 * _costs[247]
-                            scores[33] = -(_costs[239] + each_workgroup_25 * load + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[244])
+                            scores[33] = -(_costs[239] + each_workgroup_25 * load + rounds_10 * each_round_25 + reading_21) * t_79 - (0.0 + 0.0 * _costs[244])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_22 = _costs[253] * t_51
+                            fragment_n_4 = fragment_4[1]
+                            kept_7 = 2816 // t_52
+                            spilling_10 = 1 if t_53 else 32 if fragment_n_4 == 8 else 4 if kept_7 > most_kept else 1
+                            reading_22 = _costs[253] * t_54
                             tiles_11 = t_4 * t_14 * batches
                             load_14 = -(-tiles_11 // multiprocessors)
                             each_round_26 = (_costs[251] + 0.0 * _costs[255]) * load_14 + (_costs[252] + 0.0 * _costs[256]) * -(-load_14 // _costs[248])
                             each_workgroup_26 = _costs[250] + 0.0 * _costs[257]
-                            scores[34] = -(_costs[249] + each_workgroup_26 * load_14 + rounds_10 * each_round_26 + reading_22) * slowdown - (0.0 + 0.0 * _costs[254])
-                    if t_52:
-                        if t_53:
-                            each_round_27 = (_costs[261] + 0.0 * _costs[265]) * load_1 + (_costs[262] + 0.0 * _costs[266]) * t_54
-                            each_workgroup_27 = _costs[260] + 0.0 * _costs[267]
-                            scores[35] = -(_costs[259] + each_workgroup_27 * load_1 + rounds_11 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[264])
+                            scores[34] = -(_costs[249] + each_workgroup_26 * load_14 + rounds_10 * each_round_26 + reading_22) * (slowdown * spilling_10) - (0.0 + 0.0 * _costs[254])
                     if t_55:
-                        each_round_28 = (_costs[268] + 0.0 * _costs[270]) * load_1 + (_costs[272] + 0.0 * _costs[276]) * t_56
+                        if t_56:
+                            each_round_27 = (_costs[261] + 0.0 * _costs[265]) * load_1 + (_costs[262] + 0.0 * _costs[266]) * t_57
+                            each_workgroup_27 = _costs[260] + 0.0 * _costs[267]
+                            scores[35] = -(_costs[259] + each_workgroup_27 * load_1 + rounds_11 * each_round_27 + reading_18) * t_58 - (0.0 + 0.0 * _costs[264])
+                    if t_59:
+                        kept_8 = 768 // t_52
+                        spilling_11 = 1 if t_53 else 32 if fragment_n_2 == 8 else 4 if kept_8 > most_kept else 1
+                        each_round_28 = (_costs[268] + 0.0 * _costs[270]) * load_1 + (_costs[272] + 0.0 * _costs[276]) * t_60
                         each_workgroup_28 = _costs[269] + 0.0 * _costs[275]
-                        scores[36] = -(_costs[271] + each_workgroup_28 * load_1 + rounds_10 * each_round_28 + reading_19) * slowdown - (0.0 + 0.0 * _costs[274])
-                    if t_57:
-                        reading_23 = _costs[283] * t_51
+                        scores[36] = -(_costs[271] + each_workgroup_28 * load_1 + rounds_10 * each_round_28 + reading_19) * (slowdown * spilling_11) - (0.0 + 0.0 * _costs[274])
+                    if t_61:
+                        kept_9 = 1280 // t_52
+                        spilling_12 = 1 if t_53 else 32 if fragment_n_3 == 8 else 4 if kept_9 > most_kept else 1
+                        reading_23 = _costs[283] * t_54
                         each_round_29 = (_costs[281] + 0.0 * _costs[285]) * load_2 + (_costs[282] + 0.0 * _costs[286]) * -(-load_2 // _costs[278])
                         each_workgroup_29 = _costs[280] + 0.0 * _costs[287]
-                        scores[37] = -(_costs[279] + each_workgroup_29 * load_2 + rounds_12 * each_round_29 + reading_23) * slowdown - (0.0 + 0.0 * _costs[284])
-                if t_58:
-                    if t_46:
-                        if t_48:
-                            if t_49:
-                                t_74 = multiprocessors * _costs[288] // tiles_1
-                                t_75 = t_59 if t_74 > t_59 else t_74
-                                aim_4 = 256 if t_75 > 256 else t_75
+                        scores[37] = -(_costs[279] + each_workgroup_29 * load_2 + rounds_12 * each_round_29 + reading_23) * (slowdown * spilling_12) - (0.0 + 0.0 * _costs[284])
+                if t_63:
+                    if t_47:
+                        if t_49:
+                            if t_50:
+                                t_80 = multiprocessors * _costs[288] // tiles_1
+                                t_81 = t_64 if t_80 > t_64 else t_80
+                                aim_4 = 256 if t_81 > 256 else t_81
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
                                 other_steps_6 = _costs[297] * -(-splits_4 // team_4)
-                                reading_24 = _costs[293] * t_51
+                                reading_24 = _costs[293] * t_54
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
                                 load_15 = -(-workgroups_5 // multiprocessors)
                                 each_round_30 = (_costs[291] + 0.0 * _costs[295]) * load_15 + (_costs[292] + 0.0 * _costs[296]) * -(-load_15 // _costs[288])
                                 each_workgroup_30 = _costs[290] + 0.0 * _costs[298]
-                                scores[40] = -(_costs[289] + each_workgroup_30 * load_15 + rounds_14 * each_round_30 + reading_24) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[294])
-                if t_60:
-                    if t_46:
-                        if t_52:
-                            if t_53:
-                                each_round_31 = (_costs[302] + 0.0 * _costs[306]) * load_11 + (_costs[303] + 0.0 * _costs[307]) * t_64
+                                scores[40] = -(_costs[289] + each_workgroup_30 * load_15 + rounds_14 * each_round_30 + reading_24) * t_79 - (0.0 + other_steps_6 + 0.0 * _costs[294])
+                if t_65:
+                    if t_47:
+                        if t_55:
+                            if t_56:
+                                each_round_31 = (_costs[302] + 0.0 * _costs[306]) * load_11 + (_costs[303] + 0.0 * _costs[307]) * t_69
                                 each_workgroup_31 = _costs[301] + 0.0 * _costs[309]
-                                scores[41] = -(_costs[300] + each_workgroup_31 * load_11 + rounds_13 * each_round_31 + reading_20) * slowdown - (t_65 + 0.0 * _costs[305])
-            if t_46:
-                if t_52:
-                    if t_53:
-                        each_round_32 = (_costs[261] + 1.0 * _costs[265]) * load_1 + (_costs[262] + 1.0 * _costs[266]) * t_54
-                        each_workgroup_32 = _costs[260] + 1.0 * _costs[267]
-                        scores[38] = -(_costs[259] + each_workgroup_32 * load_1 + rounds_11 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[264])
+                                scores[41] = -(_costs[300] + each_workgroup_31 * load_11 + rounds_13 * each_round_31 + reading_20) * t_58 - (t_70 + 0.0 * _costs[305])
+            if t_47:
                 if t_55:
-                    each_round_33 = (_costs[268] + 1.0 * _costs[270]) * load_1 + (_costs[272] + 1.0 * _costs[276]) * t_56
+                    if t_56:
+                        each_round_32 = (_costs[261] + 1.0 * _costs[265]) * load_1 + (_costs[262] + 1.0 * _costs[266]) * t_57
+                        each_workgroup_32 = _costs[260] + 1.0 * _costs[267]
+                        scores[38] = -(_costs[259] + each_workgroup_32 * load_1 + rounds_11 * each_round_32 + reading_18) * t_62 - (0.0 + 1.0 * _costs[264])
+                if t_59:
+                    kept_10 = 1024 // t_52
+                    spilling_13 = 1 if t_53 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
+                    each_round_33 = (_costs[268] + 1.0 * _costs[270]) * load_1 + (_costs[272] + 1.0 * _costs[276]) * t_60
                     each_workgroup_33 = _costs[269] + 1.0 * _costs[275]
-                    scores[39] = -(_costs[271] + each_workgroup_33 * load_1 + rounds_10 * each_round_33 + reading_19) * slowdown - (0.0 + 1.0 * _costs[274])
-            if t_60:
-                if t_46:
-                    if t_52:
-                        if t_53:
-                            each_round_34 = (_costs[302] + 1.0 * _costs[306]) * load_11 + (_costs[303] + 1.0 * _costs[307]) * t_64
+                    scores[39] = -(_costs[271] + each_workgroup_33 * load_1 + rounds_10 * each_round_33 + reading_19) * (slowdown * spilling_13) - (0.0 + 1.0 * _costs[274])
+            if t_65:
+                if t_47:
+                    if t_55:
+                        if t_56:
+                            each_round_34 = (_costs[302] + 1.0 * _costs[306]) * load_11 + (_costs[303] + 1.0 * _costs[307]) * t_69
                             each_workgroup_34 = _costs[301] + 1.0 * _costs[309]
-                            scores[42] = -(_costs[300] + each_workgroup_34 * load_11 + rounds_13 * each_round_34 + reading_20) * slowdown - (t_65 + 1.0 * _costs[305])
-            if t_45:
-                reading_25 = _costs[375] * t_51 + _costs[369] * t_69
-                t_76 = 0.0 * _costs[368]
-                t_77 = t_70 * _costs[378]
-                t_78 = -(-load_13 // _costs[366])
-                reading_26 = _costs[389] * t_51 + _costs[383] * t_69
+                            scores[42] = -(_costs[300] + each_workgroup_34 * load_11 + rounds_13 * each_round_34 + reading_20) * t_62 - (t_70 + 1.0 * _costs[305])
+            if t_46:
+                reading_25 = _costs[375] * t_54 + _costs[369] * t_74
+                t_82 = 0.0 * _costs[368]
+                t_83 = t_75 * _costs[378]
+                t_84 = -(-load_13 // _costs[366])
+                reading_26 = _costs[389] * t_54 + _costs[383] * t_74
                 rounds_15 = (depth_3 + 255) // 256
-                t_79 = 0.0 * _costs[382]
-                t_80 = t_70 * _costs[392]
-                t_81 = -(-load_2 // _costs[380])
+                t_85 = 0.0 * _costs[382]
+                t_86 = t_75 * _costs[392]
+                t_87 = -(-load_2 // _costs[380])
                 if t_3:
-                    if t_66:
-                        if t_50:
-                            if t_67:
-                                reading_27 = _costs[321] * t_51 + _costs[314] * t_69
-                                t_82 = (columns + 255) // 256
-                                t_83 = t_82 * batches
-                                strips_2 = 1 if t_83 < 1 else t_83
-                                t_84 = -(-(strips_2 * t_14) // multiprocessors)
-                                waves_1 = 1 if t_84 < 1 else t_84
+                    if t_71:
+                        if t_51:
+                            if t_72:
+                                reading_27 = _costs[321] * t_54 + _costs[314] * t_74
+                                t_88 = (columns + 255) // 256
+                                t_89 = t_88 * batches
+                                strips_2 = 1 if t_89 < 1 else t_89
+                                t_90 = -(-(strips_2 * t_14) // multiprocessors)
+                                waves_1 = 1 if t_90 < 1 else t_90
                                 tiles_down_2 = waves_1 * multiprocessors // strips_2
-                                t_85 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                tile_rows_1 = ((42 if t_85 < 42 else t_85) + 15) // 16 * 16
-                                tiles_12 = t_82 * -(-rows // tile_rows_1) * batches
+                                t_91 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                tile_rows_1 = ((42 if t_91 < 42 else t_91) + 15) // 16 * 16
+                                tiles_12 = t_88 * -(-rows // tile_rows_1) * batches
                                 load_16 = -(-tiles_12 // multiprocessors)
                                 fill_1 = tile_rows_1 / 128.0
-                                each_round_35 = (_costs[316] * fill_1 + 0.0 * _costs[318] + 0.0 * _costs[312] + t_70 * _costs[313]) * load_16 + (_costs[320] + 0.0 * _costs[323]) * -(-load_16 // _costs[310])
+                                each_round_35 = (_costs[316] * fill_1 + 0.0 * _costs[318] + 0.0 * _costs[312] + t_75 * _costs[313]) * load_16 + (_costs[320] + 0.0 * _costs[323]) * -(-load_16 // _costs[310])
                                 each_workgroup_35 = _costs[315] + (_costs[317] + 0.0 * _costs[311]) * fill_1
-                                reading_28 = _costs[333] * t_51 + _costs[327] * t_69
-                                each_round_36 = (_costs[328] * fill + 0.0 * _costs[330] + 0.0 * _costs[326] + t_70 * _costs[336]) * load_12 + (_costs[332] + 0.0 * _costs[335]) * -(-load_12 // _costs[324])
+                                reading_28 = _costs[333] * t_54 + _costs[327] * t_74
+                                each_round_36 = (_costs[328] * fill + 0.0 * _costs[330] + 0.0 * _costs[326] + t_75 * _costs[336]) * load_12 + (_costs[332] + 0.0 * _costs[335]) * -(-load_12 // _costs[324])
                                 each_workgroup_36 = _costs[337] + (_costs[329] + 0.0 * _costs[325]) * fill
-                                reading_29 = _costs[348] * t_51 + _costs[341] * t_69
-                                t_86 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_2 = 1 if t_86 < 1 else t_86
+                                reading_29 = _costs[348] * t_54 + _costs[341] * t_74
+                                t_92 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_2 = 1 if t_92 < 1 else t_92
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
-                                t_87 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                                tile_rows_2 = ((53 if t_87 < 53 else t_87) + 15) // 16 * 16
+                                t_93 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                                tile_rows_2 = ((53 if t_93 < 53 else t_93) + 15) // 16 * 16
                                 tiles_13 = t_13 * -(-rows // tile_rows_2) * batches
                                 load_17 = -(-tiles_13 // multiprocessors)
                                 fill_2 = tile_rows_2 / 160.0
-                                each_round_37 = (_costs[343] * fill_2 + 0.0 * _costs[345] + 0.0 * _costs[339] + t_70 * _costs[340]) * load_17 + (_costs[347] + 0.0 * _costs[350]) * -(-load_17 // _costs[351])
+                                each_round_37 = (_costs[343] * fill_2 + 0.0 * _costs[345] + 0.0 * _costs[339] + t_75 * _costs[340]) * load_17 + (_costs[347] + 0.0 * _costs[350]) * -(-load_17 // _costs[351])
                                 each_workgroup_37 = _costs[342] + (_costs[344] + 0.0 * _costs[338]) * fill_2
-                                reading_30 = _costs[361] * t_51 + _costs[355] * t_69
-                                t_88 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
-                                waves_3 = 1 if t_88 < 1 else t_88
+                                reading_30 = _costs[361] * t_54 + _costs[355] * t_74
+                                t_94 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_3 = 1 if t_94 < 1 else t_94
                                 tiles_down_4 = waves_3 * multiprocessors // strips_1
-                                t_89 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                                tile_rows_3 = ((32 if t_89 < 32 else t_89) + 15) // 16 * 16
+                                t_95 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_3 = ((32 if t_95 < 32 else t_95) + 15) // 16 * 16
                                 tiles_14 = t_13 * -(-rows // tile_rows_3) * batches
                                 load_18 = -(-tiles_14 // multiprocessors)
                                 fill_3 = tile_rows_3 / 96.0
-                                each_round_38 = (_costs[356] * fill_3 + 0.0 * _costs[358] + 0.0 * _costs[354] + t_70 * _costs[364]) * load_18 + (_costs[360] + 0.0 * _costs[363]) * -(-load_18 // _costs[352])
+                                each_round_38 = (_costs[356] * fill_3 + 0.0 * _costs[358] + 0.0 * _costs[354] + t_75 * _costs[364]) * load_18 + (_costs[360] + 0.0 * _costs[363]) * -(-load_18 // _costs[352])
                                 each_workgroup_38 = _costs[365] + (_costs[357] + 0.0 * _costs[353]) * fill_3
-                                each_round_39 = (_costs[370] + 0.0 * _costs[372] + t_76 + t_77) * load_13 + (_costs[374] + 0.0 * _costs[377]) * t_78
+                                each_round_39 = (_costs[370] + 0.0 * _costs[372] + t_82 + t_83) * load_13 + (_costs[374] + 0.0 * _costs[377]) * t_84
                                 each_workgroup_39 = _costs[379] + (_costs[371] + 0.0 * _costs[367])
-                                each_round_40 = (_costs[384] + 0.0 * _costs[386] + t_79 + t_80) * load_2 + (_costs[388] + 0.0 * _costs[391]) * t_81
+                                each_round_40 = (_costs[384] + 0.0 * _costs[386] + t_85 + t_86) * load_2 + (_costs[388] + 0.0 * _costs[391]) * t_87
                                 each_workgroup_40 = _costs[393] + (_costs[385] + 0.0 * _costs[381])
                                 scores[43] = -(_costs[319] + each_workgroup_35 * load_16 + rounds_11 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[322])
                                 scores[44] = -(_costs[331] + each_workgroup_36 * load_12 + rounds_10 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[334])
@@ -833,139 +884,144 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[46] = -(_costs[359] + each_workgroup_38 * load_18 + rounds_11 * each_round_38 + reading_30) - (0.0 + 0.0 * _costs[362])
                                 scores[47] = -(_costs[373] + each_workgroup_39 * load_13 + rounds_10 * each_round_39 + reading_25) - (0.0 + 0.0 * _costs[376])
                                 scores[48] = -(_costs[387] + each_workgroup_40 * load_2 + rounds_15 * each_round_40 + reading_26) - (0.0 + 0.0 * _costs[390])
-                    if t_60:
-                        if t_66:
-                            if t_50:
-                                if t_67:
-                                    t_90 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_4 = ((21 if t_90 < 21 else t_90) + 15) // 16 * 16
+                    if t_65:
+                        if t_71:
+                            if t_51:
+                                if t_72:
+                                    t_96 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_4 = ((21 if t_96 < 21 else t_96) + 15) // 16 * 16
                                     tiles_15 = t_13 * -(-rows // tile_rows_4) * batches
-                                    t_91 = multiprocessors * _costs[394] // tiles_15
-                                    t_92 = t_62 if t_91 > t_62 else t_91
-                                    aim_5 = 256 if t_92 > 256 else t_92
+                                    t_97 = multiprocessors * _costs[394] // tiles_15
+                                    t_98 = t_67 if t_97 > t_67 else t_97
+                                    aim_5 = 256 if t_98 > 256 else t_98
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = _costs[395] * -(-splits_5 // team_5)
-                                    reading_31 = _costs[404] * t_51 + _costs[398] * t_69
+                                    reading_31 = _costs[404] * t_54 + _costs[398] * t_74
                                     rounds_16 = (chunk_5 + 63) // 64
                                     workgroups_6 = tiles_15 * splits_5
                                     load_19 = -(-workgroups_6 // multiprocessors)
                                     fill_4 = tile_rows_4 / 64.0
-                                    each_round_41 = (_costs[399] * fill_4 + 0.0 * _costs[401] + 0.0 * _costs[397] + t_70 * _costs[407]) * load_19 + (_costs[403] + 0.0 * _costs[406]) * -(-load_19 // _costs[394])
+                                    each_round_41 = (_costs[399] * fill_4 + 0.0 * _costs[401] + 0.0 * _costs[397] + t_75 * _costs[407]) * load_19 + (_costs[403] + 0.0 * _costs[406]) * -(-load_19 // _costs[394])
                                     each_workgroup_41 = _costs[408] + (_costs[400] + 0.0 * _costs[396]) * fill_4
                                     scores[51] = -(_costs[402] + each_workgroup_41 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0 * _costs[405])
-                if t_66:
-                    if t_50:
-                        if t_67:
-                            each_round_42 = (_costs[370] + 1.0 * _costs[372] + t_76 + t_77) * load_13 + (_costs[374] + 1.0 * _costs[377]) * t_78
+                if t_71:
+                    if t_51:
+                        if t_72:
+                            each_round_42 = (_costs[370] + 1.0 * _costs[372] + t_82 + t_83) * load_13 + (_costs[374] + 1.0 * _costs[377]) * t_84
                             each_workgroup_42 = _costs[379] + (_costs[371] + 1.0 * _costs[367])
-                            each_round_43 = (_costs[384] + 1.0 * _costs[386] + t_79 + t_80) * load_2 + (_costs[388] + 1.0 * _costs[391]) * t_81
+                            each_round_43 = (_costs[384] + 1.0 * _costs[386] + t_85 + t_86) * load_2 + (_costs[388] + 1.0 * _costs[391]) * t_87
                             each_workgroup_43 = _costs[393] + (_costs[385] + 1.0 * _costs[381])
                             scores[49] = -(_costs[373] + each_workgroup_42 * load_13 + rounds_10 * each_round_42 + reading_25) - (0.0 + 1.0 * _costs[376])
                             scores[50] = -(_costs[387] + each_workgroup_43 * load_2 + rounds_15 * each_round_43 + reading_26) - (0.0 + 1.0 * _costs[390])
             if _I > 0:
                 padded_x = (t_10, groups * depth_1)
-                t_93 = r.prod(padded_x) * megabytes
-                first_step = _costs[410] * t_93
-                reading_32 = _costs[419] * t_51 + _costs[413] * t_69
-                t_94 = _costs[414] * fill
-                t_95 = 0.0 * _costs[412]
-                t_96 = t_70 * _costs[422]
-                t_97 = -(-load_12 // _costs[409])
-                t_98 = first_step + 0.0
-                first_step_1 = _costs[425] * t_93
-                reading_33 = _costs[434] * t_51 + _costs[428] * t_69
-                t_99 = 0.0 * _costs[427]
-                t_100 = t_70 * _costs[437]
-                t_101 = -(-load_13 // _costs[424])
-                t_102 = first_step_1 + 0.0
-                first_step_2 = _costs[448] * t_93
-                reading_34 = _costs[444] * t_51
-                t_103 = -(-load_1 // _costs[439])
-                t_104 = first_step_2 + 0.0
+                t_99 = r.prod(padded_x) * megabytes
+                first_step = _costs[410] * t_99
+                reading_32 = _costs[419] * t_54 + _costs[413] * t_74
+                t_100 = _costs[414] * fill
+                t_101 = 0.0 * _costs[412]
+                t_102 = t_75 * _costs[422]
+                t_103 = -(-load_12 // _costs[409])
+                t_104 = first_step + 0.0
+                first_step_1 = _costs[425] * t_99
+                reading_33 = _costs[434] * t_54 + _costs[428] * t_74
+                t_105 = 0.0 * _costs[427]
+                t_106 = t_75 * _costs[437]
+                t_107 = -(-load_13 // _costs[424])
+                t_108 = first_step_1 + 0.0
+                first_step_2 = _costs[448] * t_99
+                reading_34 = _costs[444] * t_54
+                t_109 = -(-load_1 // _costs[439])
+                t_110 = first_step_2 + 0.0
+                kept_11 = 6144 // t_52
+                spilling_14 = 1 if t_53 else 32 if fragment_n == 8 else 4 if kept_11 > most_kept else 1
+                t_111 = slowdown * spilling_14
                 if t_3:
-                    if t_66:
-                        if t_50:
-                            if t_67:
-                                each_round_44 = (t_94 + 0.0 * _costs[416] + t_95 + t_96) * load_12 + (_costs[418] + 0.0 * _costs[421]) * t_97
+                    if t_71:
+                        if t_51:
+                            if t_72:
+                                each_round_44 = (t_100 + 0.0 * _costs[416] + t_101 + t_102) * load_12 + (_costs[418] + 0.0 * _costs[421]) * t_103
                                 each_workgroup_44 = _costs[423] + (_costs[415] + 0.0 * _costs[411]) * fill
-                                each_round_45 = (_costs[429] + 0.0 * _costs[431] + t_99 + t_100) * load_13 + (_costs[433] + 0.0 * _costs[436]) * t_101
+                                each_round_45 = (_costs[429] + 0.0 * _costs[431] + t_105 + t_106) * load_13 + (_costs[433] + 0.0 * _costs[436]) * t_107
                                 each_workgroup_45 = _costs[438] + (_costs[430] + 0.0 * _costs[426])
-                                scores[52] = -(_costs[417] + each_workgroup_44 * load_12 + rounds_10 * each_round_44 + reading_32) - (t_98 + 0.0 * _costs[420])
-                                scores[53] = -(_costs[432] + each_workgroup_45 * load_13 + rounds_10 * each_round_45 + reading_33) - (t_102 + 0.0 * _costs[435])
-                    if t_46:
-                        if t_52:
-                            if t_53:
-                                each_round_46 = (_costs[442] + 0.0 * _costs[446]) * load_1 + (_costs[443] + 0.0 * _costs[447]) * t_103
+                                scores[52] = -(_costs[417] + each_workgroup_44 * load_12 + rounds_10 * each_round_44 + reading_32) - (t_104 + 0.0 * _costs[420])
+                                scores[53] = -(_costs[432] + each_workgroup_45 * load_13 + rounds_10 * each_round_45 + reading_33) - (t_108 + 0.0 * _costs[435])
+                    if t_47:
+                        if t_55:
+                            if t_56:
+                                each_round_46 = (_costs[442] + 0.0 * _costs[446]) * load_1 + (_costs[443] + 0.0 * _costs[447]) * t_109
                                 each_workgroup_46 = _costs[441] + 0.0 * _costs[449]
-                                scores[56] = -(_costs[440] + each_workgroup_46 * load_1 + rounds_11 * each_round_46 + reading_34) * slowdown - (t_104 + 0.0 * _costs[445])
-                if t_66:
-                    if t_50:
-                        if t_67:
-                            each_round_47 = (t_94 + 1.0 * _costs[416] + t_95 + t_96) * load_12 + (_costs[418] + 1.0 * _costs[421]) * t_97
+                                scores[56] = -(_costs[440] + each_workgroup_46 * load_1 + rounds_11 * each_round_46 + reading_34) * t_58 - (t_110 + 0.0 * _costs[445])
+                if t_71:
+                    if t_51:
+                        if t_72:
+                            each_round_47 = (t_100 + 1.0 * _costs[416] + t_101 + t_102) * load_12 + (_costs[418] + 1.0 * _costs[421]) * t_103
                             each_workgroup_47 = _costs[423] + (_costs[415] + 1.0 * _costs[411]) * fill
-                            each_round_48 = (_costs[429] + 1.0 * _costs[431] + t_99 + t_100) * load_13 + (_costs[433] + 1.0 * _costs[436]) * t_101
+                            each_round_48 = (_costs[429] + 1.0 * _costs[431] + t_105 + t_106) * load_13 + (_costs[433] + 1.0 * _costs[436]) * t_107
                             each_workgroup_48 = _costs[438] + (_costs[430] + 1.0 * _costs[426])
-                            scores[54] = -(_costs[417] + each_workgroup_47 * load_12 + rounds_10 * each_round_47 + reading_32) - (t_98 + 1.0 * _costs[420])
-                            scores[55] = -(_costs[432] + each_workgroup_48 * load_13 + rounds_10 * each_round_48 + reading_33) - (t_102 + 1.0 * _costs[435])
-                if t_46:
-                    if t_48:
-                        if t_49:
-                            first_step_3 = _costs[459] * t_93
-                            reading_35 = _costs[455] * t_51
+                            scores[54] = -(_costs[417] + each_workgroup_47 * load_12 + rounds_10 * each_round_47 + reading_32) - (t_104 + 1.0 * _costs[420])
+                            scores[55] = -(_costs[432] + each_workgroup_48 * load_13 + rounds_10 * each_round_48 + reading_33) - (t_108 + 1.0 * _costs[435])
+                if t_47:
+                    if t_49:
+                        if t_50:
+                            first_step_3 = _costs[459] * t_99
+                            reading_35 = _costs[455] * t_54
                             each_round_49 = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
                             each_workgroup_49 = _costs[452] + 1.0 * _costs[460]
-                            scores[57] = -(_costs[451] + each_workgroup_49 * load + rounds_10 * each_round_49 + reading_35) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[456])
-                    if t_52:
-                        if t_53:
-                            each_round_50 = (_costs[442] + 1.0 * _costs[446]) * load_1 + (_costs[443] + 1.0 * _costs[447]) * t_103
+                            scores[57] = -(_costs[451] + each_workgroup_49 * load + rounds_10 * each_round_49 + reading_35) * t_111 - (first_step_3 + 0.0 + 1.0 * _costs[456])
+                    if t_55:
+                        if t_56:
+                            each_round_50 = (_costs[442] + 1.0 * _costs[446]) * load_1 + (_costs[443] + 1.0 * _costs[447]) * t_109
                             each_workgroup_50 = _costs[441] + 1.0 * _costs[449]
-                            scores[58] = -(_costs[440] + each_workgroup_50 * load_1 + rounds_11 * each_round_50 + reading_34) * slowdown - (t_104 + 1.0 * _costs[445])
-                    if t_57:
-                        first_step_4 = _costs[470] * t_93
-                        reading_36 = _costs[466] * t_51
+                            scores[58] = -(_costs[440] + each_workgroup_50 * load_1 + rounds_11 * each_round_50 + reading_34) * t_62 - (t_110 + 1.0 * _costs[445])
+                    if t_61:
+                        kept_12 = 2304 // t_52
+                        spilling_15 = 1 if t_53 else 32 if fragment_n_3 == 8 else 4 if kept_12 > most_kept else 1
+                        first_step_4 = _costs[470] * t_99
+                        reading_36 = _costs[466] * t_54
                         each_round_51 = (_costs[464] + 1.0 * _costs[468]) * load_2 + (_costs[465] + 1.0 * _costs[469]) * -(-load_2 // _costs[461])
                         each_workgroup_51 = _costs[463] + 1.0 * _costs[471]
-                        scores[59] = -(_costs[462] + each_workgroup_51 * load_2 + rounds_12 * each_round_51 + reading_36) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[467])
-                if t_58:
-                    if t_46:
-                        if t_48:
-                            if t_49:
-                                first_step_5 = _costs[482] * t_93
-                                t_105 = multiprocessors * _costs[472] // tiles_1
-                                t_106 = t_59 if t_105 > t_59 else t_105
-                                aim_6 = 256 if t_106 > 256 else t_106
+                        scores[59] = -(_costs[462] + each_workgroup_51 * load_2 + rounds_12 * each_round_51 + reading_36) * (slowdown * spilling_15) - (first_step_4 + 0.0 + 1.0 * _costs[467])
+                if t_63:
+                    if t_47:
+                        if t_49:
+                            if t_50:
+                                first_step_5 = _costs[482] * t_99
+                                t_112 = multiprocessors * _costs[472] // tiles_1
+                                t_113 = t_64 if t_112 > t_64 else t_112
+                                aim_6 = 256 if t_113 > 256 else t_113
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_8 = _costs[481] * -(-splits_6 // team_6)
-                                reading_37 = _costs[477] * t_51
+                                reading_37 = _costs[477] * t_54
                                 rounds_17 = (chunk_6 + 31) // 32
                                 workgroups_7 = tiles_1 * splits_6
                                 load_20 = -(-workgroups_7 // multiprocessors)
                                 each_round_52 = (_costs[475] + 1.0 * _costs[479]) * load_20 + (_costs[476] + 1.0 * _costs[480]) * -(-load_20 // _costs[472])
                                 each_workgroup_52 = _costs[474] + 1.0 * _costs[483]
-                                scores[60] = -(_costs[473] + each_workgroup_52 * load_20 + rounds_17 * each_round_52 + reading_37) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[478])
-                if t_60:
-                    if t_46:
-                        if t_52:
-                            if t_53:
-                                first_step_6 = _costs[494] * t_93
-                                t_107 = multiprocessors * _costs[484] // tiles_2
-                                t_108 = t_62 if t_107 > t_62 else t_107
-                                aim_7 = 256 if t_108 > 256 else t_108
+                                scores[60] = -(_costs[473] + each_workgroup_52 * load_20 + rounds_17 * each_round_52 + reading_37) * t_111 - (first_step_5 + other_steps_8 + 1.0 * _costs[478])
+                if t_65:
+                    if t_47:
+                        if t_55:
+                            if t_56:
+                                first_step_6 = _costs[494] * t_99
+                                t_114 = multiprocessors * _costs[484] // tiles_2
+                                t_115 = t_67 if t_114 > t_67 else t_114
+                                aim_7 = 256 if t_115 > 256 else t_115
                                 chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                 splits_7 = -(-depth_3 // chunk_7)
                                 team_7 = 8 if splits_7 > 12 else 1
                                 other_steps_9 = _costs[493] * -(-splits_7 // team_7)
-                                reading_38 = _costs[489] * t_51
+                                reading_38 = _costs[489] * t_54
                                 rounds_18 = (chunk_7 + 63) // 64
                                 workgroups_8 = tiles_2 * splits_7
                                 load_21 = -(-workgroups_8 // multiprocessors)
                                 each_round_53 = (_costs[487] + 1.0 * _costs[491]) * load_21 + (_costs[488] + 1.0 * _costs[492]) * -(-load_21 // _costs[484])
                                 each_workgroup_53 = _costs[486] + 1.0 * _costs[495]
-                                scores[61] = -(_costs[485] + each_workgroup_53 * load_21 + rounds_18 * each_round_53 + reading_38) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[490])
+                                scores[61] = -(_costs[485] + each_workgroup_53 * load_21 + rounds_18 * each_round_53 + reading_38) * t_62 - (first_step_6 + other_steps_9 + 1.0 * _costs[490])
     return scores
 
 
@@ -979,7 +1035,8 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     C = e.C
     columns = e.columns
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -1133,7 +1190,8 @@ def _im2col_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1151,7 +1209,8 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1169,7 +1228,8 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1217,7 +1277,8 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1235,7 +1296,8 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1268,7 +1330,8 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1286,7 +1349,8 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1334,7 +1398,8 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1352,7 +1417,8 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1385,7 +1451,8 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1403,7 +1470,8 @@ def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1451,7 +1519,8 @@ def _pointwise_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1484,7 +1553,8 @@ def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1502,7 +1572,8 @@ def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1550,7 +1621,8 @@ def _pointwise_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1582,6 +1654,11 @@ def _pointwise_score_12(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1593,10 +1670,15 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[114] + 0.0 * _costs[118]) * load + (_costs[115] + 0.0 * _costs[119]) * -(-load // _costs[111])
     each_workgroup = _costs[113] + 0.0 * _costs[120]
-    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[117]))
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[117]))
 
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1608,10 +1690,15 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[124] + 0.0 * _costs[128]) * load + (_costs[125] + 0.0 * _costs[129]) * -(-load // _costs[121])
     each_workgroup = _costs[123] + 0.0 * _costs[130]
-    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[127]))
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[127]))
 
 
 def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1623,10 +1710,15 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[134] + 0.0 * _costs[138]) * load + (_costs[135] + 0.0 * _costs[139]) * -(-load // _costs[131])
     each_workgroup = _costs[133] + 0.0 * _costs[140]
-    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[137]))
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[137]))
 
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1638,10 +1730,15 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[114] + 1.0 * _costs[118]) * load + (_costs[115] + 1.0 * _costs[119]) * -(-load // _costs[111])
     each_workgroup = _costs[113] + 1.0 * _costs[120]
-    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[117]))
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[117]))
 
 
 def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1653,10 +1750,15 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[124] + 1.0 * _costs[128]) * load + (_costs[125] + 1.0 * _costs[129]) * -(-load // _costs[121])
     each_workgroup = _costs[123] + 1.0 * _costs[130]
-    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[127]))
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[127]))
 
 
 def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1668,10 +1770,15 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[134] + 1.0 * _costs[138]) * load + (_costs[135] + 1.0 * _costs[139]) * -(-load // _costs[131])
     each_workgroup = _costs[133] + 1.0 * _costs[140]
-    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[137]))
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[137]))
 
 
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1683,10 +1790,15 @@ def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[114] + 0.0 * _costs[118]) * load + (_costs[115] + 0.0 * _costs[119]) * -(-load // _costs[111])
     each_workgroup = _costs[113] + 0.0 * _costs[120]
-    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[117]))
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[117]))
 
 
 def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1698,10 +1810,15 @@ def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[124] + 0.0 * _costs[128]) * load + (_costs[125] + 0.0 * _costs[129]) * -(-load // _costs[121])
     each_workgroup = _costs[123] + 0.0 * _costs[130]
-    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[127]))
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[127]))
 
 
 def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1713,10 +1830,15 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[134] + 0.0 * _costs[138]) * load + (_costs[135] + 0.0 * _costs[139]) * -(-load // _costs[131])
     each_workgroup = _costs[133] + 0.0 * _costs[140]
-    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[137]))
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[137]))
 
 
 def _ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1728,13 +1850,15 @@ def _ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[149]) * load + (_costs[145] + 1.0 * _costs[150]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[148]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[147]))
 
 
 def _ragged_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    few_registers = vendor == 'intel'
+    kept = 64 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1750,6 +1874,11 @@ def _ragged_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _ragged_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1761,12 +1890,13 @@ def _ragged_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[149]) * load + (_costs[145] + 1.0 * _costs[150]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[148]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[147]))
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1841,7 +1971,8 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1892,7 +2023,8 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1967,7 +2099,8 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2018,7 +2151,8 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -2040,7 +2174,8 @@ def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -2062,7 +2197,8 @@ def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -2084,7 +2220,8 @@ def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -2106,7 +2243,8 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -2130,7 +2268,8 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -2154,7 +2293,8 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -2178,7 +2318,8 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -2202,6 +2343,17 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2213,11 +2365,22 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
     each_workgroup = _costs[240] + 0.0 * _costs[247]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[244]))
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[244]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2229,11 +2392,22 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[251] + 0.0 * _costs[255]) * load + (_costs[252] + 0.0 * _costs[256]) * -(-load // _costs[248])
     each_workgroup = _costs[250] + 0.0 * _costs[257]
-    return float(-(_costs[249] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[254]))
+    return float(-(_costs[249] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[254]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2245,11 +2419,22 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[261] + 0.0 * _costs[265]) * load + (_costs[262] + 0.0 * _costs[266]) * -(-load // _costs[258])
     each_workgroup = _costs[260] + 0.0 * _costs[267]
-    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[264]))
+    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[264]))
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2261,11 +2446,22 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[268] + 0.0 * _costs[270]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[277])
     each_workgroup = _costs[269] + 0.0 * _costs[275]
-    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[274]))
+    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[274]))
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2277,11 +2473,22 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[281] + 0.0 * _costs[285]) * load + (_costs[282] + 0.0 * _costs[286]) * -(-load // _costs[278])
     each_workgroup = _costs[280] + 0.0 * _costs[287]
-    return float(-(_costs[279] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[284]))
+    return float(-(_costs[279] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[284]))
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2293,11 +2500,22 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[261] + 1.0 * _costs[265]) * load + (_costs[262] + 1.0 * _costs[266]) * -(-load // _costs[258])
     each_workgroup = _costs[260] + 1.0 * _costs[267]
-    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[264]))
+    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[264]))
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -2309,11 +2527,22 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[268] + 1.0 * _costs[270]) * load + (_costs[272] + 1.0 * _costs[276]) * -(-load // _costs[277])
     each_workgroup = _costs[269] + 1.0 * _costs[275]
-    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[274]))
+    return float(-(_costs[271] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[274]))
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -2334,11 +2563,22 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[291] + 0.0 * _costs[295]) * load + (_costs[292] + 0.0 * _costs[296]) * -(-load // _costs[288])
     each_workgroup = _costs[290] + 0.0 * _costs[298]
-    return float(-(_costs[289] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[294]))
+    return float(-(_costs[289] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0 * _costs[294]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2359,11 +2599,22 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[302] + 0.0 * _costs[306]) * load + (_costs[303] + 0.0 * _costs[307]) * -(-load // _costs[299])
     each_workgroup = _costs[301] + 0.0 * _costs[309]
-    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[305]))
+    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0 * _costs[305]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2384,7 +2635,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[302] + 1.0 * _costs[306]) * load + (_costs[303] + 1.0 * _costs[307]) * -(-load // _costs[299])
     each_workgroup = _costs[301] + 1.0 * _costs[309]
-    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[305]))
+    return float(-(_costs[300] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 1.0 * _costs[305]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2715,6 +2966,17 @@ def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2729,11 +2991,22 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[442] + 0.0 * _costs[446]) * load + (_costs[443] + 0.0 * _costs[447]) * -(-load // _costs[439])
     each_workgroup = _costs[441] + 0.0 * _costs[449]
-    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[445]))
+    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.0 * _costs[445]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2748,11 +3021,22 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[453] + 1.0 * _costs[457]) * load + (_costs[454] + 1.0 * _costs[458]) * -(-load // _costs[450])
     each_workgroup = _costs[452] + 1.0 * _costs[460]
-    return float(-(_costs[451] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[456]))
+    return float(-(_costs[451] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 1.0 * _costs[456]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2767,11 +3051,22 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[442] + 1.0 * _costs[446]) * load + (_costs[443] + 1.0 * _costs[447]) * -(-load // _costs[439])
     each_workgroup = _costs[441] + 1.0 * _costs[449]
-    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[445]))
+    return float(-(_costs[440] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 1.0 * _costs[445]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2786,11 +3081,22 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[464] + 1.0 * _costs[468]) * load + (_costs[465] + 1.0 * _costs[469]) * -(-load // _costs[461])
     each_workgroup = _costs[463] + 1.0 * _costs[471]
-    return float(-(_costs[462] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[467]))
+    return float(-(_costs[462] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 1.0 * _costs[467]))
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2814,11 +3120,22 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[475] + 1.0 * _costs[479]) * load + (_costs[476] + 1.0 * _costs[480]) * -(-load // _costs[472])
     each_workgroup = _costs[474] + 1.0 * _costs[483]
-    return float(-(_costs[473] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[478]))
+    return float(-(_costs[473] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + other_steps + 1.0 * _costs[478]))
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -2842,7 +3159,7 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[487] + 1.0 * _costs[491]) * load + (_costs[488] + 1.0 * _costs[492]) * -(-load // _costs[484])
     each_workgroup = _costs[486] + 1.0 * _costs[495]
-    return float(-(_costs[485] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[490]))
+    return float(-(_costs[485] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + other_steps + 1.0 * _costs[490]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3376,77 +3693,77 @@ MODEL = r.CostModel(
         'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='33823f6ff8560030'),
         'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='72f1e2b721216b1c'),
         'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='5c81931322d8c201'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='8805c7e0a5de86de'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='d787c862e242ca8c'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='906b6efb6b0ef10d'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='93a134a2b73be082'),
-        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='f39d81d6b20c771a'),
-        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='5206e39b57b80efc'),
-        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='56768e89d7dd9210'),
-        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='2f44ae79525171df'),
-        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='bc7a28ba5a73cbac'),
-        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3380cce1eada761a'),
-        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='6235f00b3aae7b65'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='6257888c887ce17b'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='3e8bb08c19ad7957'),
-        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='54cbd471543b5f5d'),
-        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='20d1488b89592567'),
-        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='fa35d93efe5d5bb5'),
-        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='1e092b6e0e91e966'),
-        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='1974fe657a0f755e'),
-        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='e8dc9c4c7d5a8eb0'),
-        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='213b08abac7ab390'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='c42814edd7e9460a'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='b5fe35fa0a9811f6'),
-        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='ec77b9fe70615d1c'),
-        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='9b565cb8270859e6'),
-        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='6871b7f563719628'),
-        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='cc56c63350c2702e'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='13b3e59f241d8a48'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='35a4c396e54d22fa'),
-        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='702ac433a20ad80b'),
-        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='635d9ed5f33e02bc'),
-        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='c57fa977346762e0'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='31c501896be13e6e'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='5352904af992a396'),
-        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='a00d1dde20a7d2a2'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='8245a2a699f19d15'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='0f987e0419d1b087'),
-        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='5149db5b1e525753'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='a37d5b1736cec0c6'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='7484f5a372093c4c'),
-        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='513fbf3d8d4b5ff8'),
-        'conv2d_ragged_f32_channels_last_novector_64x16x32': r.Estimate(_ragged_score_1, scores=_scores_1, entry='ragged.64x16x32', key='5eb459ea85fc6207'),
-        'conv2d_ragged_f32_channels_last_novector_64x64x32': r.Estimate(_ragged_score_2, scores=_scores_1, entry='ragged.64x64x32', key='887b76770f0bdeed'),
-        'conv2d_ragged_f16_channels_last_novector_64x16x32': r.Estimate(_ragged_score_3, scores=_scores_3, entry='ragged.64x16x32', key='c2ee2415e5e8d7fc'),
-        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='68b24cb333910a66', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='cf9999ee77edd5ac', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='84f3dc0a6969d391', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='3af1a94a98c12b5e', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='ea5a8b75bf54afe3', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='61689ff438ca0556', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='739a1fe027309e9c', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='8abb43e3e0d30620', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='4c0e25bc0027478e', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='2ad91745a81d7c90', fixed=('resident',)),
-        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='b0b2550d65a40c36'),
-        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='e62a8970a0db235e'),
-        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='04ec1a28735439b6'),
-        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='00ec53e2e2c45d8c'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='42f32433eebf1911'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='d6610e259c323a54'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='c0d2cc38f1133d81'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='a33e86131f366d20'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='6e975584458e889c'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='2ff9ec33ac2d96d4'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='7a13040345d6a71e'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='b3f76be0c4eb160e'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='b0eb1a0f64a4eb32'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='8f571addabc29680'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='5b39c065f605ca7a'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4513feb40fa604a3', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b89580cbdf66c331', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='6cf9eeca285d1ae6', fixed=('resident',)),
+        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='632a30fa3b149d9b'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='bb6a503e78fea74a'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='16134ed1f84129b0'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='d6e9c6c0130f3873'),
+        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='70842d0034960f4e'),
+        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='c0e42cb731b79318'),
+        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='bff6cd05643de789'),
+        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='f095708307588dca'),
+        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='d202f00027fe6081'),
+        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='f381a06ed4645024'),
+        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='4c313e62db54e91b'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='6adf1b4da3268242'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='25ca23c61523adf5'),
+        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='dc67473bdb6b74ec'),
+        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='810aee7bb5b997a2'),
+        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='e15edf74d3e55d04'),
+        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='f24aa1f68f8890c1'),
+        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='e2ec7f97f3df591d'),
+        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='f584e77e8d4bce35'),
+        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='7576f87ba1dbe3a7'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='3f97b5bf36ac594f'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='b47b1db923b70e53'),
+        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='3a7f3a5e26b39534'),
+        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='0c192649ac46488a'),
+        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='2674deaf13e05330'),
+        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='73cf04a6d0108745'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='d5cade18f668257b'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='32e8c1608886489e'),
+        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='f5fd01625fc7b078'),
+        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='dac2997e077d9ae6'),
+        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='a03f7ec804671f8d'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='c326711399079a13'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='7fc0e52f967458d0'),
+        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='848f184ed6281345'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='cf6fad53b5ccb523'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='bf6507011cf86fe5'),
+        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='c84d1a952a6ca573'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='39b62099a2847b07'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='b7dd8d241f398c02'),
+        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='5d0b3a4c4aa832e3'),
+        'conv2d_ragged_f32_channels_last_novector_64x16x32': r.Estimate(_ragged_score_1, scores=_scores_1, entry='ragged.64x16x32', key='99485f15d387ebf1'),
+        'conv2d_ragged_f32_channels_last_novector_64x64x32': r.Estimate(_ragged_score_2, scores=_scores_1, entry='ragged.64x64x32', key='163ee3ef5fb9b465'),
+        'conv2d_ragged_f16_channels_last_novector_64x16x32': r.Estimate(_ragged_score_3, scores=_scores_3, entry='ragged.64x16x32', key='7309c3a3698b24f1'),
+        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='c10ee6ff08dd0f64', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='148baff411447cae', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='a4b04e619bfde269', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='a3f4fe5f185fe375', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='69ebc850cf837f17', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='bfb8505d158269b0', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='46d8cdb99f8676b9', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='b586cbb5b71d4b0b', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='1e3ad64a757e8d79', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='5c8a12b073c7b75e', fixed=('resident',)),
+        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='c7717dc0a52ca08f'),
+        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='07f90cc6892c6a95'),
+        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='fc3153b978ac506e'),
+        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='05d57ee503b10447'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='ee6925634830bf9e'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='0d75d9c2ef73b8c1'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='c061be29814e8015'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='9038e61e53049c25'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='f64f7a7ccad2f211'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='e737b571f7c193a7'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='8904d4b0dd226aeb'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='ad5572b7dd136bd1'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='a27a78ccfad23640'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='62c2edd844530958'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='c82f12da4fb16025'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4a752425336031e7', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='fc34fc4bb5105dc6', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='fb51cd535cfc7a4c', fixed=('resident',)),
         'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='4e0c8d084fb22e43'),
         'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='5ccb49c68ea7e992'),
         'conv2d_mma_f16_channels_last_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='638ebe8dbd1ac2a6'),
@@ -3460,12 +3777,12 @@ MODEL = r.CostModel(
         'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='fcbbc3280d971b9c'),
         'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='882a10eeb9ec2069'),
         'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='60031bcaf7d6a808'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='1d87cb159a1a0dcd'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='f710cc7ccb2e8eab'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='7974c8d35016685a'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='6e4c978f80d9b8f5'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='0e9f526896613933', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='0ee2f24bd012151e', fixed=('resident',)),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='9bdfa20d7407e85a'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='7a3ec6211d1c8070'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='e175595003d12768'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='55f5acfd40df0a9e'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='541cd6ee2c67e007', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='6757e3cafc018585', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

@@ -42,7 +42,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         if M % 4 == 0:
             if t_1:
                 vendor = e.device.vendor
-                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                few_registers = vendor == 'intel'
+                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = _costs[8] * t_2
                 rounds_1 = (depth + 15) // 16
@@ -100,6 +101,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t_2 = M % 4 == 0
     t_3 = _I % 4 == 0
     vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -134,7 +137,6 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         scores[4] = -(_costs[26] + each_workgroup * load_1 + rounds * each_round + reading) - (0.0 + 1.0 * _costs[29])
         if t_2:
             if t_3:
-                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = _costs[8] * t_4
                 rounds_1 = (depth + 15) // 16
@@ -209,26 +211,33 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_25 = fragment_m > 0
                 on_cpu = kind == 'cpu'
                 slowdown = 1000.0 if on_cpu else 1.12 if t_15 else 1.0
+                fragment_n = fragment[1]
+                t_26 = 1 if subgroup_size < 1 else subgroup_size
+                t_27 = not few_registers
                 reading_4 = _costs[50] * t_4
-                t_26 = -(-load // _costs[54])
+                t_28 = -(-load // _costs[54])
                 if t_2:
                     if t_14:
                         if t_24:
                             if t_25:
-                                each_round_6 = (_costs[45] + 0.0 * _costs[47]) * load + (_costs[49] + 0.0 * _costs[53]) * t_26
+                                kept = 768 // t_26
+                                spilling_1 = 1 if t_27 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                                each_round_6 = (_costs[45] + 0.0 * _costs[47]) * load + (_costs[49] + 0.0 * _costs[53]) * t_28
                                 each_workgroup_6 = _costs[46] + 0.0 * _costs[52]
-                                scores[7] = -(_costs[48] + each_workgroup_6 * load + rounds_3 * each_round_6 + reading_4) * slowdown - (0.0 + 0.0 * _costs[51])
+                                scores[7] = -(_costs[48] + each_workgroup_6 * load + rounds_3 * each_round_6 + reading_4) * (slowdown * spilling_1) - (0.0 + 0.0 * _costs[51])
                 if t_24:
                     if t_25:
-                        each_round_7 = (_costs[45] + 1.0 * _costs[47]) * load + (_costs[49] + 1.0 * _costs[53]) * t_26
+                        kept_1 = 1024 // t_26
+                        spilling_2 = 1 if t_27 else 32 if fragment_n == 8 else 4 if kept_1 > most_kept else 1
+                        each_round_7 = (_costs[45] + 1.0 * _costs[47]) * load + (_costs[49] + 1.0 * _costs[53]) * t_28
                         each_workgroup_7 = _costs[46] + 1.0 * _costs[52]
-                        scores[8] = -(_costs[48] + each_workgroup_7 * load + rounds_3 * each_round_7 + reading_4) * slowdown - (0.0 + 1.0 * _costs[51])
+                        scores[8] = -(_costs[48] + each_workgroup_7 * load + rounds_3 * each_round_7 + reading_4) * (slowdown * spilling_2) - (0.0 + 1.0 * _costs[51])
             if t_14:
                 if t_1:
                     reading_5 = _costs[107] * t_4 + _costs[100] * t_19
-                    t_27 = 0.0 * _costs[98]
-                    t_28 = t_23 * _costs[99]
-                    t_29 = -(-load_5 // _costs[110])
+                    t_29 = 0.0 * _costs[98]
+                    t_30 = t_23 * _costs[99]
+                    t_31 = -(-load_5 // _costs[110])
                     if t_2:
                         if t_16:
                             if t_15:
@@ -238,31 +247,31 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_workgroup_8 = _costs[59] + (_costs[61] + 0.0 * _costs[55]) * fill
                                     reading_7 = _costs[79] * t_4 + _costs[72] * t_19
                                     rounds_4 = (depth_1 + 63) // 64
-                                    t_30 = (M + 255) // 256
-                                    t_31 = t_30 * batches
-                                    strips_1 = 1 if t_31 < 1 else t_31
-                                    t_32 = -(-(strips_1 * t_7) // multiprocessors)
-                                    waves_1 = 1 if t_32 < 1 else t_32
+                                    t_32 = (M + 255) // 256
+                                    t_33 = t_32 * batches
+                                    strips_1 = 1 if t_33 < 1 else t_33
+                                    t_34 = -(-(strips_1 * t_7) // multiprocessors)
+                                    waves_1 = 1 if t_34 < 1 else t_34
                                     tiles_down_1 = waves_1 * multiprocessors // strips_1
-                                    t_33 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((42 if t_33 < 42 else t_33) + 15) // 16 * 16
-                                    tiles_6 = t_30 * -(-rows // tile_rows_1) * batches
+                                    t_35 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_35 < 42 else t_35) + 15) // 16 * 16
+                                    tiles_6 = t_32 * -(-rows // tile_rows_1) * batches
                                     load_6 = -(-tiles_6 // multiprocessors)
                                     fill_1 = tile_rows_1 / 128.0
                                     each_round_9 = (_costs[74] * fill_1 + 0.0 * _costs[76] + 0.0 * _costs[70] + t_23 * _costs[71]) * load_6 + (_costs[78] + 0.0 * _costs[81]) * -(-load_6 // _costs[82])
                                     each_workgroup_9 = _costs[73] + (_costs[75] + 0.0 * _costs[69]) * fill_1
                                     reading_8 = _costs[93] * t_4 + _costs[86] * t_19
-                                    t_34 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_2 = 1 if t_34 < 1 else t_34
+                                    t_36 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_36 < 1 else t_36
                                     tiles_down_2 = waves_2 * multiprocessors // strips
-                                    t_35 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                    tile_rows_2 = ((32 if t_35 < 32 else t_35) + 15) // 16 * 16
+                                    t_37 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_37 < 32 else t_37) + 15) // 16 * 16
                                     tiles_7 = t_6 * -(-rows // tile_rows_2) * batches
                                     load_7 = -(-tiles_7 // multiprocessors)
                                     fill_2 = tile_rows_2 / 96.0
                                     each_round_10 = (_costs[88] * fill_2 + 0.0 * _costs[90] + 0.0 * _costs[84] + t_23 * _costs[85]) * load_7 + (_costs[92] + 0.0 * _costs[95]) * -(-load_7 // _costs[96])
                                     each_workgroup_10 = _costs[87] + (_costs[89] + 0.0 * _costs[83]) * fill_2
-                                    each_round_11 = (_costs[102] + 0.0 * _costs[104] + t_27 + t_28) * load_5 + (_costs[106] + 0.0 * _costs[109]) * t_29
+                                    each_round_11 = (_costs[102] + 0.0 * _costs[104] + t_29 + t_30) * load_5 + (_costs[106] + 0.0 * _costs[109]) * t_31
                                     each_workgroup_11 = _costs[101] + (_costs[103] + 0.0 * _costs[97])
                                     reading_9 = _costs[121] * t_4 + _costs[114] * t_19
                                     rounds_5 = (depth_1 + 255) // 256
@@ -276,7 +285,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t_16:
                         if t_15:
                             if t_17:
-                                each_round_13 = (_costs[102] + 1.0 * _costs[104] + t_27 + t_28) * load_5 + (_costs[106] + 1.0 * _costs[109]) * t_29
+                                each_round_13 = (_costs[102] + 1.0 * _costs[104] + t_29 + t_30) * load_5 + (_costs[106] + 1.0 * _costs[109]) * t_31
                                 each_workgroup_13 = _costs[101] + (_costs[103] + 1.0 * _costs[97])
                                 scores[14] = -(_costs[105] + each_workgroup_13 * load_5 + rounds_3 * each_round_13 + reading_5) - (0.0 + 1.0 * _costs[108])
             if t_9:
@@ -285,12 +294,12 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         if t_15:
                             if t_17:
                                 padded_x = (rows_1, groups * channels_1)
-                                t_36 = r.prod(padded_x) * megabytes
-                                first_step = _costs[139] + _costs[140] * t_36
+                                t_38 = r.prod(padded_x) * megabytes
+                                first_step = _costs[139] + _costs[140] * t_38
                                 reading_10 = _costs[135] * t_4 + _costs[128] * t_19
                                 each_round_14 = (_costs[130] * fill + 0.0 * _costs[132] + 0.0 * _costs[126] + t_23 * _costs[127]) * load_4 + (_costs[134] + 0.0 * _costs[137]) * -(-load_4 // _costs[138])
                                 each_workgroup_14 = _costs[129] + (_costs[131] + 0.0 * _costs[125]) * fill
-                                first_step_1 = _costs[155] + _costs[156] * t_36
+                                first_step_1 = _costs[155] + _costs[156] * t_38
                                 reading_11 = _costs[151] * t_4 + _costs[144] * t_19
                                 each_round_15 = (_costs[146] + 0.0 * _costs[148] + 0.0 * _costs[142] + t_23 * _costs[143]) * load_5 + (_costs[150] + 0.0 * _costs[153]) * -(-load_5 // _costs[154])
                                 each_workgroup_15 = _costs[145] + (_costs[147] + 0.0 * _costs[141])
@@ -306,7 +315,8 @@ def _direct_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -401,7 +411,8 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -575,8 +586,20 @@ def _terms_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    on_cpu = e.device.kind == 'cpu'
+    kind = e.device.kind
+    on_cpu = kind == 'cpu'
     slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -596,12 +619,24 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[45] + 0.0 * _costs[47]) * load + (_costs[49] + 0.0 * _costs[53]) * -(-load // _costs[54])
     each_workgroup = _costs[46] + 0.0 * _costs[52]
-    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[51]))
+    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[51]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
-    on_cpu = e.device.kind == 'cpu'
+    kind = e.device.kind
+    on_cpu = kind == 'cpu'
     slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -621,7 +656,7 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[45] + 1.0 * _costs[47]) * load + (_costs[49] + 1.0 * _costs[53]) * -(-load // _costs[54])
     each_workgroup = _costs[46] + 1.0 * _costs[52]
-    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[51]))
+    return float(-(_costs[48] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[51]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1042,20 +1077,20 @@ MODEL = r.CostModel(
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
         'conv_transpose2d_direct_f16_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='280c153a8a321d8a'),
         'conv_transpose2d_direct_f16_channels_last': r.Estimate(_direct_score_1, scores=_scores_2, entry='direct.all', key='e1859337c3451903'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='7d15ecab860170af'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='20123575a0e11049'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='645fe0b1980fb5dd'),
-        'conv_transpose2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.32x32x32', key='26478cf91e8bbbfc'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='ed110c8edba23cb0'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='d03619ceddfece72'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='57afcc135e2edc9d'),
-        'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='20f297ce92ae1c16'),
-        'conv_transpose2d_terms_f32_channels_last_vector_64x64x32': r.Estimate(_terms_score_1, scores=_scores_1, entry='terms.64x64x32', key='da14a061de1dec8a'),
-        'conv_transpose2d_terms_f32_channels_last_novector_64x64x32': r.Estimate(_terms_score_2, scores=_scores_1, entry='terms.64x64x32', key='9179c4326fd628d7'),
-        'conv_transpose2d_terms_f16_channels_last_vector_64x64x32': r.Estimate(_terms_score_3, scores=_scores_2, entry='terms.64x64x32', key='c7c7e189790aa49b'),
-        'conv_transpose2d_terms_f16_channels_last_novector_64x64x32': r.Estimate(_terms_score_4, scores=_scores_2, entry='terms.64x64x32', key='330987e41141daeb'),
-        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='13b0e7be0f15f9f5'),
-        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='50a303549dfcfda7'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='f4b29894c8add9f4'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='bd0fd6575e7af598'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='9ca7a90a36af14bb'),
+        'conv_transpose2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.32x32x32', key='a80df254b3f78bcd'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='a477a7cee68ebe46'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='f3bffdb1873b4811'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='9b1ac80b94649678'),
+        'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3676691d4d22ac5f'),
+        'conv_transpose2d_terms_f32_channels_last_vector_64x64x32': r.Estimate(_terms_score_1, scores=_scores_1, entry='terms.64x64x32', key='6a01f983851cdd08'),
+        'conv_transpose2d_terms_f32_channels_last_novector_64x64x32': r.Estimate(_terms_score_2, scores=_scores_1, entry='terms.64x64x32', key='d2c3cd9c9488a0a2'),
+        'conv_transpose2d_terms_f16_channels_last_vector_64x64x32': r.Estimate(_terms_score_3, scores=_scores_2, entry='terms.64x64x32', key='36ca00f70123cee6'),
+        'conv_transpose2d_terms_f16_channels_last_novector_64x64x32': r.Estimate(_terms_score_4, scores=_scores_2, entry='terms.64x64x32', key='d5165974da848c72'),
+        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='5682f61eea64739a'),
+        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='b6d93725ebf28531'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='1e6e8083376cf84b'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x256x64', key='72f9f9003ca0354a'),
         'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.96x128x64', key='5ef04d13fad6b72c'),

@@ -7,7 +7,8 @@ from shaderloom.runtime import registry_v1 as r
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -22,7 +23,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -72,7 +74,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = (_costs[19] + 0.0 * _costs[20]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[30])
         each_workgroup_1 = _costs[18] + 0.0 * _costs[27]
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         other_steps_2 = _costs[42] * t_5
         reading_2 = _costs[37] * t_6
@@ -98,7 +101,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -113,7 +117,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -167,7 +172,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = (_costs[19] + 0.0 * _costs[20]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[30])
         each_workgroup_1 = _costs[18] + 0.0 * _costs[27]
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         other_steps_2 = _costs[42] * t_6
         reading_2 = _costs[37] * t_9
@@ -229,7 +235,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -243,7 +250,8 @@ def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -253,7 +261,8 @@ def _resident_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _resident_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -267,7 +276,8 @@ def _resident_score_2(_costs: r.Costs, e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -401,7 +411,8 @@ def _matvec_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = _costs[42] * (T + 1)
@@ -423,7 +434,8 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = _costs[42] * (T + 1)
@@ -623,16 +635,16 @@ MODEL = r.CostModel(
     ),
     usual=(4.0, 0.5, 6e-06, 22.0, 0.155, 0.00592, 0.00401, 28.7, 37.7, 3.4, 0.431, 7.78, 0.388, 0.0258, 0.0599, 100, 8, 2.5, 1.06, 0.00652, 0.00441, 6.19, 21.4, 2.6, 0.546, 5.72, 0.15, 0.00991, 0.0108, 50, 2, 2.5, 0.676, 0.498, 0.0011, 3.82, 0.283, 11.6, 1.4, 0.853, 0.153, 3, 2.5, 1.22, 0.403, 0.0446, 2.37, 0.353, 11.6, 0.542, 0.142, 0.177, 1, 2.5, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 1, 2.5, 0.0283, 0.218, 0.0259, 14.1, 0.666, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 1, 2.5),
     estimates={
-        'lstm_resident_f32': r.Estimate(_resident_score_1, scores=_scores_1, entry='resident.all', key='79aa270c7988b634'),
-        'lstm_resident_f16': r.Estimate(_resident_score_2, scores=_scores_2, entry='resident.all', key='1ab069b2e8cb647e'),
+        'lstm_resident_f32': r.Estimate(_resident_score_1, scores=_scores_1, entry='resident.all', key='6fc77af26b25689e'),
+        'lstm_resident_f16': r.Estimate(_resident_score_2, scores=_scores_2, entry='resident.all', key='a0e8191728cc6132'),
         'lstm_matvec_1x256_f32': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='c0090289c4ed4dc6'),
         'lstm_matvec_1x256_f16': r.Estimate(_matvec_score_2, scores=_scores_2, entry='matvec.1x256', key='1f811bec01dbaf9d'),
         'lstm_matvec_4x256_f32': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='3c5ec279b95cf769'),
         'lstm_matvec_4x256_f16': r.Estimate(_matvec_score_4, scores=_scores_2, entry='matvec.4x256', key='0c978797d05a0299'),
-        'lstm_sliced_48x64x32_f32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='68fd29431de30bcf'),
-        'lstm_sliced_48x64x32_f16': r.Estimate(_sliced_score_2, scores=_scores_2, entry='sliced.48x64x32', key='29eac23989616406'),
-        'lstm_sliced_16x32x128_f32': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='c09e63d37b6ce4b9'),
-        'lstm_sliced_16x32x128_f16': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.16x32x128', key='3675d8a79a6771ec'),
+        'lstm_sliced_48x64x32_f32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='92f750c096b57ac1'),
+        'lstm_sliced_48x64x32_f16': r.Estimate(_sliced_score_2, scores=_scores_2, entry='sliced.48x64x32', key='c943dd22978de0f9'),
+        'lstm_sliced_16x32x128_f32': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='185fedcdee591daf'),
+        'lstm_sliced_16x32x128_f16': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.16x32x128', key='02790d885a290a09'),
         'lstm_mma_40x64x256_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.40x64x256', key='f54aff8bc3073b52'),
         'lstm_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='a673531e1041f7f5'),
     },

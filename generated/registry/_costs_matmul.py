@@ -11,7 +11,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     N = e.N
     aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -258,14 +259,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
                     t_58 = 2048 * multiprocessors
                     rows_each = N * lanes // t_58
-                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    four_rows = rows_each >= 4
+                    preference = 1.0 + 2.0 / (16 if four_rows else -16)
                     t_59 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_60 = (runs + 127) // 128
                     rounds_11 = 1 if t_60 < 1 else t_60
                     t_61 = -(-runs // rounds_11)
                     lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
                     rows_each_1 = N * lanes_1 // t_58
-                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    four_rows_1 = rows_each_1 >= 4
+                    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
                     scores[20] = preference if t_59 else -1e+20
                     scores[21] = preference_1 if t_59 else -1e+20
     if aligned_1:
@@ -305,7 +308,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -340,7 +344,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     t = N % 4 == 0
     aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -581,14 +586,16 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
                     t_58 = 2048 * multiprocessors
                     rows_each = N * lanes // t_58
-                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    four_rows = rows_each >= 4
+                    preference = 1.0 + 2.0 / (16 if four_rows else -16)
                     t_59 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_60 = (runs + 127) // 128
                     rounds_11 = 1 if t_60 < 1 else t_60
                     t_61 = -(-runs // rounds_11)
                     lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
                     rows_each_1 = N * lanes_1 // t_58
-                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    four_rows_1 = rows_each_1 >= 4
+                    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
                     scores[17] = preference if t_59 else -1e+20
                     scores[18] = preference_1 if t_59 else -1e+20
     if aligned_1:
@@ -640,38 +647,50 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_64 else 1.0
+            t_70 = 1 if subgroup_size < 1 else subgroup_size
+            t_71 = not few_registers
             suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_70 = fragment_m > 0
-            t_71 = fragment_m >= 16
+            t_72 = fragment_m > 0
+            t_73 = fragment_m >= 16
+            fragment_n = fragment[1]
             reading_17 = _costs[202] * t_1
-            t_72 = -(-load_1 // _costs[197])
+            t_74 = -(-load_1 // _costs[197])
             suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_73 = fragment_m_1 > 0
+            t_75 = fragment_m_1 > 0
+            fragment_n_1 = fragment_1[1]
             reading_18 = _costs[212] * t_1
-            t_74 = -(-load_1 // _costs[216])
+            t_76 = -(-load_1 // _costs[216])
             suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_75 = fragment_m_2 > 0
+            t_77 = fragment_m_2 > 0
+            fragment_n_2 = fragment_2[1]
             reading_19 = _costs[222] * t_1
-            t_76 = -(-load_2 // _costs[217])
+            t_78 = -(-load_2 // _costs[217])
             suitable_3 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_77 = fragment_m_3 > 0
+            t_79 = fragment_m_3 > 0
+            fragment_n_3 = fragment_3[1]
             reading_20 = _costs[232] * t_1
             tiles_9 = t_6 * t_12 * batches
             load_14 = -(-tiles_9 // multiprocessors)
-            t_78 = -(-load_14 // _costs[227])
-            t_79 = depth > 64
-            t_80 = multiprocessors * _costs[268] // tiles_1
-            t_81 = depth // 128
-            t_82 = t_81 if t_80 > t_81 else t_80
-            aim_4 = 256 if t_82 > 256 else t_82
+            t_80 = -(-load_14 // _costs[227])
+            kept = 3072 // t_70
+            spilling_2 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+            t_81 = slowdown_3 * spilling_2
+            kept_1 = 1536 // t_70
+            spilling_3 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
+            t_82 = slowdown_3 * spilling_3
+            t_83 = depth > 64
+            t_84 = multiprocessors * _costs[268] // tiles_1
+            t_85 = depth // 128
+            t_86 = t_85 if t_84 > t_85 else t_84
+            aim_4 = 256 if t_86 > 256 else t_86
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -680,37 +699,37 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_15 = -(-workgroups_5 // multiprocessors)
-            t_83 = -(-load_15 // _costs[268])
-            t_84 = 0.0 + other_steps_4
-            t_85 = vendor == 'nvidia'
-            t_86 = t_1 - 0.2
-            t_87 = 0.0 if t_86 < 0.0 else t_86
-            t_88 = t_66 * batches
-            strips = 1 if t_88 < 1 else t_88
-            t_89 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
-            waves = 1 if t_89 < 1 else t_89
+            t_87 = -(-load_15 // _costs[268])
+            t_88 = 0.0 + other_steps_4
+            t_89 = vendor == 'nvidia'
+            t_90 = t_1 - 0.2
+            t_91 = 0.0 if t_90 < 0.0 else t_90
+            t_92 = t_66 * batches
+            strips = 1 if t_92 < 1 else t_92
+            t_93 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
+            waves = 1 if t_93 < 1 else t_93
             tiles_down_2 = waves * multiprocessors // strips
-            t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((58 if t_90 < 58 else t_90) + 15) // 16 * 16
+            t_94 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((58 if t_94 < 58 else t_94) + 15) // 16 * 16
             tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill = tile_rows / 176.0
-            t_91 = t_2 * batches
-            strips_1 = 1 if t_91 < 1 else t_91
-            t_92 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_92 < 1 else t_92
+            t_95 = t_2 * batches
+            strips_1 = 1 if t_95 < 1 else t_95
+            t_96 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_96 < 1 else t_96
             tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_93 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_93 < 26 else t_93) + 15) // 16 * 16
+            t_97 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_97 < 26 else t_97) + 15) // 16 * 16
             tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
             load_17 = -(-tiles_11 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_94 = -(-(strips * tiles_down) // multiprocessors)
-            waves_2 = 1 if t_94 < 1 else t_94
+            t_98 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_98 < 1 else t_98
             tiles_down_4 = waves_2 * multiprocessors // strips
-            t_95 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_95 < 42 else t_95) + 15) // 16 * 16
+            t_99 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_99 < 42 else t_99) + 15) // 16 * 16
             tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
             load_18 = -(-tiles_12 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
@@ -721,48 +740,64 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    t_96 = fragment_m_4 > 0
-                    t_97 = fragment_m_4 >= 16
+                    t_100 = fragment_m_4 > 0
+                    t_101 = fragment_m_4 >= 16
+                    fragment_n_4 = fragment_4[1]
+                    kept_2 = 5120 // t_70
+                    spilling_4 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
+                    t_102 = slowdown_3 * spilling_4
+                    kept_3 = 2048 // t_70
+                    spilling_5 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
+                    t_103 = slowdown_3 * spilling_5
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                         fragment_m_5 = fragment_5[0]
-                        if t_96:
-                            if t_97:
+                        if t_100:
+                            if t_101:
                                 reading_22 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_3 - (0.0 + 0.0 * _costs[183])
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * t_102 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_5 > 0:
                             if fragment_m_5 >= 16:
+                                fragment_n_5 = fragment_5[1]
+                                kept_4 = 2816 // t_70
+                                spilling_6 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
                                 reading_23 = _costs[192] * t_1
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_3 - (0.0 + 0.0 * _costs[193])
-                        if t_70:
-                            if t_71:
-                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_72
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * (slowdown_3 * spilling_6) - (0.0 + 0.0 * _costs[193])
+                        if t_72:
+                            if t_73:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_74
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * slowdown_3 - (0.0 + 0.0 * _costs[203])
-                        if t_73:
-                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_74
-                            each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_18) * slowdown_3 - (0.0 + 0.0 * _costs[213])
+                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * t_103 - (0.0 + 0.0 * _costs[203])
                         if t_75:
-                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_76
-                            each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_19) * slowdown_3 - (0.0 + 0.0 * _costs[223])
+                            kept_5 = 768 // t_70
+                            spilling_7 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_76
+                            each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
+                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_7) - (0.0 + 0.0 * _costs[213])
                         if t_77:
-                            each_round_31 = (_costs[230] + 0.0 * _costs[235]) * load_14 + (_costs[231] + 0.0 * _costs[236]) * t_78
+                            kept_6 = 1280 // t_70
+                            spilling_8 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_78
+                            each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
+                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_8) - (0.0 + 0.0 * _costs[223])
+                        if t_79:
+                            kept_7 = 896 // t_70
+                            spilling_9 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
+                            each_round_31 = (_costs[230] + 0.0 * _costs[235]) * load_14 + (_costs[231] + 0.0 * _costs[236]) * t_80
                             each_workgroup_31 = _costs[229] + 0.0 * _costs[234]
-                            scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * slowdown_3 - (0.0 + 0.0 * _costs[233])
+                            scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * (slowdown_3 * spilling_9) - (0.0 + 0.0 * _costs[233])
                     if t_19:
                         if t_68:
-                            if t_96:
-                                if t_97:
-                                    t_98 = multiprocessors * _costs[257] // tiles
-                                    t_99 = t_20 if t_98 > t_20 else t_98
-                                    aim_5 = 256 if t_99 > 256 else t_99
+                            if t_100:
+                                if t_101:
+                                    t_104 = multiprocessors * _costs[257] // tiles
+                                    t_105 = t_20 if t_104 > t_20 else t_104
+                                    aim_5 = 256 if t_105 > 256 else t_105
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -773,22 +808,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     load_19 = -(-workgroups_6 // multiprocessors)
                                     each_round_32 = (_costs[260] + 0.0 * _costs[264]) * load_19 + (_costs[261] + 0.0 * _costs[265]) * -(-load_19 // _costs[257])
                                     each_workgroup_32 = _costs[259] + 0.0 * _costs[267]
-                                    scores[40] = -(_costs[258] + each_workgroup_32 * load_19 + rounds_19 * each_round_32 + reading_24) * slowdown_3 - (0.0 + other_steps_5 + 0.0 * _costs[263])
-                    if t_79:
+                                    scores[40] = -(_costs[258] + each_workgroup_32 * load_19 + rounds_19 * each_round_32 + reading_24) * t_102 - (0.0 + other_steps_5 + 0.0 * _costs[263])
+                    if t_83:
                         if t_68:
                             suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_6 = matrix_shapes[suitable_6[0]:suitable_6[0] + 3] if len(suitable_6) > 0 else (square, square, square)
                             fragment_m_6 = fragment_6[0]
-                            if t_70:
-                                if t_71:
-                                    each_round_33 = (_costs[271] + 0.0 * _costs[275]) * load_15 + (_costs[272] + 0.0 * _costs[276]) * t_83
+                            if t_72:
+                                if t_73:
+                                    each_round_33 = (_costs[271] + 0.0 * _costs[275]) * load_15 + (_costs[272] + 0.0 * _costs[276]) * t_87
                                     each_workgroup_33 = _costs[270] + 0.0 * _costs[278]
-                                    scores[41] = -(_costs[269] + each_workgroup_33 * load_15 + rounds_17 * each_round_33 + reading_21) * slowdown_3 - (t_84 + 0.0 * _costs[274])
+                                    scores[41] = -(_costs[269] + each_workgroup_33 * load_15 + rounds_17 * each_round_33 + reading_21) * t_103 - (t_88 + 0.0 * _costs[274])
                             if fragment_m_6 > 0:
+                                fragment_n_6 = fragment_6[1]
+                                kept_8 = 1664 // t_70
+                                spilling_10 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
                                 tiles_13 = t_2 * t_12 * batches
-                                t_100 = multiprocessors * _costs[279] // tiles_13
-                                t_101 = t_81 if t_100 > t_81 else t_100
-                                aim_6 = 256 if t_101 > 256 else t_101
+                                t_106 = multiprocessors * _costs[279] // tiles_13
+                                t_107 = t_85 if t_106 > t_85 else t_106
+                                aim_6 = 256 if t_107 > 256 else t_107
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -799,142 +837,149 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 load_20 = -(-workgroups_7 // multiprocessors)
                                 each_round_34 = (_costs[282] + 0.0 * _costs[286]) * load_20 + (_costs[283] + 0.0 * _costs[287]) * -(-load_20 // _costs[279])
                                 each_workgroup_34 = _costs[281] + 0.0 * _costs[289]
-                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * slowdown_3 - (0.0 + other_steps_6 + 0.0 * _costs[285])
+                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * (slowdown_3 * spilling_10) - (0.0 + other_steps_6 + 0.0 * _costs[285])
                 if t_68:
-                    if t_77:
+                    if t_79:
                         reading_26 = _costs[252] * t_1
                         each_round_35 = (_costs[250] + 1.0 * _costs[255]) * load_14 + (_costs[251] + 1.0 * _costs[256]) * -(-load_14 // _costs[247])
                         each_workgroup_35 = _costs[249] + 1.0 * _costs[254]
-                        scores[39] = -(_costs[248] + each_workgroup_35 * load_14 + rounds_2 * each_round_35 + reading_26) * slowdown_3 - (0.0 + 1.0 * _costs[253])
+                        scores[39] = -(_costs[248] + each_workgroup_35 * load_14 + rounds_2 * each_round_35 + reading_26) * t_82 - (0.0 + 1.0 * _costs[253])
             if t_68:
                 suitable_7 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
                 fragment_7 = matrix_shapes[suitable_7[0]:suitable_7[0] + 3] if len(suitable_7) > 0 else (square, square, square)
                 fragment_m_7 = fragment_7[0]
-                if t_70:
-                    if t_71:
-                        each_round_36 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_72
+                if t_72:
+                    if t_73:
+                        each_round_36 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_74
                         each_workgroup_36 = _costs[199] + 1.0 * _costs[206]
-                        scores[34] = -(_costs[198] + each_workgroup_36 * load_1 + rounds_2 * each_round_36 + reading_17) * slowdown_3 - (0.0 + 1.0 * _costs[203])
-                if t_73:
-                    each_round_37 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_74
-                    each_workgroup_37 = _costs[208] + 1.0 * _costs[214]
-                    scores[35] = -(_costs[210] + each_workgroup_37 * load_1 + rounds * each_round_37 + reading_18) * slowdown_3 - (0.0 + 1.0 * _costs[213])
+                        scores[34] = -(_costs[198] + each_workgroup_36 * load_1 + rounds_2 * each_round_36 + reading_17) * t_81 - (0.0 + 1.0 * _costs[203])
                 if t_75:
-                    each_round_38 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_76
-                    each_workgroup_38 = _costs[219] + 1.0 * _costs[226]
-                    scores[36] = -(_costs[218] + each_workgroup_38 * load_2 + rounds_3 * each_round_38 + reading_19) * slowdown_3 - (0.0 + 1.0 * _costs[223])
+                    kept_9 = 1024 // t_70
+                    spilling_11 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
+                    each_round_37 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_76
+                    each_workgroup_37 = _costs[208] + 1.0 * _costs[214]
+                    scores[35] = -(_costs[210] + each_workgroup_37 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_11) - (0.0 + 1.0 * _costs[213])
                 if t_77:
-                    each_round_39 = (_costs[230] + 1.0 * _costs[235]) * load_14 + (_costs[231] + 1.0 * _costs[236]) * t_78
+                    kept_10 = 2304 // t_70
+                    spilling_12 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
+                    each_round_38 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_78
+                    each_workgroup_38 = _costs[219] + 1.0 * _costs[226]
+                    scores[36] = -(_costs[218] + each_workgroup_38 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_12) - (0.0 + 1.0 * _costs[223])
+                if t_79:
+                    each_round_39 = (_costs[230] + 1.0 * _costs[235]) * load_14 + (_costs[231] + 1.0 * _costs[236]) * t_80
                     each_workgroup_39 = _costs[229] + 1.0 * _costs[234]
-                    scores[37] = -(_costs[228] + each_workgroup_39 * load_14 + rounds_2 * each_round_39 + reading_20) * slowdown_3 - (0.0 + 1.0 * _costs[233])
+                    scores[37] = -(_costs[228] + each_workgroup_39 * load_14 + rounds_2 * each_round_39 + reading_20) * t_82 - (0.0 + 1.0 * _costs[233])
                 if fragment_m_7 > 0:
+                    fragment_n_7 = fragment_7[1]
+                    kept_11 = 1792 // t_70
+                    spilling_13 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
                     reading_27 = _costs[242] * t_1
                     each_round_40 = (_costs[240] + 1.0 * _costs[245]) * load_3 + (_costs[241] + 1.0 * _costs[246]) * -(-load_3 // _costs[237])
                     each_workgroup_40 = _costs[239] + 1.0 * _costs[244]
-                    scores[38] = -(_costs[238] + each_workgroup_40 * load_3 + rounds_2 * each_round_40 + reading_27) * slowdown_3 - (0.0 + 1.0 * _costs[243])
-            if t_79:
+                    scores[38] = -(_costs[238] + each_workgroup_40 * load_3 + rounds_2 * each_round_40 + reading_27) * (slowdown_3 * spilling_13) - (0.0 + 1.0 * _costs[243])
+            if t_83:
                 if t_68:
-                    if t_70:
-                        if t_71:
-                            each_round_41 = (_costs[271] + 1.0 * _costs[275]) * load_15 + (_costs[272] + 1.0 * _costs[276]) * t_83
+                    if t_72:
+                        if t_73:
+                            each_round_41 = (_costs[271] + 1.0 * _costs[275]) * load_15 + (_costs[272] + 1.0 * _costs[276]) * t_87
                             each_workgroup_41 = _costs[270] + 1.0 * _costs[278]
-                            scores[43] = -(_costs[269] + each_workgroup_41 * load_15 + rounds_17 * each_round_41 + reading_21) * slowdown_3 - (t_84 + 1.0 * _costs[274])
+                            scores[43] = -(_costs[269] + each_workgroup_41 * load_15 + rounds_17 * each_round_41 + reading_21) * t_81 - (t_88 + 1.0 * _costs[274])
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_102 = int(across)
-                t_103 = int(straddles)
-                reading_28 = _costs[357] * t_1 + _costs[350] * t_87
-                t_104 = _costs[352] * fill_1
-                t_105 = t_102 * _costs[348]
-                t_106 = t_103 * _costs[349]
-                t_107 = -(-load_17 // _costs[346])
-                reading_29 = _costs[397] * t_1 + _costs[391] * t_87
+                t_108 = int(across)
+                t_109 = int(straddles)
+                reading_28 = _costs[357] * t_1 + _costs[350] * t_91
+                t_110 = _costs[352] * fill_1
+                t_111 = t_108 * _costs[348]
+                t_112 = t_109 * _costs[349]
+                t_113 = -(-load_17 // _costs[346])
+                reading_29 = _costs[397] * t_1 + _costs[391] * t_91
                 tiles_14 = t_9 * tiles_down * batches
                 load_21 = -(-tiles_14 // multiprocessors)
-                t_108 = t_102 * _costs[390]
-                t_109 = t_103 * _costs[400]
-                t_110 = -(-load_21 // _costs[388])
-                reading_30 = _costs[411] * t_1 + _costs[405] * t_87
-                t_111 = t_102 * _costs[404]
-                t_112 = t_103 * _costs[414]
-                t_113 = -(-load_2 // _costs[402])
-                reading_31 = _costs[425] * t_1 + _costs[419] * t_87
+                t_114 = t_108 * _costs[390]
+                t_115 = t_109 * _costs[400]
+                t_116 = -(-load_21 // _costs[388])
+                reading_30 = _costs[411] * t_1 + _costs[405] * t_91
+                t_117 = t_108 * _costs[404]
+                t_118 = t_109 * _costs[414]
+                t_119 = -(-load_2 // _costs[402])
+                reading_31 = _costs[425] * t_1 + _costs[419] * t_91
                 rounds_21 = (depth + 511) // 512
-                t_114 = t_102 * _costs[418]
-                t_115 = t_103 * _costs[428]
-                t_116 = -(-load_3 // _costs[416])
+                t_120 = t_108 * _costs[418]
+                t_121 = t_109 * _costs[428]
+                t_122 = -(-load_3 // _costs[416])
                 if t:
-                    if t_85:
+                    if t_89:
                         if t_64:
                             if t_65:
-                                reading_32 = _costs[300] * t_1 + _costs[293] * t_87
-                                each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_102 * _costs[291] + t_103 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
+                                reading_32 = _costs[300] * t_1 + _costs[293] * t_91
+                                each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_108 * _costs[291] + t_109 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
                                 each_workgroup_42 = _costs[294] + (_costs[296] + 0.0 * _costs[290]) * fill
-                                reading_33 = _costs[314] * t_1 + _costs[307] * t_87
-                                t_117 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_117 < 1 else t_117
+                                reading_33 = _costs[314] * t_1 + _costs[307] * t_91
+                                t_123 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_123 < 1 else t_123
                                 tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_118 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_118 < 48 else t_118) + 15) // 16 * 16
+                                t_124 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_124 < 48 else t_124) + 15) // 16 * 16
                                 tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
                                 fill_3 = tile_rows_3 / 144.0
-                                each_round_43 = (_costs[309] * fill_3 + 0.0 * _costs[311] + t_102 * _costs[305] + t_103 * _costs[306]) * load_22 + (_costs[313] + 0.0 * _costs[316]) * -(-load_22 // _costs[317])
+                                each_round_43 = (_costs[309] * fill_3 + 0.0 * _costs[311] + t_108 * _costs[305] + t_109 * _costs[306]) * load_22 + (_costs[313] + 0.0 * _costs[316]) * -(-load_22 // _costs[317])
                                 each_workgroup_43 = _costs[308] + (_costs[310] + 0.0 * _costs[304]) * fill_3
-                                reading_34 = _costs[328] * t_1 + _costs[321] * t_87
-                                t_119 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_119 < 1 else t_119
+                                reading_34 = _costs[328] * t_1 + _costs[321] * t_91
+                                t_125 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_125 < 1 else t_125
                                 tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_120 < 53 else t_120) + 15) // 16 * 16
+                                t_126 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_126 < 53 else t_126) + 15) // 16 * 16
                                 tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_23 = -(-tiles_16 // multiprocessors)
                                 fill_4 = tile_rows_4 / 160.0
-                                each_round_44 = (_costs[323] * fill_4 + 0.0 * _costs[325] + t_102 * _costs[319] + t_103 * _costs[320]) * load_23 + (_costs[327] + 0.0 * _costs[330]) * -(-load_23 // _costs[331])
+                                each_round_44 = (_costs[323] * fill_4 + 0.0 * _costs[325] + t_108 * _costs[319] + t_109 * _costs[320]) * load_23 + (_costs[327] + 0.0 * _costs[330]) * -(-load_23 // _costs[331])
                                 each_workgroup_44 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_4
-                                reading_35 = _costs[341] * t_1 + _costs[335] * t_87
-                                t_121 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_5 = 1 if t_121 < 1 else t_121
+                                reading_35 = _costs[341] * t_1 + _costs[335] * t_91
+                                t_127 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_127 < 1 else t_127
                                 tiles_down_7 = waves_5 * multiprocessors // strips_1
-                                t_122 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                                tile_rows_5 = ((42 if t_122 < 42 else t_122) + 15) // 16 * 16
+                                t_128 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_128 < 42 else t_128) + 15) // 16 * 16
                                 tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
                                 fill_5 = tile_rows_5 / 128.0
-                                each_round_45 = (_costs[336] * fill_5 + 0.0 * _costs[338] + t_102 * _costs[334] + t_103 * _costs[344]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[332])
+                                each_round_45 = (_costs[336] * fill_5 + 0.0 * _costs[338] + t_108 * _costs[334] + t_109 * _costs[344]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[332])
                                 each_workgroup_45 = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill_5
-                                each_round_46 = (t_104 + 0.0 * _costs[354] + t_105 + t_106) * load_17 + (_costs[356] + 0.0 * _costs[359]) * t_107
+                                each_round_46 = (t_110 + 0.0 * _costs[354] + t_111 + t_112) * load_17 + (_costs[356] + 0.0 * _costs[359]) * t_113
                                 each_workgroup_46 = _costs[351] + (_costs[353] + 0.0 * _costs[347]) * fill_1
-                                reading_36 = _costs[371] * t_1 + _costs[364] * t_87
-                                t_123 = (rows + 39) // 40
-                                t_124 = -(-(strips_1 * t_123) // multiprocessors)
-                                waves_6 = 1 if t_124 < 1 else t_124
+                                reading_36 = _costs[371] * t_1 + _costs[364] * t_91
+                                t_129 = (rows + 39) // 40
+                                t_130 = -(-(strips_1 * t_129) // multiprocessors)
+                                waves_6 = 1 if t_130 < 1 else t_130
                                 tiles_down_8 = waves_6 * multiprocessors // strips_1
-                                t_125 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
-                                tile_rows_6 = ((13 if t_125 < 13 else t_125) + 7) // 8 * 8
+                                t_131 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_131 < 13 else t_131) + 7) // 8 * 8
                                 tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
                                 fill_6 = tile_rows_6 / 40.0
-                                each_round_47 = (_costs[366] * fill_6 + 0.0 * _costs[368] + t_102 * _costs[362] + t_103 * _costs[363]) * load_25 + (_costs[370] + 0.0 * _costs[373]) * -(-load_25 // _costs[360])
+                                each_round_47 = (_costs[366] * fill_6 + 0.0 * _costs[368] + t_108 * _costs[362] + t_109 * _costs[363]) * load_25 + (_costs[370] + 0.0 * _costs[373]) * -(-load_25 // _costs[360])
                                 each_workgroup_47 = _costs[365] + (_costs[367] + 0.0 * _costs[361]) * fill_6
-                                reading_37 = _costs[385] * t_1 + _costs[378] * t_87
-                                t_126 = t_6 * batches
-                                strips_2 = 1 if t_126 < 1 else t_126
-                                t_127 = -(-(strips_2 * t_123) // multiprocessors)
-                                waves_7 = 1 if t_127 < 1 else t_127
+                                reading_37 = _costs[385] * t_1 + _costs[378] * t_91
+                                t_132 = t_6 * batches
+                                strips_2 = 1 if t_132 < 1 else t_132
+                                t_133 = -(-(strips_2 * t_129) // multiprocessors)
+                                waves_7 = 1 if t_133 < 1 else t_133
                                 tiles_down_9 = waves_7 * multiprocessors // strips_2
-                                t_128 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
-                                tile_rows_7 = ((13 if t_128 < 13 else t_128) + 7) // 8 * 8
+                                t_134 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_134 < 13 else t_134) + 7) // 8 * 8
                                 tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
                                 load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_48 = (_costs[380] * fill_7 + 0.0 * _costs[382] + t_102 * _costs[376] + t_103 * _costs[377]) * load_26 + (_costs[384] + 0.0 * _costs[387]) * -(-load_26 // _costs[374])
+                                each_round_48 = (_costs[380] * fill_7 + 0.0 * _costs[382] + t_108 * _costs[376] + t_109 * _costs[377]) * load_26 + (_costs[384] + 0.0 * _costs[387]) * -(-load_26 // _costs[374])
                                 each_workgroup_48 = _costs[379] + (_costs[381] + 0.0 * _costs[375]) * fill_7
-                                each_round_49 = (_costs[392] + 0.0 * _costs[394] + t_108 + t_109) * load_21 + (_costs[396] + 0.0 * _costs[399]) * t_110
+                                each_round_49 = (_costs[392] + 0.0 * _costs[394] + t_114 + t_115) * load_21 + (_costs[396] + 0.0 * _costs[399]) * t_116
                                 each_workgroup_49 = _costs[401] + (_costs[393] + 0.0 * _costs[389])
-                                each_round_50 = (_costs[406] + 0.0 * _costs[408] + t_111 + t_112) * load_2 + (_costs[410] + 0.0 * _costs[413]) * t_113
+                                each_round_50 = (_costs[406] + 0.0 * _costs[408] + t_117 + t_118) * load_2 + (_costs[410] + 0.0 * _costs[413]) * t_119
                                 each_workgroup_50 = _costs[415] + (_costs[407] + 0.0 * _costs[403])
-                                each_round_51 = (_costs[420] + 0.0 * _costs[422] + t_114 + t_115) * load_3 + (_costs[424] + 0.0 * _costs[427]) * t_116
+                                each_round_51 = (_costs[420] + 0.0 * _costs[422] + t_120 + t_121) * load_3 + (_costs[424] + 0.0 * _costs[427]) * t_122
                                 each_workgroup_51 = _costs[429] + (_costs[421] + 0.0 * _costs[417])
                                 scores[44] = -(_costs[298] + each_workgroup_42 * load_16 + rounds * each_round_42 + reading_32) - (0.0 + 0.0 * _costs[301])
                                 scores[45] = -(_costs[312] + each_workgroup_43 * load_22 + rounds_2 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[315])
@@ -946,59 +991,59 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[51] = -(_costs[395] + each_workgroup_49 * load_21 + rounds * each_round_49 + reading_29) - (0.0 + 0.0 * _costs[398])
                                 scores[52] = -(_costs[409] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 0.0 * _costs[412])
                                 scores[53] = -(_costs[423] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 0.0 * _costs[426])
-                    if t_79:
-                        if t_85:
+                    if t_83:
+                        if t_89:
                             if t_64:
                                 if t_65:
-                                    t_129 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_8 = ((42 if t_129 < 42 else t_129) + 15) // 16 * 16
+                                    t_135 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_135 < 42 else t_135) + 15) // 16 * 16
                                     tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
-                                    t_130 = multiprocessors * _costs[444] // tiles_20
-                                    t_131 = t_81 if t_130 > t_81 else t_130
-                                    aim_7 = 256 if t_131 > 256 else t_131
+                                    t_136 = multiprocessors * _costs[444] // tiles_20
+                                    t_137 = t_85 if t_136 > t_85 else t_136
+                                    aim_7 = 256 if t_137 > 256 else t_137
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
                                     other_steps_7 = _costs[445] * -(-splits_7 // team_7)
-                                    reading_38 = _costs[456] * t_1 + _costs[449] * t_87
+                                    reading_38 = _costs[456] * t_1 + _costs[449] * t_91
                                     rounds_22 = (chunk_7 + 63) // 64
                                     workgroups_8 = tiles_20 * splits_7
                                     load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_52 = (_costs[451] * fill_8 + 0.0 * _costs[453] + t_102 * _costs[447] + t_103 * _costs[448]) * load_27 + (_costs[455] + 0.0 * _costs[458]) * -(-load_27 // _costs[444])
+                                    each_round_52 = (_costs[451] * fill_8 + 0.0 * _costs[453] + t_108 * _costs[447] + t_109 * _costs[448]) * load_27 + (_costs[455] + 0.0 * _costs[458]) * -(-load_27 // _costs[444])
                                     each_workgroup_52 = _costs[450] + (_costs[452] + 0.0 * _costs[446]) * fill_8
-                                    t_132 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_9 = ((21 if t_132 < 21 else t_132) + 15) // 16 * 16
+                                    t_138 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_138 < 21 else t_138) + 15) // 16 * 16
                                     tiles_21 = t_2 * -(-rows // tile_rows_9) * batches
-                                    t_133 = multiprocessors * _costs[459] // tiles_21
-                                    t_134 = t_81 if t_133 > t_81 else t_133
-                                    aim_8 = 256 if t_134 > 256 else t_134
+                                    t_139 = multiprocessors * _costs[459] // tiles_21
+                                    t_140 = t_85 if t_139 > t_85 else t_139
+                                    aim_8 = 256 if t_140 > 256 else t_140
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
                                     other_steps_8 = _costs[460] * -(-splits_8 // team_8)
-                                    reading_39 = _costs[469] * t_1 + _costs[463] * t_87
+                                    reading_39 = _costs[469] * t_1 + _costs[463] * t_91
                                     rounds_23 = (chunk_8 + 63) // 64
                                     workgroups_9 = tiles_21 * splits_8
                                     load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_53 = (_costs[464] * fill_9 + 0.0 * _costs[466] + t_102 * _costs[462] + t_103 * _costs[472]) * load_28 + (_costs[468] + 0.0 * _costs[471]) * -(-load_28 // _costs[459])
+                                    each_round_53 = (_costs[464] * fill_9 + 0.0 * _costs[466] + t_108 * _costs[462] + t_109 * _costs[472]) * load_28 + (_costs[468] + 0.0 * _costs[471]) * -(-load_28 // _costs[459])
                                     each_workgroup_53 = _costs[473] + (_costs[465] + 0.0 * _costs[461]) * fill_9
                                     scores[59] = -(_costs[454] + each_workgroup_52 * load_27 + rounds_22 * each_round_52 + reading_38) - (0.0 + other_steps_7 + 0.0 * _costs[457])
                                     scores[60] = -(_costs[467] + each_workgroup_53 * load_28 + rounds_23 * each_round_53 + reading_39) - (0.0 + other_steps_8 + 0.0 * _costs[470])
-                if t_85:
+                if t_89:
                     if t_64:
                         if t_65:
-                            reading_40 = _costs[441] * t_1 + _costs[434] * t_87
-                            each_round_54 = (_costs[436] * fill_2 + 1.0 * _costs[438] + t_102 * _costs[432] + t_103 * _costs[433]) * load_18 + (_costs[440] + 1.0 * _costs[443]) * -(-load_18 // _costs[430])
+                            reading_40 = _costs[441] * t_1 + _costs[434] * t_91
+                            each_round_54 = (_costs[436] * fill_2 + 1.0 * _costs[438] + t_108 * _costs[432] + t_109 * _costs[433]) * load_18 + (_costs[440] + 1.0 * _costs[443]) * -(-load_18 // _costs[430])
                             each_workgroup_54 = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill_2
-                            each_round_55 = (t_104 + 1.0 * _costs[354] + t_105 + t_106) * load_17 + (_costs[356] + 1.0 * _costs[359]) * t_107
+                            each_round_55 = (t_110 + 1.0 * _costs[354] + t_111 + t_112) * load_17 + (_costs[356] + 1.0 * _costs[359]) * t_113
                             each_workgroup_55 = _costs[351] + (_costs[353] + 1.0 * _costs[347]) * fill_1
-                            each_round_56 = (_costs[392] + 1.0 * _costs[394] + t_108 + t_109) * load_21 + (_costs[396] + 1.0 * _costs[399]) * t_110
+                            each_round_56 = (_costs[392] + 1.0 * _costs[394] + t_114 + t_115) * load_21 + (_costs[396] + 1.0 * _costs[399]) * t_116
                             each_workgroup_56 = _costs[401] + (_costs[393] + 1.0 * _costs[389])
-                            each_round_57 = (_costs[406] + 1.0 * _costs[408] + t_111 + t_112) * load_2 + (_costs[410] + 1.0 * _costs[413]) * t_113
+                            each_round_57 = (_costs[406] + 1.0 * _costs[408] + t_117 + t_118) * load_2 + (_costs[410] + 1.0 * _costs[413]) * t_119
                             each_workgroup_57 = _costs[415] + (_costs[407] + 1.0 * _costs[403])
-                            each_round_58 = (_costs[420] + 1.0 * _costs[422] + t_114 + t_115) * load_3 + (_costs[424] + 1.0 * _costs[427]) * t_116
+                            each_round_58 = (_costs[420] + 1.0 * _costs[422] + t_120 + t_121) * load_3 + (_costs[424] + 1.0 * _costs[427]) * t_122
                             each_workgroup_58 = _costs[429] + (_costs[421] + 1.0 * _costs[417])
                             scores[54] = -(_costs[439] + each_workgroup_54 * load_18 + rounds_2 * each_round_54 + reading_40) - (0.0 + 1.0 * _costs[442])
                             scores[55] = -(_costs[355] + each_workgroup_55 * load_17 + rounds_3 * each_round_55 + reading_28) - (0.0 + 1.0 * _costs[358])
@@ -1006,94 +1051,94 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[57] = -(_costs[409] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_30) - (0.0 + 1.0 * _costs[412])
                             scores[58] = -(_costs[423] + each_workgroup_58 * load_3 + rounds_21 * each_round_58 + reading_31) - (0.0 + 1.0 * _costs[426])
             if copies_left or copies_right:
-                t_135 = batches if copies_left else 0
-                t_136 = batches if copies_right else 0
+                t_141 = batches if copies_left else 0
+                t_142 = batches if copies_right else 0
                 shuffles = across and not copies_right
-                t_137 = int(shuffles)
+                t_143 = int(shuffles)
                 padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_135, padded_rows, padded_depth_1)
-                right_copy = (t_136, padded_columns, padded_depth_1)
-                t_138 = r.prod(left_copy) + r.prod(right_copy)
-                t_139 = t_138 <= 268435456
-                first_step = _costs[490] * (t_138 * megabytes)
-                reading_41 = _costs[501] * t_1 + _costs[494] * t_87
-                t_140 = _costs[496] * fill_2
-                t_141 = t_137 * _costs[492]
-                t_142 = 0.0 * _costs[493]
-                t_143 = -(-load_18 // _costs[489])
-                t_144 = first_step + 0.0
+                left_copy = (t_141, padded_rows, padded_depth_1)
+                right_copy = (t_142, padded_columns, padded_depth_1)
+                t_144 = r.prod(left_copy) + r.prod(right_copy)
+                t_145 = t_144 <= 268435456
+                first_step = _costs[490] * (t_144 * megabytes)
+                reading_41 = _costs[501] * t_1 + _costs[494] * t_91
+                t_146 = _costs[496] * fill_2
+                t_147 = t_143 * _costs[492]
+                t_148 = 0.0 * _costs[493]
+                t_149 = -(-load_18 // _costs[489])
+                t_150 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
                 padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_135, padded_rows_1, padded_depth_2)
+                left_copy_1 = (t_141, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_136, padded_columns_1, padded_depth_2)
-                t_145 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_146 = t_145 <= 268435456
-                first_step_1 = _costs[505] * (t_145 * megabytes)
-                reading_42 = _costs[516] * t_1 + _costs[509] * t_87
-                t_147 = _costs[511] * fill_1
-                t_148 = t_137 * _costs[507]
-                t_149 = 0.0 * _costs[508]
-                t_150 = -(-load_17 // _costs[504])
-                t_151 = first_step_1 + 0.0
+                right_copy_1 = (t_142, padded_columns_1, padded_depth_2)
+                t_151 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_152 = t_151 <= 268435456
+                first_step_1 = _costs[505] * (t_151 * megabytes)
+                reading_42 = _costs[516] * t_1 + _costs[509] * t_91
+                t_153 = _costs[511] * fill_1
+                t_154 = t_143 * _costs[507]
+                t_155 = 0.0 * _costs[508]
+                t_156 = -(-load_17 // _costs[504])
+                t_157 = first_step_1 + 0.0
                 if t:
                     if t_67:
                         padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_135, padded_rows_2, padded_depth)
-                        right_copy_2 = (t_136, padded_columns, padded_depth)
-                        t_152 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_152 <= 268435456:
-                            if t_85:
+                        left_copy_2 = (t_141, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_142, padded_columns, padded_depth)
+                        t_158 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_158 <= 268435456:
+                            if t_89:
                                 if t_64:
                                     if t_65:
-                                        first_step_2 = _costs[474] * (t_152 * megabytes)
-                                        reading_43 = _costs[485] * t_1 + _costs[478] * t_87
-                                        each_round_59 = (_costs[480] * fill + 0.0 * _costs[482] + t_137 * _costs[476] + 0.0 * _costs[477]) * load_16 + (_costs[484] + 0.0 * _costs[487]) * -(-load_16 // _costs[488])
+                                        first_step_2 = _costs[474] * (t_158 * megabytes)
+                                        reading_43 = _costs[485] * t_1 + _costs[478] * t_91
+                                        each_round_59 = (_costs[480] * fill + 0.0 * _costs[482] + t_143 * _costs[476] + 0.0 * _costs[477]) * load_16 + (_costs[484] + 0.0 * _costs[487]) * -(-load_16 // _costs[488])
                                         each_workgroup_59 = _costs[479] + (_costs[481] + 0.0 * _costs[475]) * fill
                                         scores[61] = -(_costs[483] + each_workgroup_59 * load_16 + rounds * each_round_59 + reading_43) - (first_step_2 + 0.0 + 0.0 * _costs[486])
-                        if t_139:
-                            if t_85:
+                        if t_145:
+                            if t_89:
                                 if t_64:
                                     if t_65:
-                                        each_round_60 = (t_140 + 0.0 * _costs[498] + t_141 + t_142) * load_18 + (_costs[500] + 0.0 * _costs[503]) * t_143
+                                        each_round_60 = (t_146 + 0.0 * _costs[498] + t_147 + t_148) * load_18 + (_costs[500] + 0.0 * _costs[503]) * t_149
                                         each_workgroup_60 = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill_2
-                                        scores[62] = -(_costs[499] + each_workgroup_60 * load_18 + rounds_2 * each_round_60 + reading_41) - (t_144 + 0.0 * _costs[502])
-                        if t_146:
-                            if t_85:
+                                        scores[62] = -(_costs[499] + each_workgroup_60 * load_18 + rounds_2 * each_round_60 + reading_41) - (t_150 + 0.0 * _costs[502])
+                        if t_152:
+                            if t_89:
                                 if t_64:
                                     if t_65:
-                                        each_round_61 = (t_147 + 0.0 * _costs[513] + t_148 + t_149) * load_17 + (_costs[515] + 0.0 * _costs[518]) * t_150
+                                        each_round_61 = (t_153 + 0.0 * _costs[513] + t_154 + t_155) * load_17 + (_costs[515] + 0.0 * _costs[518]) * t_156
                                         each_workgroup_61 = _costs[510] + (_costs[512] + 0.0 * _costs[506]) * fill_1
-                                        scores[63] = -(_costs[514] + each_workgroup_61 * load_17 + rounds_3 * each_round_61 + reading_42) - (t_151 + 0.0 * _costs[517])
+                                        scores[63] = -(_costs[514] + each_workgroup_61 * load_17 + rounds_3 * each_round_61 + reading_42) - (t_157 + 0.0 * _costs[517])
                 if t_67:
                     padded_rows_3 = t_10 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_135, padded_rows_3, padded_depth_3)
+                    left_copy_3 = (t_141, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_9 * 32
-                    right_copy_3 = (t_136, padded_columns_2, padded_depth_3)
-                    t_153 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_139:
-                        if t_85:
+                    right_copy_3 = (t_142, padded_columns_2, padded_depth_3)
+                    t_159 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_145:
+                        if t_89:
                             if t_64:
                                 if t_65:
-                                    each_round_62 = (t_140 + 1.0 * _costs[498] + t_141 + t_142) * load_18 + (_costs[500] + 1.0 * _costs[503]) * t_143
+                                    each_round_62 = (t_146 + 1.0 * _costs[498] + t_147 + t_148) * load_18 + (_costs[500] + 1.0 * _costs[503]) * t_149
                                     each_workgroup_62 = _costs[495] + (_costs[497] + 1.0 * _costs[491]) * fill_2
-                                    scores[64] = -(_costs[499] + each_workgroup_62 * load_18 + rounds_2 * each_round_62 + reading_41) - (t_144 + 1.0 * _costs[502])
-                    if t_146:
-                        if t_85:
+                                    scores[64] = -(_costs[499] + each_workgroup_62 * load_18 + rounds_2 * each_round_62 + reading_41) - (t_150 + 1.0 * _costs[502])
+                    if t_152:
+                        if t_89:
                             if t_64:
                                 if t_65:
-                                    each_round_63 = (t_147 + 1.0 * _costs[513] + t_148 + t_149) * load_17 + (_costs[515] + 1.0 * _costs[518]) * t_150
+                                    each_round_63 = (t_153 + 1.0 * _costs[513] + t_154 + t_155) * load_17 + (_costs[515] + 1.0 * _costs[518]) * t_156
                                     each_workgroup_63 = _costs[510] + (_costs[512] + 1.0 * _costs[506]) * fill_1
-                                    scores[65] = -(_costs[514] + each_workgroup_63 * load_17 + rounds_3 * each_round_63 + reading_42) - (t_151 + 1.0 * _costs[517])
-                    if t_153 <= 268435456:
-                        if t_85:
+                                    scores[65] = -(_costs[514] + each_workgroup_63 * load_17 + rounds_3 * each_round_63 + reading_42) - (t_157 + 1.0 * _costs[517])
+                    if t_159 <= 268435456:
+                        if t_89:
                             if t_64:
                                 if t_65:
-                                    first_step_3 = _costs[520] * (t_153 * megabytes)
-                                    reading_44 = _costs[529] * t_1 + _costs[523] * t_87
-                                    each_round_64 = (_costs[524] + 1.0 * _costs[526] + t_137 * _costs[522] + 0.0 * _costs[532]) * load_2 + (_costs[528] + 1.0 * _costs[531]) * -(-load_2 // _costs[519])
+                                    first_step_3 = _costs[520] * (t_159 * megabytes)
+                                    reading_44 = _costs[529] * t_1 + _costs[523] * t_91
+                                    each_round_64 = (_costs[524] + 1.0 * _costs[526] + t_143 * _costs[522] + 0.0 * _costs[532]) * load_2 + (_costs[528] + 1.0 * _costs[531]) * -(-load_2 // _costs[519])
                                     each_workgroup_64 = _costs[533] + (_costs[525] + 1.0 * _costs[521])
                                     scores[66] = -(_costs[527] + each_workgroup_64 * load_2 + rounds_18 * each_round_64 + reading_44) - (first_step_3 + 0.0 + 1.0 * _costs[530])
         if t_64:
@@ -1121,9 +1166,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     padded_rows_4 = tiles_down * 128
                     left_copy_4 = (batches, padded_rows_4, padded_depth)
                     right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_154 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_154 <= 268435456:
-                        first_step_4 = _costs[554] * (t_154 * megabytes)
+                    t_160 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_160 <= 268435456:
+                        first_step_4 = _costs[554] * (t_160 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
                         other_steps_9 = _costs[565] * (4e-06 * r.prod(partial) / multiprocessors)
                         reading_47 = _costs[560] * t_1
@@ -1136,7 +1181,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
 def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1165,7 +1211,8 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1185,7 +1232,8 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1205,7 +1253,8 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1259,7 +1308,8 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1279,7 +1329,8 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1333,7 +1384,8 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1353,7 +1405,8 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1373,7 +1426,8 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1427,7 +1481,8 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1447,7 +1502,8 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1501,7 +1557,8 @@ def _tiled_score_18(_costs: r.Costs, e: r.Env) -> float:
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1555,7 +1612,8 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1609,7 +1667,8 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1665,7 +1724,8 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1746,7 +1806,8 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1801,7 +1862,8 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1882,7 +1944,8 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1945,7 +2008,8 @@ def _row_score_1(_costs: r.Costs, e: r.Env) -> float:
     N = e.N
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
@@ -1959,7 +2023,8 @@ def _row_score_2(_costs: r.Costs, e: r.Env) -> float:
     N = e.N
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
@@ -2491,6 +2556,17 @@ def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2504,11 +2580,22 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
     each_workgroup = _costs[179] + 0.0 * _costs[186]
-    return float(-(_costs[178] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[183]))
+    return float(-(_costs[178] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[183]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2522,11 +2609,22 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[190] + 0.0 * _costs[194]) * load + (_costs[191] + 0.0 * _costs[195]) * -(-load // _costs[187])
     each_workgroup = _costs[189] + 0.0 * _costs[196]
-    return float(-(_costs[188] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[193]))
+    return float(-(_costs[188] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[193]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2540,11 +2638,22 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[200] + 0.0 * _costs[204]) * load + (_costs[201] + 0.0 * _costs[205]) * -(-load // _costs[197])
     each_workgroup = _costs[199] + 0.0 * _costs[206]
-    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[203]))
+    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[203]))
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2558,11 +2667,22 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[207] + 0.0 * _costs[209]) * load + (_costs[211] + 0.0 * _costs[215]) * -(-load // _costs[216])
     each_workgroup = _costs[208] + 0.0 * _costs[214]
-    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[213]))
+    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[213]))
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2576,11 +2696,22 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[220] + 0.0 * _costs[224]) * load + (_costs[221] + 0.0 * _costs[225]) * -(-load // _costs[217])
     each_workgroup = _costs[219] + 0.0 * _costs[226]
-    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[223]))
+    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[223]))
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 896 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2594,11 +2725,22 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[230] + 0.0 * _costs[235]) * load + (_costs[231] + 0.0 * _costs[236]) * -(-load // _costs[227])
     each_workgroup = _costs[229] + 0.0 * _costs[234]
-    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[233]))
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[233]))
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2612,11 +2754,22 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[200] + 1.0 * _costs[204]) * load + (_costs[201] + 1.0 * _costs[205]) * -(-load // _costs[197])
     each_workgroup = _costs[199] + 1.0 * _costs[206]
-    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[203]))
+    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[203]))
 
 
 def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2630,11 +2783,22 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[207] + 1.0 * _costs[209]) * load + (_costs[211] + 1.0 * _costs[215]) * -(-load // _costs[216])
     each_workgroup = _costs[208] + 1.0 * _costs[214]
-    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[213]))
+    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[213]))
 
 
 def _fragments_score_9(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2648,11 +2812,22 @@ def _fragments_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[220] + 1.0 * _costs[224]) * load + (_costs[221] + 1.0 * _costs[225]) * -(-load // _costs[217])
     each_workgroup = _costs[219] + 1.0 * _costs[226]
-    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[223]))
+    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[223]))
 
 
 def _fragments_score_10(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2666,11 +2841,22 @@ def _fragments_score_10(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[230] + 1.0 * _costs[235]) * load + (_costs[231] + 1.0 * _costs[236]) * -(-load // _costs[227])
     each_workgroup = _costs[229] + 1.0 * _costs[234]
-    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[233]))
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[233]))
 
 
 def _fragments_score_11(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1792 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2684,11 +2870,22 @@ def _fragments_score_11(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[240] + 1.0 * _costs[245]) * load + (_costs[241] + 1.0 * _costs[246]) * -(-load // _costs[237])
     each_workgroup = _costs[239] + 1.0 * _costs[244]
-    return float(-(_costs[238] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[243]))
+    return float(-(_costs[238] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[243]))
 
 
 def _fragments_ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2702,11 +2899,22 @@ def _fragments_ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[250] + 1.0 * _costs[255]) * load + (_costs[251] + 1.0 * _costs[256]) * -(-load // _costs[247])
     each_workgroup = _costs[249] + 1.0 * _costs[254]
-    return float(-(_costs[248] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[253]))
+    return float(-(_costs[248] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 1.0 * _costs[253]))
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2729,11 +2937,22 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[260] + 0.0 * _costs[264]) * load + (_costs[261] + 0.0 * _costs[265]) * -(-load // _costs[257])
     each_workgroup = _costs[259] + 0.0 * _costs[267]
-    return float(-(_costs[258] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[263]))
+    return float(-(_costs[258] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0 * _costs[263]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2756,11 +2975,22 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[271] + 0.0 * _costs[275]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[268])
     each_workgroup = _costs[270] + 0.0 * _costs[278]
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[274]))
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0 * _costs[274]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1664 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2783,11 +3013,22 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[282] + 0.0 * _costs[286]) * load + (_costs[283] + 0.0 * _costs[287]) * -(-load // _costs[279])
     each_workgroup = _costs[281] + 0.0 * _costs[289]
-    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[285]))
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0 * _costs[285]))
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2810,7 +3051,7 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[271] + 1.0 * _costs[275]) * load + (_costs[272] + 1.0 * _costs[276]) * -(-load // _costs[268])
     each_workgroup = _costs[270] + 1.0 * _costs[278]
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[274]))
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 1.0 * _costs[274]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -4137,47 +4378,47 @@ MODEL = r.CostModel(
     ),
     usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.08, 2.85, 0.211, 34.6, 0.301, 1.1, 0.28, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 4, 3.02, 0.312, 0.118, 0.161, 14.7, 0.146, 0.0444, 0.104, 0.445, 6, 3.15, 0.217, 0.0803, 0.203, 7.19, 0.135, 0.0291, 0.0854, 0.437, 2, 3.12, 0.398, 0.0363, 0.135, 6.66, 0.1, 0.0101, 0.0505, 0.0673, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='3446747f6336f524'),
-        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='c4337efd3ffb0424'),
-        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='c8ead84940db6d38'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='3e0975867638e702'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='71b184b5b7a92c3a'),
-        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='4838105716f54c76'),
-        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='c91560bc623a4056'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='1c2b141b985e3a5c'),
-        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='3f604509007284c1'),
-        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='a7da618d2f031053'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='cf62c886b9082ecc'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='ddafa64f9157a98e'),
-        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='0b4bc037c4a8d94b'),
-        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='7945834a2020a100'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='34eac4fcf393d069'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='fe85baf185bae909'),
-        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='aa7a5e78d7b454d4'),
-        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='9ede3beb423852be'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='1adc6e0ef3f84fd0'),
-        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='30fb366c4b67fca0'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='7042e60520a00f91'),
-        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='a12bc1c9e1cb63b0'),
-        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='2aa27c613303c90e'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='95ed1fbf0332e881'),
-        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='a6bcedde11752bf4'),
-        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='a099db5e069766fc'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='ccb47615f5004c80'),
-        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='e6980780a5d5c2f4'),
-        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='3ed2a9140b377eb5'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='98ac13d8f62b50c4', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='82c75835eadbb419', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='5dd22b8c2d88c751', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='5900bddf2bf00eea', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='6de2538011436f50', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='bf94c4a7307dce26', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='42ce98733144cfb4', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='4058e2c8fa87b27c', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='c60300faa5c0028f', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='517f6f6264f1a9bb', fixed=('resident',)),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='f8bbc58ab6bd28a9'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='119d8cbad236c2c2'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='d7906d99721e3d87'),
+        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='d0967a3f6243bad1'),
+        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='b549f71d34cb6016'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='07412014b1faf6f4'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='17e308d619190c0b'),
+        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='6961d63fa28abe48'),
+        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='a91828662797cce7'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='896b85faa8c6a466'),
+        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='f190ed27eac8ec08'),
+        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='2c2fcccf8ee08cc5'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='0effce43bfacdc5d'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='ae64d01b5d9baea3'),
+        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='25fbb06bff36d9b2'),
+        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='a4df3df4681fdd29'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='c4590172b2478cbf'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='20b86d7f96d4c6fc'),
+        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='a4fdcd8bb1de9b33'),
+        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='bd71b5070c5826da'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='d3315be25bfce847'),
+        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='df47c734b77b1a30'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='c76171d7d3494898'),
+        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='1b901e26465dd54b'),
+        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='e0bcaee9c7244519'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='a879634923cc33fe'),
+        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='dba276fc9a88b969'),
+        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='1dddb63e343820cc'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='374c02892fb03f42'),
+        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='8d003cb84aec4db9'),
+        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='6a64fcd79e3ca65a'),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='1c0d2de0dbb2401b', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='a085648635b7f9e3', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='21a8e0399939e97c', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='cf108d4cf165e251', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='c7978d39de0c35dd', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='c2171945e1826a1a', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='43f1b7c28efd9476', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='8f0496e549730c39', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='dd32d3e987d8872a', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='9c21c1aa2bcfd8eb', fixed=('resident',)),
         'matmul_row_f32_2x256': r.Estimate(_row_score_1, scores=_scores_1),
         'matmul_row_f32_4x128': r.Estimate(_row_score_2, scores=_scores_1),
         'matmul_row_f16_2x256': r.Estimate(_row_score_1, scores=_scores_3),
@@ -4200,22 +4441,22 @@ MODEL = r.CostModel(
         'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='fa79fd58870b8430'),
         'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='bb130ca3b34a275d'),
         'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='1a0549b8d84f4490'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='3c3e744303d3737b'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='57379533917e7f70'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='03a4449aa6112275'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='b7a4a7b2884dc67f'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='d5a9c050486cfc05'),
-        'matmul_fragments_f16_row_major_vector_16x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.16x64x64', key='41f218feefaf55c0'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x64', key='fe11e3acb3c381a0'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.64x64x32', key='0d38bcd477c0d6f3'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_9, scores=_scores_3, entry='fragments.32x32x128', key='d96fe068a7b51ec3'),
-        'matmul_fragments_f16_row_major_novector_16x64x64': r.Estimate(_fragments_score_10, scores=_scores_3, entry='fragments.16x64x64', key='879eb53a2f35c530'),
-        'matmul_fragments_f16_row_major_novector_16x32x64': r.Estimate(_fragments_score_11, scores=_scores_3, entry='fragments.16x32x64', key='ef9c4fd73b8017d8'),
-        'matmul_fragments_ragged_f16_row_major_16x64x64': r.Estimate(_fragments_ragged_score_1, scores=_scores_3, entry='fragments_ragged.16x64x64', key='a6f4bf82bc5bb4e2'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='ee08fbd1a93bd58e', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='a9502943ef16f1a6', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='0dd99c0fb5a91897', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='82b6dc7983e15179', fixed=('resident',)),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='4cee8fcacf259313'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='fed7fdecfcb8b92e'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='d49abe2ffb6dbb0b'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='300db47e494cbd02'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='f71b4800b50e282d'),
+        'matmul_fragments_f16_row_major_vector_16x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.16x64x64', key='ccaf696fd314bcdf'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x64', key='dd112ce31ca7d106'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.64x64x32', key='d300e9617205ed0f'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_9, scores=_scores_3, entry='fragments.32x32x128', key='5266e00980f088dd'),
+        'matmul_fragments_f16_row_major_novector_16x64x64': r.Estimate(_fragments_score_10, scores=_scores_3, entry='fragments.16x64x64', key='c713bc40a47cef78'),
+        'matmul_fragments_f16_row_major_novector_16x32x64': r.Estimate(_fragments_score_11, scores=_scores_3, entry='fragments.16x32x64', key='27b5724ed7521991'),
+        'matmul_fragments_ragged_f16_row_major_16x64x64': r.Estimate(_fragments_ragged_score_1, scores=_scores_3, entry='fragments_ragged.16x64x64', key='5932d4c6e2f3c5c7'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='f39ba47f7a5d65a4', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='8c14c7104f0579f5', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='4d29d7df9369ca57', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='2b62d3e5728f00f5', fixed=('resident',)),
         'matmul_mma_f16_row_major_vector_176x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.176x256x32', key='2cfc8b199ce6c1b2'),
         'matmul_mma_f16_row_major_vector_144x256x64': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.144x256x64', key='d5657040a998eac0'),
         'matmul_mma_f16_row_major_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='ac2aaee3acee8050'),

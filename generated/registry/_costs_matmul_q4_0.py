@@ -16,7 +16,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
     t_5 = (runs + 127) // 128
@@ -24,7 +25,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -62,7 +64,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = M == 1
     t_5 = 1.0 if t_4 else -1e+20
@@ -71,13 +74,15 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t_7 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     t_8 = 'subgroups' in features
     K = e.K
     subgroup_size = e.device.subgroup_size
     t_9 = e.device.min_subgroup_size == subgroup_size
     vendor = e.device.vendor
+    t_10 = 1 if subgroup_size < 1 else subgroup_size
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -90,8 +95,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
     elements_1 = K * (M + N // 4)
-    t_10 = elements_1 * megabytes
-    reading_1 = _costs[14] * t_10
+    t_11 = elements_1 * megabytes
+    reading_1 = _costs[14] * t_11
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
@@ -107,16 +112,16 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 if K % 8 == 0:
                     if t_9:
                         if subgroup_size >= 8:
-                            t_11 = 1 if subgroup_size < 1 else subgroup_size
-                            t_12 = 32 * t_11
+                            many_registers = vendor in ('nvidia', 'amd')
+                            t_12 = 32 * t_10
                             max_workgroup_threads = e.device.max_workgroup_threads
                             t_13 = t_12 if 512 > t_12 else 512
                             t_14 = -(-runs // (max_workgroup_threads if t_13 > max_workgroup_threads else t_13))
                             rounds_4 = 1 if t_14 < 1 else t_14
-                            t_15 = -(-runs // (rounds_4 * t_11))
+                            t_15 = -(-runs // (rounds_4 * t_10))
                             subgroups = 1 if t_15 < 1 else t_15
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_4 * threads
+                            suits = many_registers and 4 * runs >= 3 * rounds_4 * threads
                             scores[2] = (2.0 if suits else 0.5) if t_4 else -1e+20
     if 'cooperative_matrix' in features:
         if t_8:
@@ -126,7 +131,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             t_18 = subgroup_size == 32
             t_19 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
-            t_20 = t_10 - 0.2
+            t_20 = t_11 - 0.2
             t_21 = 0.0 if t_20 < 0.0 else t_20
             straddles = depth % 32 != 0
             t_22 = int(straddles)
@@ -140,10 +145,15 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_10
+                    few_registers = vendor == 'intel'
+                    fragment_n = fragment[1]
+                    kept = 1024 // t_10
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                    reading_2 = _costs[25] * t_11
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
-                    scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
+                    scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
                 strips = 1 if t_19 < 1 else t_19
                 t_24 = -(-(strips * tiles_down) // multiprocessors)
@@ -160,7 +170,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         if t_18:
                             t_26 = 0 * rounds_5
                             first_step = _costs[30] * (t_26 * load_2)
-                            reading_3 = _costs[41] * t_10 + _costs[34] * t_21
+                            reading_3 = _costs[41] * t_11 + _costs[34] * t_21
                             each_round_3 = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + t_22 * _costs[33]) * load_2 + (_costs[40] + 0.0 * _costs[43]) * -(-load_2 // _costs[44])
                             each_workgroup_3 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
                             t_27 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -171,7 +181,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             tiles_2 = t_23 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
                             first_step_1 = _costs[45] * (t_26 * load_3)
-                            reading_4 = _costs[56] * t_10 + _costs[49] * t_21
+                            reading_4 = _costs[56] * t_11 + _costs[49] * t_21
                             fill_1 = tile_rows_1 / 128.0
                             each_round_4 = (_costs[51] * fill_1 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_22 * _costs[48]) * load_3 + (_costs[55] + 0.0 * _costs[58]) * -(-load_3 // _costs[59])
                             each_workgroup_4 = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill_1
@@ -184,7 +194,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
                             first_step_2 = _costs[60] * (0 * rounds_6 * load_4)
-                            reading_5 = _costs[71] * t_10 + _costs[64] * t_21
+                            reading_5 = _costs[71] * t_11 + _costs[64] * t_21
                             fill_2 = tile_rows_2 / 40.0
                             each_round_5 = (_costs[66] * fill_2 + 0.0 * _costs[68] + 0.0 * _costs[62] + t_22 * _costs[63]) * load_4 + (_costs[70] + 0.0 * _costs[73]) * -(-load_4 // _costs[74])
                             each_workgroup_5 = _costs[65] + (_costs[67] + 0.0 * _costs[61]) * fill_2
@@ -240,7 +250,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         load_6 = -(-tiles_5 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
                         first_step_5 = _costs[75] * (0 * rounds_7 * load_6)
-                        reading_8 = _costs[86] * t_10 + _costs[79] * t_21
+                        reading_8 = _costs[86] * t_11 + _costs[79] * t_21
                         each_round_8 = (_costs[81] + 0.0 * _costs[83] + 0.0 * _costs[77] + t_22 * _costs[78]) * load_6 + (_costs[85] + 0.0 * _costs[88]) * -(-load_6 // _costs[89])
                         each_workgroup_8 = _costs[80] + (_costs[82] + 0.0 * _costs[76])
                         scores[9] = -(_costs[84] + each_workgroup_8 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0 * _costs[87])
@@ -263,7 +273,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             first_step_6 = _costs[90] * (0 * rounds_8 * load_7)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[91] * -(-splits // team)
-                            reading_9 = _costs[102] * t_10 + _costs[95] * t_21
+                            reading_9 = _costs[102] * t_11 + _costs[95] * t_21
                             fill_4 = tile_rows_4 / 128.0
                             each_round_9 = (_costs[97] * fill_4 + 0.0 * _costs[99] + 0.0 * _costs[93] + t_22 * _costs[94]) * load_7 + (_costs[101] + 0.0 * _costs[104]) * -(-load_7 // _costs[105])
                             each_workgroup_9 = _costs[96] + (_costs[98] + 0.0 * _costs[92]) * fill_4
@@ -288,7 +298,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             first_step_7 = _costs[106] * (0 * rounds_9 * load_8)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = _costs[107] * -(-splits_1 // team_1)
-                            reading_10 = _costs[118] * t_10 + _costs[111] * t_21
+                            reading_10 = _costs[118] * t_11 + _costs[111] * t_21
                             fill_5 = tile_rows_5 / 80.0
                             each_round_10 = (_costs[113] * fill_5 + 0.0 * _costs[115] + 0.0 * _costs[109] + t_22 * _costs[110]) * load_8 + (_costs[117] + 0.0 * _costs[120]) * -(-load_8 // _costs[121])
                             each_workgroup_10 = _costs[112] + (_costs[114] + 0.0 * _costs[108]) * fill_5
@@ -303,7 +313,8 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -314,11 +325,13 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
     runs = e.runs
     subgroup_size = e.device.subgroup_size
     t = 1 if subgroup_size < 1 else subgroup_size
@@ -330,7 +343,7 @@ def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_4 = -(-runs // (rounds * t))
     subgroups = 1 if t_4 < 1 else t_4
     threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads
+    suits = many_registers and 4 * runs >= 3 * rounds * threads
     return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
 
 
@@ -388,6 +401,17 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 2
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -397,7 +421,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[20] + 0.0 * _costs[22]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[29])
     each_workgroup = _costs[21] + 0.0 * _costs[27]
-    return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[26]))
+    return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[26]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -787,9 +811,9 @@ MODEL = r.CostModel(
         'matmul_q4_0_vector_dot_f16': r.Estimate(_vector_dot_score_1, scores=_scores_2),
         'matmul_q4_0_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='1ab1fc588d36b18d'),
         'matmul_q4_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='bd8a795df74fb918'),
-        'matmul_q4_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='6803117ab9232c37'),
-        'matmul_q4_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='6a364bad87418dc3'),
-        'matmul_q4_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='2f49928b58f19305'),
+        'matmul_q4_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='723e3c150335da8d'),
+        'matmul_q4_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='80f36b091b012e18'),
+        'matmul_q4_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='3ad1129d917f05f2'),
         'matmul_q4_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='d6dbaf72e7b7c735'),
         'matmul_q4_0_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x128x64', key='9acba5057b0771d3'),
         'matmul_q4_0_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.40x128x256', key='f3c407892279c0a0'),

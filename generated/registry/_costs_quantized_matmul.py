@@ -28,7 +28,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_3 < 1 else t_3, t_4)
     t_5 = 480 * multiprocessors
     rows_each = N * lanes // t_5
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_6 = M == 1
     t_7 = 1.0 if t_6 else -1e+20
     t_8 = (runs + 127) // 128
@@ -36,8 +37,10 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_9 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_4)
     rows_each_1 = N * lanes_1 // t_5
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     t_10 = e.device.min_subgroup_size == subgroup_size
+    t_11 = 1 if subgroup_size < 1 else subgroup_size
     elements_1 = depth * (rows + columns)
     reading = _costs[95] * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
@@ -58,74 +61,74 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[11] = -(_costs[101] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[107])
     if 'cooperative_matrix' in features:
         if t:
-            t_11 = vendor == 'nvidia'
-            t_12 = 'cooperative_matrix2' in features
-            t_13 = subgroup_size == 32
-            t_14 = (columns + 255) // 256
+            t_12 = vendor == 'nvidia'
+            t_13 = 'cooperative_matrix2' in features
+            t_14 = subgroup_size == 32
+            t_15 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
-            t_15 = t_1 - 0.2
-            t_16 = 0.0 if t_15 < 0.0 else t_15
+            t_16 = t_1 - 0.2
+            t_17 = 0.0 if t_16 < 0.0 else t_16
             straddles = depth % 32 != 0
-            t_17 = int(straddles)
-            t_18 = (columns + 127) // 128
+            t_18 = int(straddles)
+            t_19 = (columns + 127) // 128
             tiles_down_1 = (rows + 79) // 80
             if N % 4 == 0:
-                strips = 1 if t_14 < 1 else t_14
-                t_19 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_19 < 1 else t_19
+                strips = 1 if t_15 < 1 else t_15
+                t_20 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_20 < 1 else t_20
                 tiles_down_2 = waves * multiprocessors // strips
-                t_20 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                tile_rows = ((42 if t_20 < 42 else t_20) + 15) // 16 * 16
-                tiles_1 = t_14 * -(-rows // tile_rows)
+                t_21 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                tile_rows = ((42 if t_21 < 42 else t_21) + 15) // 16 * 16
+                tiles_1 = t_15 * -(-rows // tile_rows)
                 load_2 = -(-tiles_1 // multiprocessors)
                 fill = tile_rows / 128.0
-                strips_1 = 1 if t_18 < 1 else t_18
-                if t_11:
-                    if t_12:
-                        if t_13:
-                            t_21 = 0 * rounds_4
-                            first_step = _costs[14] * (t_21 * load_2)
-                            reading_2 = _costs[10] * t_1 + _costs[3] * t_16
-                            each_round_2 = (_costs[5] * fill + 0.0 * _costs[7] + 0.0 * _costs[1] + t_17 * _costs[2]) * load_2 + (_costs[9] + 0.0 * _costs[12]) * -(-load_2 // _costs[13])
+                strips_1 = 1 if t_19 < 1 else t_19
+                if t_12:
+                    if t_13:
+                        if t_14:
+                            t_22 = 0 * rounds_4
+                            first_step = _costs[14] * (t_22 * load_2)
+                            reading_2 = _costs[10] * t_1 + _costs[3] * t_17
+                            each_round_2 = (_costs[5] * fill + 0.0 * _costs[7] + 0.0 * _costs[1] + t_18 * _costs[2]) * load_2 + (_costs[9] + 0.0 * _costs[12]) * -(-load_2 // _costs[13])
                             each_workgroup_2 = _costs[4] + (_costs[6] + 0.0 * _costs[0]) * fill
-                            t_22 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_22 < 1 else t_22
+                            t_23 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_23 < 1 else t_23
                             tiles_down_3 = waves_1 * multiprocessors // strips_1
-                            t_23 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_1 = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
-                            tiles_2 = t_18 * -(-rows // tile_rows_1)
+                            t_24 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_1 = ((42 if t_24 < 42 else t_24) + 15) // 16 * 16
+                            tiles_2 = t_19 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            first_step_1 = _costs[15] * (t_21 * load_3)
-                            reading_3 = _costs[26] * t_1 + _costs[19] * t_16
+                            first_step_1 = _costs[15] * (t_22 * load_3)
+                            reading_3 = _costs[26] * t_1 + _costs[19] * t_17
                             fill_1 = tile_rows_1 / 128.0
-                            each_round_3 = (_costs[21] * fill_1 + 0.0 * _costs[23] + 0.0 * _costs[17] + t_17 * _costs[18]) * load_3 + (_costs[25] + 0.0 * _costs[28]) * -(-load_3 // _costs[29])
+                            each_round_3 = (_costs[21] * fill_1 + 0.0 * _costs[23] + 0.0 * _costs[17] + t_18 * _costs[18]) * load_3 + (_costs[25] + 0.0 * _costs[28]) * -(-load_3 // _costs[29])
                             each_workgroup_3 = _costs[20] + (_costs[22] + 0.0 * _costs[16]) * fill_1
-                            t_24 = -(-(strips_1 * tiles_down_1) // multiprocessors)
-                            waves_2 = 1 if t_24 < 1 else t_24
+                            t_25 = -(-(strips_1 * tiles_down_1) // multiprocessors)
+                            waves_2 = 1 if t_25 < 1 else t_25
                             tiles_down_4 = waves_2 * multiprocessors // strips_1
-                            t_25 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                            tile_rows_2 = ((26 if t_25 < 26 else t_25) + 15) // 16 * 16
-                            tiles_3 = t_18 * -(-rows // tile_rows_2)
+                            t_26 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                            tile_rows_2 = ((26 if t_26 < 26 else t_26) + 15) // 16 * 16
+                            tiles_3 = t_19 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_5 = (depth + 127) // 128
                             first_step_2 = _costs[44] * (0 * rounds_5 * load_4)
-                            reading_4 = _costs[41] * t_1 + _costs[34] * t_16
+                            reading_4 = _costs[41] * t_1 + _costs[34] * t_17
                             fill_2 = tile_rows_2 / 80.0
-                            each_round_4 = (_costs[36] * fill_2 + 0.0 * _costs[38] + 0.0 * _costs[32] + t_17 * _costs[33]) * load_4 + (_costs[40] + 0.0 * _costs[43]) * -(-load_4 // _costs[30])
+                            each_round_4 = (_costs[36] * fill_2 + 0.0 * _costs[38] + 0.0 * _costs[32] + t_18 * _costs[33]) * load_4 + (_costs[40] + 0.0 * _costs[43]) * -(-load_4 // _costs[30])
                             each_workgroup_4 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill_2
-                            t_26 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_3 = 1 if t_26 < 1 else t_26
+                            t_27 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_3 = 1 if t_27 < 1 else t_27
                             tiles_down_5 = waves_3 * multiprocessors // strips_1
-                            t_27 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_3 = ((13 if t_27 < 13 else t_27) + 7) // 8 * 8
-                            tiles_4 = t_18 * -(-rows // tile_rows_3)
+                            t_28 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_3 = ((13 if t_28 < 13 else t_28) + 7) // 8 * 8
+                            tiles_4 = t_19 * -(-rows // tile_rows_3)
                             load_5 = -(-tiles_4 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
                             first_step_3 = _costs[59] * (0 * rounds_6 * load_5)
-                            reading_5 = _costs[56] * t_1 + _costs[49] * t_16
+                            reading_5 = _costs[56] * t_1 + _costs[49] * t_17
                             fill_3 = tile_rows_3 / 40.0
-                            each_round_5 = (_costs[51] * fill_3 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_17 * _costs[48]) * load_5 + (_costs[55] + 0.0 * _costs[58]) * -(-load_5 // _costs[45])
+                            each_round_5 = (_costs[51] * fill_3 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_18 * _costs[48]) * load_5 + (_costs[55] + 0.0 * _costs[58]) * -(-load_5 // _costs[45])
                             each_workgroup_5 = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill_3
                             scores[0] = -(_costs[8] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (first_step + 0.0 + 0.0 * _costs[11])
                             scores[1] = -(_costs[24] + each_workgroup_3 * load_3 + rounds_4 * each_round_3 + reading_3) - (first_step_1 + 0.0 + 0.0 * _costs[27])
@@ -135,61 +138,61 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     padded_rows = r.round_up(rows, tile_rows)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
-                    padded_columns = t_14 * 256
+                    padded_columns = t_15 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_28 = r.prod(left_copy) + r.prod(right_copy)
+                    t_29 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_29 = elements_2 * megabytes
-                    t_30 = t_29 - 0.2
-                    t_31 = 0.0 if t_30 < 0.0 else t_30
-                    t_32 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_4 = 1 if t_32 < 1 else t_32
+                    t_30 = elements_2 * megabytes
+                    t_31 = t_30 - 0.2
+                    t_32 = 0.0 if t_31 < 0.0 else t_31
+                    t_33 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_33 < 1 else t_33
                     tiles_down_6 = waves_4 * multiprocessors // strips_1
-                    t_33 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((53 if t_33 < 53 else t_33) + 15) // 16 * 16
+                    t_34 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((53 if t_34 < 53 else t_34) + 15) // 16 * 16
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
-                    padded_columns_1 = t_18 * 128
+                    padded_columns_1 = t_19 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_34 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_28 <= 268435456:
-                        if t_11:
-                            if t_12:
-                                if t_13:
-                                    first_step_4 = _costs[152] * (t_28 * megabytes)
-                                    reading_6 = _costs[163] * t_29 + _costs[156] * t_31
+                    t_35 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_29 <= 268435456:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    first_step_4 = _costs[152] * (t_29 * megabytes)
+                                    reading_6 = _costs[163] * t_30 + _costs[156] * t_32
                                     each_round_6 = (_costs[158] * fill + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load_2 + (_costs[162] + 0.0 * _costs[165]) * -(-load_2 // _costs[166])
                                     each_workgroup_6 = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill
                                     scores[15] = -(_costs[161] + each_workgroup_6 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0 * _costs[164])
-                    if t_34 <= 268435456:
-                        if t_11:
-                            if t_12:
-                                if t_13:
-                                    first_step_5 = _costs[167] * (t_34 * megabytes)
-                                    reading_7 = _costs[178] * t_29 + _costs[171] * t_31
-                                    tiles_5 = t_18 * -(-rows // tile_rows_4)
+                    if t_35 <= 268435456:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    first_step_5 = _costs[167] * (t_35 * megabytes)
+                                    reading_7 = _costs[178] * t_30 + _costs[171] * t_32
+                                    tiles_5 = t_19 * -(-rows // tile_rows_4)
                                     load_6 = -(-tiles_5 // multiprocessors)
                                     fill_4 = tile_rows_4 / 160.0
                                     each_round_7 = (_costs[173] * fill_4 + 0.0 * _costs[175] + 0.0 * _costs[169] + 0.0 * _costs[170]) * load_6 + (_costs[177] + 0.0 * _costs[180]) * -(-load_6 // _costs[181])
                                     each_workgroup_7 = _costs[172] + (_costs[174] + 0.0 * _costs[168]) * fill_4
                                     scores[16] = -(_costs[176] + each_workgroup_7 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0 * _costs[179])
-            if t_11:
-                if t_12:
-                    if t_13:
-                        t_35 = (columns + 31) // 32
-                        tiles_6 = t_35 * ((rows + 15) // 16)
+            if t_12:
+                if t_13:
+                    if t_14:
+                        t_36 = (columns + 31) // 32
+                        tiles_6 = t_36 * ((rows + 15) // 16)
                         load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
                         first_step_6 = _costs[74] * (0 * rounds_7 * load_7)
-                        reading_8 = _costs[65] * t_1 + _costs[67] * t_16
-                        each_round_8 = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + t_17 * _costs[69]) * load_7 + (_costs[64] + 0.0 * _costs[73]) * -(-load_7 // _costs[60])
+                        reading_8 = _costs[65] * t_1 + _costs[67] * t_17
+                        each_round_8 = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + t_18 * _costs[69]) * load_7 + (_costs[64] + 0.0 * _costs[73]) * -(-load_7 // _costs[60])
                         each_workgroup_8 = _costs[70] + (_costs[62] + 0.0 * _costs[68])
-                        tiles_7 = t_35 * ((rows + 7) // 8)
+                        tiles_7 = t_36 * ((rows + 7) // 8)
                         load_8 = -(-tiles_7 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
                         first_step_7 = _costs[89] * (0 * rounds_8 * load_8)
-                        reading_9 = _costs[80] * t_1 + _costs[82] * t_16
-                        each_round_9 = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + t_17 * _costs[84]) * load_8 + (_costs[79] + 0.0 * _costs[88]) * -(-load_8 // _costs[75])
+                        reading_9 = _costs[80] * t_1 + _costs[82] * t_17
+                        each_round_9 = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + t_18 * _costs[84]) * load_8 + (_costs[79] + 0.0 * _costs[88]) * -(-load_8 // _costs[75])
                         each_workgroup_9 = _costs[85] + (_costs[77] + 0.0 * _costs[83])
                         scores[4] = -(_costs[61] + each_workgroup_8 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0 * _costs[72])
                         scores[5] = -(_costs[76] + each_workgroup_9 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0 * _costs[87])
@@ -202,21 +205,26 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
+                    few_registers = vendor == 'intel'
+                    fragment_n = fragment[1]
+                    kept = 1024 // t_11
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_10 = _costs[115] * t_1
                     each_round_10 = (_costs[110] + 0.0 * _costs[112]) * load_1 + (_costs[114] + 0.0 * _costs[118]) * -(-load_1 // _costs[119])
                     each_workgroup_10 = _costs[111] + 0.0 * _costs[117]
-                    scores[12] = -(_costs[113] + each_workgroup_10 * load_1 + rounds_4 * each_round_10 + reading_10) * slowdown - (0.0 + 0.0 * _costs[116])
+                    scores[12] = -(_costs[113] + each_workgroup_10 * load_1 + rounds_4 * each_round_10 + reading_10) * (slowdown * spilling) - (0.0 + 0.0 * _costs[116])
             if depth > 64:
-                if t_11:
-                    if t_12:
-                        if t_13:
-                            t_36 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_5 = ((42 if t_36 < 42 else t_36) + 15) // 16 * 16
-                            tiles_8 = t_14 * -(-rows // tile_rows_5)
-                            t_37 = multiprocessors * _costs[135] // tiles_8
-                            t_38 = depth // 128
-                            t_39 = t_38 if t_37 > t_38 else t_37
-                            aim = 256 if t_39 > 256 else t_39
+                if t_12:
+                    if t_13:
+                        if t_14:
+                            t_37 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_37 < 42 else t_37) + 15) // 16 * 16
+                            tiles_8 = t_15 * -(-rows // tile_rows_5)
+                            t_38 = multiprocessors * _costs[135] // tiles_8
+                            t_39 = depth // 128
+                            t_40 = t_39 if t_38 > t_39 else t_38
+                            aim = 256 if t_40 > 256 else t_40
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
                             workgroups_1 = tiles_8 * splits
@@ -225,22 +233,22 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                             first_step_8 = _costs[120] * (0 * rounds_9 * load_9)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[121] * -(-splits // team)
-                            reading_11 = _costs[132] * t_1 + _costs[125] * t_16
+                            reading_11 = _costs[132] * t_1 + _costs[125] * t_17
                             fill_5 = tile_rows_5 / 128.0
-                            each_round_11 = (_costs[127] * fill_5 + 0.0 * _costs[129] + 0.0 * _costs[123] + t_17 * _costs[124]) * load_9 + (_costs[131] + 0.0 * _costs[134]) * -(-load_9 // _costs[135])
+                            each_round_11 = (_costs[127] * fill_5 + 0.0 * _costs[129] + 0.0 * _costs[123] + t_18 * _costs[124]) * load_9 + (_costs[131] + 0.0 * _costs[134]) * -(-load_9 // _costs[135])
                             each_workgroup_11 = _costs[126] + (_costs[128] + 0.0 * _costs[122]) * fill_5
                             scores[13] = -(_costs[130] + each_workgroup_11 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0 * _costs[133])
             if depth > 128:
-                if t_11:
-                    if t_12:
-                        if t_13:
-                            t_40 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_6 = ((26 if t_40 < 26 else t_40) + 15) // 16 * 16
-                            tiles_9 = t_18 * -(-rows // tile_rows_6)
-                            t_41 = multiprocessors * _costs[136] // tiles_9
-                            t_42 = depth // 256
-                            t_43 = t_42 if t_41 > t_42 else t_41
-                            aim_1 = 256 if t_43 > 256 else t_43
+                if t_12:
+                    if t_13:
+                        if t_14:
+                            t_41 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_6 = ((26 if t_41 < 26 else t_41) + 15) // 16 * 16
+                            tiles_9 = t_19 * -(-rows // tile_rows_6)
+                            t_42 = multiprocessors * _costs[136] // tiles_9
+                            t_43 = depth // 256
+                            t_44 = t_43 if t_42 > t_43 else t_42
+                            aim_1 = 256 if t_44 > 256 else t_44
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
                             workgroups_2 = tiles_9 * splits_1
@@ -249,9 +257,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                             first_step_9 = _costs[151] * (0 * rounds_10 * load_10)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = _costs[137] * -(-splits_1 // team_1)
-                            reading_12 = _costs[148] * t_1 + _costs[141] * t_16
+                            reading_12 = _costs[148] * t_1 + _costs[141] * t_17
                             fill_6 = tile_rows_6 / 80.0
-                            each_round_12 = (_costs[143] * fill_6 + 0.0 * _costs[145] + 0.0 * _costs[139] + t_17 * _costs[140]) * load_10 + (_costs[147] + 0.0 * _costs[150]) * -(-load_10 // _costs[136])
+                            each_round_12 = (_costs[143] * fill_6 + 0.0 * _costs[145] + 0.0 * _costs[139] + t_18 * _costs[140]) * load_10 + (_costs[147] + 0.0 * _costs[150]) * -(-load_10 // _costs[136])
                             each_workgroup_12 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_6
                             scores[14] = -(_costs[146] + each_workgroup_12 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0 * _costs[149])
     if 'dot_product' in features:
@@ -260,16 +268,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 if K % 8 == 0:
                     if t_10:
                         if subgroup_size >= 8:
-                            t_44 = 1 if subgroup_size < 1 else subgroup_size
-                            t_45 = 32 * t_44
+                            many_registers = vendor in ('nvidia', 'amd')
+                            t_45 = 32 * t_11
                             max_workgroup_threads = e.device.max_workgroup_threads
                             t_46 = t_45 if 512 > t_45 else 512
                             t_47 = -(-runs // (max_workgroup_threads if t_46 > max_workgroup_threads else t_46))
                             rounds_11 = 1 if t_47 < 1 else t_47
-                            t_48 = -(-runs // (rounds_11 * t_44))
+                            t_48 = -(-runs // (rounds_11 * t_11))
                             subgroups = 1 if t_48 < 1 else t_48
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
+                            suits = many_registers and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
                             scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
@@ -286,7 +294,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
     t_5 = (runs + 127) // 128
@@ -294,7 +303,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -476,7 +486,8 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -487,11 +498,13 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
     runs = e.runs
     subgroup_size = e.device.subgroup_size
     t = 1 if subgroup_size < 1 else subgroup_size
@@ -503,7 +516,7 @@ def _vector_dot_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_4 = -(-runs // (rounds * t))
     subgroups = 1 if t_4 < 1 else t_4
     threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
+    suits = many_registers and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
     return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
 
 
@@ -561,6 +574,17 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 2
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -570,7 +594,7 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[110] + 0.0 * _costs[112]) * load + (_costs[114] + 0.0 * _costs[118]) * -(-load // _costs[119])
     each_workgroup = _costs[111] + 0.0 * _costs[117]
-    return float(-(_costs[113] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[116]))
+    return float(-(_costs[113] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[116]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -899,9 +923,9 @@ MODEL = r.CostModel(
         'quantized_matmul_vector_dot_f16': r.Estimate(_vector_dot_score_1, scores=_scores_1),
         'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='70a575f756a8d774'),
         'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='288d750ada1779b0'),
-        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='544a21d097dad705'),
-        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='d8b49e38dca3e39d'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='b99ba3d9033c3800'),
+        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='df42c95e75faa037'),
+        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='78f03f95748828dc'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='4bf47f1d541e6109'),
         'quantized_matmul_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.128x256x64', key='ae9d3250fe0379b2', fixed=('resident',)),
         'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_1, entry='mma_split.80x128x128', key='dfcb59d1a995840f', fixed=('resident',)),
         'quantized_matmul_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.128x256x64', key='34f0d16645bc5452'),

@@ -7,7 +7,8 @@ from shaderloom.runtime import registry_v1 as r
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -35,14 +36,21 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     each_round_2 = (_costs[21] + 0.0 * _costs[22]) * load_2 + (_costs[24] + 0.0 * _costs[28]) * -(-load_2 // _costs[29])
     each_workgroup_2 = _costs[20] + 0.0 * _costs[27]
+    t_3 = 32 if few_registers else 0
+    kept = 32 + t_3
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = _costs[35] * t
     rounds_2 = (depth + 127) // 128
     each_round_3 = (_costs[31] + 0.0 * _costs[32]) * load_2 + (_costs[34] + 0.0 * _costs[38]) * -(-load_2 // _costs[39])
     each_workgroup_3 = _costs[30] + 0.0 * _costs[37]
+    kept_1 = 16 + (16 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = _costs[45] * t
     rounds_3 = (depth + 63) // 64
     each_round_4 = (_costs[41] + 0.0 * _costs[42]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * -(-load_2 // _costs[49])
     each_workgroup_4 = _costs[40] + 0.0 * _costs[47]
+    kept_2 = 16 + t_3
+    spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
     reading_5 = _costs[55] * t
     tiles_3 = t_2 * ((rows + 15) // 16)
     load_3 = -(-tiles_3 // multiprocessors)
@@ -51,14 +59,14 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[0] = -(_costs[3] + each_workgroup * load + rounds * each_round + reading) * t_1 - (0.0 + 0.0 * _costs[6])
     scores[1] = -(_costs[13] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_1 - (0.0 + 0.0 * _costs[16])
     scores[2] = -(_costs[23] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[26])
-    scores[3] = -(_costs[33] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[36])
-    scores[4] = -(_costs[43] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[46])
-    scores[5] = -(_costs[53] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[56])
+    scores[3] = -(_costs[33] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) * (1 * spilling_1) - (0.0 + 0.0 * _costs[36])
+    scores[4] = -(_costs[43] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) * (1 * spilling_2) - (0.0 + 0.0 * _costs[46])
+    scores[5] = -(_costs[53] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) * (1 * spilling_3) - (0.0 + 0.0 * _costs[56])
     if depth > 32:
-        t_3 = multiprocessors * _costs[70] // tiles_1
-        t_4 = depth // 64
-        t_5 = t_4 if t_3 > t_4 else t_3
-        aim = 256 if t_5 > 256 else t_5
+        t_4 = multiprocessors * _costs[70] // tiles_1
+        t_5 = depth // 64
+        t_6 = t_5 if t_4 > t_5 else t_4
+        aim = 256 if t_6 > 256 else t_6
         chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
         splits = -(-depth // chunk)
         team = 8 if splits > 12 else 1
@@ -76,7 +84,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 12
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -107,10 +116,14 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     each_round_2 = (_costs[21] + 0.0 * _costs[22]) * load_2 + (_costs[24] + 0.0 * _costs[28]) * -(-load_2 // _costs[29])
     each_workgroup_2 = _costs[20] + 0.0 * _costs[27]
+    kept = 16 + (16 if few_registers else 0)
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = _costs[45] * t
     rounds_2 = (depth + 63) // 64
     each_round_3 = (_costs[41] + 0.0 * _costs[42]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * -(-load_2 // _costs[49])
     each_workgroup_3 = _costs[40] + 0.0 * _costs[47]
+    kept_1 = 16 + (32 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = _costs[55] * t
     rounds_3 = (depth + 127) // 128
     tiles_3 = t_5 * ((rows + 15) // 16)
@@ -121,8 +134,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[0] = -(_costs[3] + each_workgroup * load + rounds * each_round + reading) * t_3 - (0.0 + 0.0 * _costs[6])
     scores[1] = -(_costs[13] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_3 - (0.0 + 0.0 * _costs[16])
     scores[2] = -(_costs[23] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[26])
-    scores[3] = -(_costs[43] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[46])
-    scores[4] = -(_costs[53] + each_workgroup_4 * load_3 + rounds_3 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[56])
+    scores[3] = -(_costs[43] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) * (1 * spilling_1) - (0.0 + 0.0 * _costs[46])
+    scores[4] = -(_costs[53] + each_workgroup_4 * load_3 + rounds_3 * each_round_4 + reading_4) * (1 * spilling_2) - (0.0 + 0.0 * _costs[56])
     if depth > 32:
         t_6 = multiprocessors * _costs[70] // tiles_1
         t_7 = depth // 64
@@ -151,6 +164,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
+                t_10 = 1 if subgroup_size < 1 else subgroup_size
+                t_11 = not few_registers
                 suitable_1 = tuple([3 * i_ for i_ in t_9 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
                 fragment_m_1 = fragment_1[0]
@@ -159,50 +174,59 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m_2 = fragment_2[0]
                 if fragment_m > 0:
                     if fragment_m >= 16:
+                        fragment_n = fragment[1]
+                        kept_2 = 2816 // t_10
+                        spilling_3 = 1 if t_11 else 32 if fragment_n == 8 else 4 if kept_2 > most_kept else 1
                         reading_6 = _costs[76] * t
                         tiles_4 = t_4 * t_2
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_6 = (_costs[71] + 0.0 * _costs[73]) * load_5 + (_costs[75] + 0.0 * _costs[79]) * -(-load_5 // _costs[80])
                         each_workgroup_6 = _costs[72] + 0.0 * _costs[78]
-                        scores[6] = -(_costs[74] + each_workgroup_6 * load_5 + rounds_1 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[77])
+                        scores[6] = -(_costs[74] + each_workgroup_6 * load_5 + rounds_1 * each_round_6 + reading_6) * (slowdown * spilling_3) - (0.0 + 0.0 * _costs[77])
                 if fragment_m_1 > 0:
+                    fragment_n_1 = fragment_1[1]
+                    kept_3 = 768 // t_10
+                    spilling_4 = 1 if t_11 else 32 if fragment_n_1 == 8 else 4 if kept_3 > most_kept else 1
                     reading_7 = _costs[86] * t
                     each_round_7 = (_costs[81] + 0.0 * _costs[83]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[90])
                     each_workgroup_7 = _costs[82] + 0.0 * _costs[88]
-                    scores[7] = -(_costs[84] + each_workgroup_7 * load_1 + rounds_1 * each_round_7 + reading_7) * slowdown - (0.0 + 0.0 * _costs[87])
+                    scores[7] = -(_costs[84] + each_workgroup_7 * load_1 + rounds_1 * each_round_7 + reading_7) * (slowdown * spilling_4) - (0.0 + 0.0 * _costs[87])
                 if fragment_m_2 > 0:
+                    fragment_n_2 = fragment_2[1]
+                    kept_4 = 1280 // t_10
+                    spilling_5 = 1 if t_11 else 32 if fragment_n_2 == 8 else 4 if kept_4 > most_kept else 1
                     reading_8 = _costs[96] * t
                     each_round_8 = (_costs[91] + 0.0 * _costs[93]) * load_2 + (_costs[95] + 0.0 * _costs[99]) * -(-load_2 // _costs[100])
                     each_workgroup_8 = _costs[92] + 0.0 * _costs[98]
-                    scores[8] = -(_costs[94] + each_workgroup_8 * load_2 + rounds_3 * each_round_8 + reading_8) * slowdown - (0.0 + 0.0 * _costs[97])
+                    scores[8] = -(_costs[94] + each_workgroup_8 * load_2 + rounds_3 * each_round_8 + reading_8) * (slowdown * spilling_5) - (0.0 + 0.0 * _costs[97])
             if vendor == 'nvidia':
-                t_10 = 'cooperative_matrix2' in features
-                if t_10:
+                t_12 = 'cooperative_matrix2' in features
+                if t_12:
                     if subgroup_size == 32:
-                        t_11 = t - 0.2
-                        t_12 = 0.0 if t_11 < 0.0 else t_11
-                        reading_9 = _costs[111] * t + _costs[104] * t_12
+                        t_13 = t - 0.2
+                        t_14 = 0.0 if t_13 < 0.0 else t_13
+                        reading_9 = _costs[111] * t + _costs[104] * t_14
                         strips = 1 if t_1 < 1 else t_1
-                        t_13 = -(-(strips * t_2) // multiprocessors)
-                        waves = 1 if t_13 < 1 else t_13
+                        t_15 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_15 < 1 else t_15
                         tiles_down = waves * multiprocessors // strips
-                        t_14 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                        tile_rows = ((42 if t_14 < 42 else t_14) + 15) // 16 * 16
+                        t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
                         tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
                         straddles = depth % 32 != 0
                         fill = tile_rows / 128.0
-                        t_15 = int(straddles)
-                        each_round_9 = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + t_15 * _costs[103]) * load_6 + (_costs[110] + 0.0 * _costs[113]) * -(-load_6 // _costs[114])
+                        t_17 = int(straddles)
+                        each_round_9 = (_costs[106] * fill + 0.0 * _costs[108] + 0.0 * _costs[102] + t_17 * _costs[103]) * load_6 + (_costs[110] + 0.0 * _costs[113]) * -(-load_6 // _costs[114])
                         each_workgroup_9 = _costs[105] + (_costs[107] + 0.0 * _costs[101]) * fill
-                        reading_10 = _costs[125] * t + _costs[118] * t_12
+                        reading_10 = _costs[125] * t + _costs[118] * t_14
                         tiles_6 = t_5 * t_2
                         load_7 = -(-tiles_6 // multiprocessors)
-                        each_round_10 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_15 * _costs[117]) * load_7 + (_costs[124] + 0.0 * _costs[127]) * -(-load_7 // _costs[128])
+                        each_round_10 = (_costs[120] + 0.0 * _costs[122] + 0.0 * _costs[116] + t_17 * _costs[117]) * load_7 + (_costs[124] + 0.0 * _costs[127]) * -(-load_7 // _costs[128])
                         each_workgroup_10 = _costs[119] + (_costs[121] + 0.0 * _costs[115])
-                        reading_11 = _costs[139] * t + _costs[132] * t_12
+                        reading_11 = _costs[139] * t + _costs[132] * t_14
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_15 * _costs[131]) * load_2 + (_costs[138] + 0.0 * _costs[141]) * -(-load_2 // _costs[142])
+                        each_round_11 = (_costs[134] + 0.0 * _costs[136] + 0.0 * _costs[130] + t_17 * _costs[131]) * load_2 + (_costs[138] + 0.0 * _costs[141]) * -(-load_2 // _costs[142])
                         each_workgroup_11 = _costs[133] + (_costs[135] + 0.0 * _costs[129])
                         scores[9] = -(_costs[109] + each_workgroup_9 * load_6 + rounds_1 * each_round_9 + reading_9) - (0.0 + 0.0 * _costs[112])
                         scores[10] = -(_costs[123] + each_workgroup_10 * load_7 + rounds_1 * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[126])
@@ -212,7 +236,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -231,7 +256,8 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -266,7 +292,8 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -285,7 +312,8 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -319,6 +347,11 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -331,10 +364,15 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[31] + 0.0 * _costs[32]) * load + (_costs[34] + 0.0 * _costs[38]) * -(-load // _costs[39])
     each_workgroup = _costs[30] + 0.0 * _costs[37]
-    return float(-(_costs[33] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[36]))
+    return float(-(_costs[33] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[36]))
 
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -347,10 +385,15 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[41] + 0.0 * _costs[42]) * load + (_costs[44] + 0.0 * _costs[48]) * -(-load // _costs[49])
     each_workgroup = _costs[40] + 0.0 * _costs[47]
-    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
+    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[46]))
 
 
 def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -363,10 +406,15 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[51] + 0.0 * _costs[52]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[59])
     each_workgroup = _costs[50] + 0.0 * _costs[57]
-    return float(-(_costs[53] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
+    return float(-(_costs[53] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[56]))
 
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -379,10 +427,15 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[41] + 0.0 * _costs[42]) * load + (_costs[44] + 0.0 * _costs[48]) * -(-load // _costs[49])
     each_workgroup = _costs[40] + 0.0 * _costs[47]
-    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
+    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[46]))
 
 
 def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -395,7 +448,7 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[51] + 0.0 * _costs[52]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[59])
     each_workgroup = _costs[50] + 0.0 * _costs[57]
-    return float(-(_costs[53] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
+    return float(-(_costs[53] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[56]))
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -450,6 +503,17 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -462,11 +526,22 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[71] + 0.0 * _costs[73]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[80])
     each_workgroup = _costs[72] + 0.0 * _costs[78]
-    return float(-(_costs[74] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[77]))
+    return float(-(_costs[74] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[77]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -479,11 +554,22 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[81] + 0.0 * _costs[83]) * load + (_costs[85] + 0.0 * _costs[89]) * -(-load // _costs[90])
     each_workgroup = _costs[82] + 0.0 * _costs[88]
-    return float(-(_costs[84] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[87]))
+    return float(-(_costs[84] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[87]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -496,7 +582,7 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[91] + 0.0 * _costs[93]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[100])
     each_workgroup = _costs[92] + 0.0 * _costs[98]
-    return float(-(_costs[94] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[97]))
+    return float(-(_costs[94] + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + 0.0 * _costs[97]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -712,22 +798,22 @@ MODEL = r.CostModel(
     ),
     usual=(0.934, 1.25, 0.0039, 3.99, 0.348, 0.76, 0.593, 0.00538, 0.00268, 2, 0.45, 0.169, 0.00139, 4.7, 0.734, 1.34, 0.848, 0.00769, 0.00383, 4, 0.106, 0.0148, 0.000525, 3.68, 0.519, 5.46, 0.639, 0.00579, 0.00288, 2, 1.27, 1.29, 0.154, 2.58, 0.018, 7.38, 0.563, 0.00655, 0.0422, 2, 0.573, 0.451, 0.0319, 2.83, 0.301, 4.1, 0.584, 0.0064, 0.0512, 2, 1.34, 0.878, 0.0743, 2.5, 0.0203, 8.39, 0.43, 0.0065, 0.00331, 2, 0.182, 0.803, 0.769, 0.00197, 5.76, 0.338, 3.23, 0.646, 0.00634, 0.00266, 2, 0.213, 0.874, 0.00452, 4.17, 0.296, 10.0, 0.778, 0.00623, 0.00565, 3, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.2, 0.482, 0.00225, 2.58, 0.37, 17.7, 0.773, 0.0062, 0.00561, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
     estimates={
-        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='d3521b1539a5ffb9'),
-        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='6ea5ed90e5db1a9f'),
-        'scaled_conv2d_tiled_f32_channels_last_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='fe27a229cf585742'),
-        'scaled_conv2d_tiled_f16_channels_last_128x128x16': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.128x128x16', key='1f8fb7bbef365a92'),
-        'scaled_conv2d_tiled_f16_channels_last_64x64x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.64x64x16', key='8e57165284a8429e'),
-        'scaled_conv2d_tiled_f16_channels_last_32x32x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.32x32x32', key='6838e92ecb94f650'),
-        'scaled_conv2d_sliced_f32_channels_last_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='18aee23fb6e31919'),
-        'scaled_conv2d_sliced_f32_channels_last_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='6bdc28aca40ad1b3'),
-        'scaled_conv2d_sliced_f32_channels_last_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='9c4dbc000c777f3d'),
-        'scaled_conv2d_sliced_f16_channels_last_32x32x64': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.32x32x64', key='bcf6aff7554fd526'),
-        'scaled_conv2d_sliced_f16_channels_last_16x32x128': r.Estimate(_sliced_score_5, scores=_scores_2, entry='sliced.16x32x128', key='c1bc1ebedd9f64fe'),
-        'scaled_conv2d_split_f32_channels_last_64x64x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x32', key='0914bffa611c0619', fixed=('resident',)),
-        'scaled_conv2d_split_f16_channels_last_64x64x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.64x64x32', key='d5478729892bd9af', fixed=('resident',)),
-        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='507f5b2758074b0b'),
-        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='e2294d7a58f0050c'),
-        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='b5ae9fe9060af6db'),
+        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='a223813fcfcdf052'),
+        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='9641c6d012f9a3d3'),
+        'scaled_conv2d_tiled_f32_channels_last_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='9f9e1557e9e39fb8'),
+        'scaled_conv2d_tiled_f16_channels_last_128x128x16': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.128x128x16', key='5c05c0067d17aebd'),
+        'scaled_conv2d_tiled_f16_channels_last_64x64x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.64x64x16', key='a9d59809754c13d6'),
+        'scaled_conv2d_tiled_f16_channels_last_32x32x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.32x32x32', key='149a77f94db1bad3'),
+        'scaled_conv2d_sliced_f32_channels_last_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='e5585453901e0901'),
+        'scaled_conv2d_sliced_f32_channels_last_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='2620fff27f47808f'),
+        'scaled_conv2d_sliced_f32_channels_last_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='22be8bb9d0da2b44'),
+        'scaled_conv2d_sliced_f16_channels_last_32x32x64': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.32x32x64', key='cf82dbefc6a208c2'),
+        'scaled_conv2d_sliced_f16_channels_last_16x32x128': r.Estimate(_sliced_score_5, scores=_scores_2, entry='sliced.16x32x128', key='ac8ef2e343baa264'),
+        'scaled_conv2d_split_f32_channels_last_64x64x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x32', key='e6f23601be1bd56f', fixed=('resident',)),
+        'scaled_conv2d_split_f16_channels_last_64x64x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.64x64x32', key='b75c9434b6b825b6', fixed=('resident',)),
+        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='3cdc25bfc304fa2e'),
+        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='1e68a7d1824a0fc0'),
+        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='ec42034f2f65d242'),
         'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='03f6277fcd1d3429'),
         'scaled_conv2d_mma_f16_channels_last_128x32x32': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x32x32', key='974ec37a9b841c10'),
         'scaled_conv2d_mma_f16_channels_last_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='7bf0056757061b17'),

@@ -57,9 +57,12 @@ def _scores_1(e: r.Env) -> list[float]:
     rows = e.rows
     crowded = rows >= 8 or (T > 1 and T * D >= 320 and e.device.kind == 'discrete')
     enough = T >= 8 or (crowded and B * G * S >= 256 * multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
     t_1 = 2 * E
-    needed = 64 < t_1 and 64 <= (256 if roomy else 128)
+    needed = 64 < t_1 and 64 <= widest
     t_2 = 64.0 / (256 if needed else -256)
     fit = t_2 + 0.0
     scores[6] = 20.0 + fit if enough else -2.0
@@ -95,11 +98,11 @@ def _scores_1(e: r.Env) -> list[float]:
                 scores[4] = 4.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if t and E % 4 == 0:
         heads = B * G
-        needed_1 = 128 < t_1 and 128 <= (256 if roomy else 128)
+        needed_1 = 128 < t_1 and 128 <= widest
         fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
-        needed_2 = 256 < t_1 and 256 <= (256 if roomy else 128)
+        needed_2 = 256 < t_1 and 256 <= widest
         fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
-        tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+        tall = many_registers and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
         fit_3 = t_2 + (0.1 if tall else -0.1)
         bands = (E + 63) // 64
         tiles = (rows + 31) // 32
@@ -111,15 +114,15 @@ def _scores_1(e: r.Env) -> list[float]:
         worth_merging_2 = room_2 >= 2 and t_15 and room_2 * S >= 8192
         busiest = -(-tasks // multiprocessors)
         uneven = t_15 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
-        t_16 = E <= 64
-        suits = t_16 == True and (worth_merging_2 or (uneven and t_16))
+        t_16 = (widest if E > widest else E) <= 64
+        suits = t_16 == True and (worth_merging_2 or (uneven and E <= 64))
         bands_1 = (E + 127) // 128
         tasks_1 = t_13 * bands_1
         room_3 = t_14 // (1 if tasks_1 < 1 else tasks_1)
         worth_merging_3 = room_3 >= 2 and t_15 and room_3 * S >= 8192
         busiest_1 = -(-tasks_1 // multiprocessors)
         uneven_1 = t_15 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
-        suits_1 = t_16 == False and (worth_merging_3 or (uneven_1 and t_16))
+        suits_1 = t_16 == False and (worth_merging_3 or (uneven_1 and E <= 64))
         scores[5] = 24.0 + fit if enough else -2.0
         scores[7] = 24.0 + fit_1 if enough else -2.0
         scores[8] = 24.0 + fit_2 if enough else -2.0
@@ -146,9 +149,11 @@ def _scores_2(e: r.Env) -> list[float]:
     heads = B * G
     enough = T >= 8 or (crowded and heads * S >= 256 * multiprocessors)
     vendor = e.device.vendor
-    roomy = vendor in ('nvidia', 'amd')
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
     t_2 = 2 * E
-    needed = 64 < t_2 and 64 <= (256 if roomy else 128)
+    needed = 64 < t_2 and 64 <= widest
     t_3 = 64.0 / (256 if needed else -256)
     fit = t_3 + 0.0
     bands = (E + 63) // 64
@@ -189,11 +194,11 @@ def _scores_2(e: r.Env) -> list[float]:
                     scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
         if has_mask:
-            needed_1 = 128 < t_2 and 128 <= (256 if roomy else 128)
+            needed_1 = 128 < t_2 and 128 <= widest
             fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
-            needed_2 = 256 < t_2 and 256 <= (256 if roomy else 128)
+            needed_2 = 256 < t_2 and 256 <= widest
             fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
-            tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+            tall = many_registers and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
             fit_3 = t_3 + (0.1 if tall else -0.1)
             tiles = (rows + 31) // 32
             t_15 = heads * tiles
@@ -203,14 +208,14 @@ def _scores_2(e: r.Env) -> list[float]:
             worth_merging_2 = room_2 >= 2 and t_16 and room_2 * S >= 8192
             busiest = -(-tasks // multiprocessors)
             uneven = t_16 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
-            t_17 = E <= 64
-            suits = t_17 == True and (worth_merging_2 or (uneven and t_17))
+            t_17 = (widest if E > widest else E) <= 64
+            suits = t_17 == True and (worth_merging_2 or (uneven and E <= 64))
             tasks_1 = t_15 * bands_1
             room_3 = t_4 // (1 if tasks_1 < 1 else tasks_1)
             worth_merging_3 = room_3 >= 2 and t_16 and room_3 * S >= 8192
             busiest_1 = -(-tasks_1 // multiprocessors)
             uneven_1 = t_16 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
-            suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and t_17))
+            suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and E <= 64))
             scores[5] = 24.0 + fit if enough else -2.0
             scores[7] = 24.0 + fit_1 if enough else -2.0
             scores[8] = 24.0 + fit_2 if enough else -2.0
@@ -232,6 +237,7 @@ def _scores_2(e: r.Env) -> list[float]:
             t_22 = t_21 % 8 == 0
             on_cpu = kind == 'cpu'
             t_23 = not on_cpu
+            rank = 10 if few_registers else 50
             t_24 = rows > 64
             tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_19 else (16, 16, 16)
@@ -239,7 +245,7 @@ def _scores_2(e: r.Env) -> list[float]:
             tile_rows = 4 * fragment_m
             t_25 = (D + 63) // 64 * bands
             passes = t_25 if 1 < t_25 else 1
-            t_26 = 50 - 2 * r.log2(passes) - 0.25
+            t_26 = rank - 2 * r.log2(passes) - 0.25
             t_27 = 0.5 if tall_1 == (tile_rows > 64) else 0.0
             preference = t_26 + t_27
             t_28 = fragment_m == 16
@@ -248,13 +254,13 @@ def _scores_2(e: r.Env) -> list[float]:
             t_30 = t_21 % 16 == 0
             t_31 = (D + 127) // 128 * bands_1
             passes_1 = t_31 if 1 < t_31 else 1
-            t_32 = 50 - 2 * r.log2(passes_1) - 0.5
+            t_32 = rank - 2 * r.log2(passes_1) - 0.5
             preference_1 = t_32 + t_27
             t_33 = 8 * subgroup_size
             t_34 = t_33 % 32 == 0
             t_35 = (D + 255) // 256 * bands_1
             passes_2 = t_35 if 1 < t_35 else 1
-            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_29
+            preference_2 = rank - 2 * r.log2(passes_2) - 1.0 + t_29
             t_36 = t_21 % 4 == 0
             if t_18:
                 if t_19:
@@ -453,9 +459,11 @@ def _scores_3(e: r.Env) -> list[float]:
     heads = B * G
     enough = T >= 8 or (crowded and heads * S >= 256 * multiprocessors)
     vendor = e.device.vendor
-    roomy = vendor in ('nvidia', 'amd')
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
     t_2 = 2 * E
-    needed = 64 < t_2 and 64 <= (256 if roomy else 128)
+    needed = 64 < t_2 and 64 <= widest
     t_3 = 64.0 / (256 if needed else -256)
     fit = t_3 + 0.0
     bands = (E + 63) // 64
@@ -494,11 +502,11 @@ def _scores_3(e: r.Env) -> list[float]:
                 scores[3] = 8.5 if worth_merging else -1.0
                 scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
-        needed_1 = 128 < t_2 and 128 <= (256 if roomy else 128)
+        needed_1 = 128 < t_2 and 128 <= widest
         fit_1 = 128.0 / (256 if needed_1 else -256) + 0.0
-        needed_2 = 256 < t_2 and 256 <= (256 if roomy else 128)
+        needed_2 = 256 < t_2 and 256 <= widest
         fit_2 = 256.0 / (256 if needed_2 else -256) + 0.0
-        tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
+        tall = many_registers and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * multiprocessors
         fit_3 = t_3 + (0.1 if tall else -0.1)
         tiles = (rows + 31) // 32
         t_15 = heads * tiles
@@ -508,14 +516,14 @@ def _scores_3(e: r.Env) -> list[float]:
         worth_merging_2 = room_2 >= 2 and t_16 and room_2 * S >= 8192
         busiest = -(-tasks // multiprocessors)
         uneven = t_16 and e.ahead < 0 and room_2 <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
-        t_17 = E <= 64
-        suits = t_17 == True and (worth_merging_2 or (uneven and t_17))
+        t_17 = (widest if E > widest else E) <= 64
+        suits = t_17 == True and (worth_merging_2 or (uneven and E <= 64))
         tasks_1 = t_15 * bands_1
         room_3 = t_4 // (1 if tasks_1 < 1 else tasks_1)
         worth_merging_3 = room_3 >= 2 and t_16 and room_3 * S >= 8192
         busiest_1 = -(-tasks_1 // multiprocessors)
         uneven_1 = t_16 and e.ahead < 0 and room_3 <= 1 and (busiest_1 * multiprocessors > 1.3 * tasks_1 or (busiest_1 == 5 and S >= 2048))
-        suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and t_17))
+        suits_1 = t_17 == False and (worth_merging_3 or (uneven_1 and E <= 64))
         scores[5] = 24.0 + fit if enough else -2.0
         scores[7] = 24.0 + fit_1 if enough else -2.0
         scores[8] = 24.0 + fit_2 if enough else -2.0
@@ -535,6 +543,7 @@ def _scores_3(e: r.Env) -> list[float]:
             t_22 = t_21 % 8 == 0
             on_cpu = kind == 'cpu'
             t_23 = not on_cpu
+            rank = 10 if few_registers else 50
             t_24 = rows > 64
             tall_1 = t_24 and heads * ((rows + 127) // 128) >= multiprocessors
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_19 else (16, 16, 16)
@@ -542,7 +551,7 @@ def _scores_3(e: r.Env) -> list[float]:
             tile_rows = 4 * fragment_m
             t_25 = (D + 63) // 64 * bands
             passes = t_25 if 1 < t_25 else 1
-            t_26 = 50 - 2 * r.log2(passes) - 0.25
+            t_26 = rank - 2 * r.log2(passes) - 0.25
             t_27 = 0.5 if tall_1 == (tile_rows > 64) else 0.0
             preference = t_26 + t_27
             t_28 = fragment_m == 16
@@ -551,13 +560,13 @@ def _scores_3(e: r.Env) -> list[float]:
             t_30 = t_21 % 16 == 0
             t_31 = (D + 127) // 128 * bands_1
             passes_1 = t_31 if 1 < t_31 else 1
-            t_32 = 50 - 2 * r.log2(passes_1) - 0.5
+            t_32 = rank - 2 * r.log2(passes_1) - 0.5
             preference_1 = t_32 + t_27
             t_33 = 8 * subgroup_size
             t_34 = t_33 % 32 == 0
             t_35 = (D + 255) // 256 * bands_1
             passes_2 = t_35 if 1 < t_35 else 1
-            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_29
+            preference_2 = rank - 2 * r.log2(passes_2) - 1.0 + t_29
             t_36 = t_21 % 4 == 0
             if t_18:
                 if t_19:
@@ -1225,8 +1234,11 @@ def _prefill_score_1(e: r.Env) -> float:
     crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
-    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    needed = 64 < 2 * e.E and 64 <= widest
     fit = 64.0 / (256 if needed else -256) + 0.0
     return float(24.0 + fit if enough else -2.0)
 
@@ -1288,8 +1300,11 @@ def _prefill_score_2(e: r.Env) -> float:
     crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
-    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    needed = 64 < 2 * e.E and 64 <= widest
     fit = 64.0 / (256 if needed else -256) + 0.0
     return float(20.0 + fit if enough else -2.0)
 
@@ -1346,8 +1361,11 @@ def _prefill_score_3(e: r.Env) -> float:
     crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
-    needed = 128 < 2 * e.E and 128 <= (256 if roomy else 128)
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    needed = 128 < 2 * e.E and 128 <= widest
     fit = 128.0 / (256 if needed else -256) + 0.0
     return float(24.0 + fit if enough else -2.0)
 
@@ -1405,8 +1423,11 @@ def _prefill_score_4(e: r.Env) -> float:
     crowded = e.rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
-    needed = 256 < 2 * e.E and 256 <= (256 if roomy else 128)
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    needed = 256 < 2 * e.E and 256 <= widest
     fit = 256.0 / (256 if needed else -256) + 0.0
     return float(24.0 + fit if enough else -2.0)
 
@@ -1465,10 +1486,13 @@ def _prefill_score_5(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
-    roomy = e.device.vendor in ('nvidia', 'amd')
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
     heads = e.B * e.G
-    tall = roomy and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * e.device.multiprocessors
-    needed = 64 < 2 * e.E and 64 <= (256 if roomy else 128)
+    tall = many_registers and rows > 32 and heads * ((rows + 63) // 64) >= (4 if e.plain and e.ahead < 0 else 8) * e.device.multiprocessors
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    needed = 64 < 2 * e.E and 64 <= widest
     fit = 64.0 / (256 if needed else -256) + (0.1 if tall else -0.1)
     return float(24.0 + fit if enough else -2.0)
 
@@ -1559,8 +1583,11 @@ def _prefill_split_score_1(e: r.Env) -> float:
     S = e.S
     t = S >= 1024
     uneven = t and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
-    t_1 = E <= 64
-    suits = t_1 == True and (worth_merging or (uneven and t_1))
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    suits = ((widest if E > widest else E) <= 64) == True and (worth_merging or (uneven and E <= 64))
     return float(float(26 if enough and suits else -2))
 
 
@@ -1688,8 +1715,11 @@ def _prefill_split_score_2(e: r.Env) -> float:
     S = e.S
     t = S >= 1024
     uneven = t and e.ahead < 0 and room <= 1 and (busiest * multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
-    t_1 = E <= 64
-    suits = t_1 == False and (worth_merging or (uneven and t_1))
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    few_registers = vendor == 'intel'
+    widest = 256 if many_registers else 64 if few_registers else 128
+    suits = ((widest if E > widest else E) <= 64) == False and (worth_merging or (uneven and E <= 64))
     return float(float(26 if enough and suits else -2))
 
 
@@ -1804,6 +1834,8 @@ def _prefill_fragments_score_1(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -1815,7 +1847,7 @@ def _prefill_fragments_score_1(e: r.Env) -> float:
     D = e.D
     t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
 
 
@@ -1893,6 +1925,8 @@ def _prefill_fragments_score_2(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -1904,7 +1938,7 @@ def _prefill_fragments_score_2(e: r.Env) -> float:
     D = e.D
     t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
 
 
@@ -1974,6 +2008,8 @@ def _prefill_fragments_score_3(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -1985,7 +2021,7 @@ def _prefill_fragments_score_3(e: r.Env) -> float:
     D = e.D
     t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
 
 
@@ -2055,6 +2091,8 @@ def _prefill_fragments_score_4(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -2066,7 +2104,7 @@ def _prefill_fragments_score_4(e: r.Env) -> float:
     D = e.D
     t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
 
 
@@ -2140,6 +2178,8 @@ def _prefill_fragments_score_5(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -2151,7 +2191,7 @@ def _prefill_fragments_score_5(e: r.Env) -> float:
     D = e.D
     t = (D + 255) // 256 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
     return float(preference if enough else -2.0)
 
 
@@ -2237,6 +2277,8 @@ def _prefill_fragments_split_score_1(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -2248,7 +2290,7 @@ def _prefill_fragments_split_score_1(e: r.Env) -> float:
     D = e.D
     t = (D + 63) // 64 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
     tasks = heads * tiles * bands
     multiprocessors = e.device.multiprocessors
@@ -2373,6 +2415,8 @@ def _prefill_fragments_split_score_2(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -2384,7 +2428,7 @@ def _prefill_fragments_split_score_2(e: r.Env) -> float:
     D = e.D
     t = (D + 127) // 128 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
     tasks = heads * tiles * bands
     multiprocessors = e.device.multiprocessors
@@ -2509,6 +2553,8 @@ def _prefill_fragments_split_score_3(e: r.Env) -> float:
     crowded = rows >= 8 or (e.T > 1 and e.T * e.D >= 320 and e.device.kind == 'discrete')
     T = e.T
     enough = T >= 8 or (crowded and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    few_registers = e.device.vendor == 'intel'
+    rank = 10 if few_registers else 50
     heads = e.B * e.G
     tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
     matrix_shapes = e.device.matrix_shapes
@@ -2520,7 +2566,7 @@ def _prefill_fragments_split_score_3(e: r.Env) -> float:
     D = e.D
     t = (D + 255) // 256 * bands
     passes = t if 1 < t else 1
-    preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    preference = rank - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
     tiles = -(-rows // tile_rows)
     tasks = heads * tiles * bands
     multiprocessors = e.device.multiprocessors

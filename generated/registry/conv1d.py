@@ -149,6 +149,7 @@ def _scores_2(e: r.Env) -> list[float]:
             if t:
                 subgroup_size = e.device.subgroup_size
                 t_9 = 'cooperative_matrix2' in features
+                vendor = e.device.vendor
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
                 t_10 = r.prod(padded_x_1)
@@ -157,7 +158,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 elements_1 = t_10 + depth_1 * _O
                 t_11 = elements_1 * megabytes
                 t_12 = first_step_1 + 0.0 + 0.0
-                t_13 = e.device.vendor == 'nvidia'
+                t_13 = vendor == 'nvidia'
                 t_14 = subgroup_size == 32
                 t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
@@ -187,10 +188,15 @@ def _scores_2(e: r.Env) -> list[float]:
                     fragment_m = fragment[0]
                     if fragment_m > 0:
                         slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                        few_registers = vendor == 'intel'
+                        fragment_n = fragment[1]
+                        kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                        spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                         reading_4 = 12.1 * t_11
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = 0.17 * load + 0.238 * ((load + 3) // 4)
-                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_12
+                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * (slowdown * spilling) - t_12
                 if t_1:
                     if t_13:
                         if t_9:
@@ -332,6 +338,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -352,7 +361,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -389,6 +398,9 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -409,7 +421,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -442,6 +454,8 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -462,7 +476,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -495,6 +509,8 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -515,7 +531,7 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -582,11 +598,14 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.before, *e.output_sides, *e.sides, *e.window, batches, channels, chunk, columns, depth, e.dilation, e.groups, e.positions, e.quads, rows, e.stride, e.volume, 0),
-        (int(even), e.batched, e.on_cpu),
+        (int(rolled), int(even), e.batched, int(on_cpu)),
     )
 
 
@@ -676,11 +695,13 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.before, *e.output_sides, *e.sides, *e.window, batches, channels, chunk, columns, depth, e.dilation, e.groups, e.positions, e.quads, rows, e.stride, e.volume),
-        (int(even), e.batched, e.on_cpu),
+        (int(rolled), int(even), e.batched),
     )
 
 
@@ -709,6 +730,17 @@ def _fragments_padded_x_1(e: r.Env) -> r.Shape:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -722,7 +754,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
-    return float(-(2.72 + 0.812 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0))
+    return float(-(2.72 + 0.812 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.0))
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1247,7 +1279,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f32_vector_64x64x32',
-        key=0x08B66F8514A0655D,
+        key=0xA34C97994E41309C,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1277,7 +1309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_vector_64x64x32_product',
-                key=0xBA3A6BA5AB559062,
+                key=0x528F2D4FD77623AF,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1288,13 +1320,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f32'),
                 ),
                 params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIIII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f32_novector_32x32x32',
-        key=0x0A949FD9F9CA2878,
+        key=0xB99BE4C3B67A59BE,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1323,7 +1355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_novector_32x32x32_product',
-                key=0x00DB065B7F76A9F1,
+                key=0x961CB26CED63312D,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1334,13 +1366,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f32'),
                 ),
                 params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIIII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f16_vector_64x64x32',
-        key=0x94F9D21FD3B8DE42,
+        key=0x026D28CB637824B5,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1371,7 +1403,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_vector_64x64x32_product',
-                key=0xA4DE74CE2149AFF5,
+                key=0x93D39E8FD16B66AD,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1388,7 +1420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f16_novector_32x32x32',
-        key=0x0D0FD948113B44A7,
+        key=0x664BC8C079011A3A,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1418,7 +1450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_novector_32x32x32_product',
-                key=0x24F626B4061BF295,
+                key=0x3A54D99300517F9A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1435,7 +1467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f32_novector_32x32x32',
-        key=0x916DC084090BD96D,
+        key=0x92CFC4BDF951B77F,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1466,14 +1498,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f32_novector_32x32x32_product',
-                key=0xCB041034E6FDE08E,
+                key=0x9104F7E1C7C92D33,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'padded_x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3IIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv1d_split_f32_novector_32x32x32_sum',
@@ -1493,7 +1525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f16_novector_32x32x32',
-        key=0xBD51425BF7869E92,
+        key=0x74ACED1FF70BE1D7,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1525,7 +1557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f16_novector_32x32x32_product',
-                key=0x19CFEE76C6EF56CF,
+                key=0xD8BD747677EC5B91,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),

@@ -75,7 +75,8 @@ def _scores_1(e: r.Env) -> list[float]:
     suits_1 = 16 == t_7
     t_10 = 3.6 if suits_1 else 3.7
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_11 = N * e.H * e.W * C
     elements_1 = t_11 + depth * _O
@@ -102,22 +103,32 @@ def _scores_1(e: r.Env) -> list[float]:
     each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_16
     each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_19
     t_20 = (load_2 + 1) // 2
+    t_21 = 32 if few_registers else 0
+    kept = 32 + t_21
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = 7.38 * t_12
     rounds_2 = (depth + 127) // 128
+    t_22 = 1 * spilling_1
+    kept_1 = 16 + (16 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = 4.1 * t_12
     rounds_3 = (depth + 63) // 64
+    t_23 = 1 * spilling_2
+    kept_2 = 16 + t_21
+    spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
     reading_5 = 8.39 * t_12
     tiles_4 = t_18 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_21 = (load_3 + 1) // 2
+    t_24 = (load_3 + 1) // 2
+    t_25 = 1 * spilling_3
     each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_20
     each_round_4 = 0.4829 * load_2 + 0.3522 * t_20
-    each_round_5 = 0.9523 * load_3 + 0.02361 * t_21
-    t_22 = depth > 16
-    t_23 = multiprocessors * 6 // tiles_2
-    t_24 = depth // 32
-    t_25 = t_24 if t_23 > t_24 else t_23
-    aim = 256 if t_25 > 256 else t_25
+    each_round_5 = 0.9523 * load_3 + 0.02361 * t_24
+    t_26 = depth > 16
+    t_27 = multiprocessors * 6 // tiles_2
+    t_28 = depth // 32
+    t_29 = t_28 if t_27 > t_28 else t_27
+    aim = 256 if t_29 > 256 else t_29
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -126,13 +137,13 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_26 = (load_4 + 5) // 6
-    t_27 = 0.0 + other_steps
-    t_28 = depth > 32
-    t_29 = depth // 64
-    t_30 = multiprocessors * 8 // tiles_3
-    t_31 = t_29 if t_30 > t_29 else t_30
-    aim_1 = 256 if t_31 > 256 else t_31
+    t_30 = (load_4 + 5) // 6
+    t_31 = 0.0 + other_steps
+    t_32 = depth > 32
+    t_33 = depth // 64
+    t_34 = multiprocessors * 8 // tiles_3
+    t_35 = t_33 if t_34 > t_33 else t_34
+    aim_1 = 256 if t_35 > 256 else t_35
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -141,17 +152,17 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_32 = (load_5 + 7) // 8
-    t_33 = 0.0 + other_steps_1
+    t_36 = (load_5 + 7) // 8
+    t_37 = 0.0 + other_steps_1
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[5] = t_8 - t_9
     scores[6] = t_8 - t_10
     scores[14] = -(4.69 + 0.72578 * load + rounds_1 * each_round + reading) * t_13 - 1.25
     scores[15] = -(5.31 + 0.30423 * load_1 + rounds_1 * each_round_1 + reading_1) * t_13 - 2.0
     scores[16] = -(3.69 + 0.13349 * load_2 + rounds * each_round_2 + reading_2) - 0.881
-    scores[24] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.563
-    scores[25] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.584
-    scores[26] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.43
+    scores[24] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) * t_22 - 0.563
+    scores[25] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) * t_23 - 0.584
+    scores[26] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) * t_25 - 0.43
     scores[38] = -1e+30
     if _I == 1:
         if _O == C:
@@ -173,14 +184,19 @@ def _scores_1(e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_5 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        t_38 = 8 if few_registers else 0
+        kept_3 = 16 + t_38
+        spilling_4 = 4 if kept_3 > 32 and kept_3 > most_kept else 1
         reading_8 = 4.02 * t_12
         tiles_6 = (columns + 15) // 16 * t_15 * batches
         load_6 = -(-tiles_6 // multiprocessors)
         each_round_6 = 0.2318 * load_6 + 0.475 * ((load_6 + 3) // 4)
+        kept_4 = 64 + t_38
+        spilling_5 = 4 if kept_4 > 32 and kept_4 > most_kept else 1
         reading_9 = 4.4 * t_12
         each_round_7 = 0.685 * load_1 + 0.3933 * t_17
-        scores[27] = -(3.28 + 0.3971 * load_6 + rounds * each_round_6 + reading_8) - 0.1
-        scores[28] = -(3.39 + 1.55 * load_1 + rounds * each_round_7 + reading_9) * t_13 - 0.1
+        scores[27] = -(3.28 + 0.3971 * load_6 + rounds * each_round_6 + reading_8) * (1 * spilling_4) - 0.1
+        scores[28] = -(3.39 + 1.55 * load_1 + rounds * each_round_7 + reading_9) * (1 * spilling_5) - 0.1
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
@@ -188,16 +204,16 @@ def _scores_1(e: r.Env) -> list[float]:
                 rounds_6 = t_1 * _I // 4
                 workgroups_2 = (N * OH * tiles_across * (_O // 4) + 127) // 128
                 load_7 = -(-workgroups_2 // multiprocessors)
-                t_34 = int(narrow)
-                each_round_8 = (0.105 + t_34 * 0.00838) * load_7 + (0.381 + t_34 * 0.0557) * ((load_7 + 5) // 6)
-                each_workgroup = 0.202 + t_34 * 0.00766
-                scores[4] = -(2.76 + each_workgroup * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_34 * 0.715)
+                t_39 = int(narrow)
+                each_round_8 = (0.105 + t_39 * 0.00838) * load_7 + (0.381 + t_39 * 0.0557) * ((load_7 + 5) // 6)
+                each_workgroup = 0.202 + t_39 * 0.00766
+                scores[4] = -(2.76 + each_workgroup * load_7 + rounds_6 * each_round_8 + reading_10) - (0.0 + t_39 * 0.715)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_6 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_35 = -time_1
-            scores[7] = t_35 - t_9
-            scores[8] = t_35 - t_10
+            t_40 = -time_1
+            scores[7] = t_40 - t_9
+            scores[8] = t_40 - t_10
     if t_2 and t_3:
         reading_11 = 6.26 * t_12
         each_round_9 = 3.14 * load + 0.232 * ((load + 3) // 4)
@@ -208,22 +224,22 @@ def _scores_1(e: r.Env) -> list[float]:
         each_round_13 = 0.161 * load_2 + 0.53 * t_19
         each_round_14 = 1.29 * load_2 + 0.018 * t_20
         each_round_15 = 0.451 * load_2 + 0.301 * t_20
-        each_round_16 = 0.878 * load_3 + 0.0203 * t_21
+        each_round_16 = 0.878 * load_3 + 0.0203 * t_24
         scores[9] = -(3.51 + 1.78 * load + rounds * each_round_9 + reading_11) * t_13 - 0.0
         scores[10] = -(4.69 + 0.72 * load + rounds_1 * each_round_10 + reading) * t_13 - 0.0
         scores[11] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_11 + reading_1) * t_13 - 0.0
         scores[12] = -(3.94 + 0.54 * load_1 + rounds * each_round_12 + reading_12) - 0.0
         scores[13] = -(3.69 + 0.128 * load_2 + rounds * each_round_13 + reading_2) - 0.0
-        scores[21] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_14 + reading_3) - 0.0
-        scores[22] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_15 + reading_4) - 0.0
-        scores[23] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_16 + reading_5) - 0.0
-        if t_22:
-            each_round_17 = 0.375 * load_4 + 0.631 * t_26
-            scores[29] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_17 + reading_6) * t_13 - (t_27 + 0.0)
-        if t_28:
-            t_36 = multiprocessors * 2 // tiles_2
-            t_37 = t_29 if t_36 > t_29 else t_36
-            aim_2 = 256 if t_37 > 256 else t_37
+        scores[21] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_14 + reading_3) * t_22 - 0.0
+        scores[22] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_15 + reading_4) * t_23 - 0.0
+        scores[23] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_16 + reading_5) * t_25 - 0.0
+        if t_26:
+            each_round_17 = 0.375 * load_4 + 0.631 * t_30
+            scores[29] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_17 + reading_6) * t_13 - (t_31 + 0.0)
+        if t_32:
+            t_41 = multiprocessors * 2 // tiles_2
+            t_42 = t_33 if t_41 > t_33 else t_41
+            aim_2 = 256 if t_42 > 256 else t_42
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -233,9 +249,9 @@ def _scores_1(e: r.Env) -> list[float]:
             workgroups_3 = tiles_2 * splits_2
             load_8 = -(-workgroups_3 // multiprocessors)
             each_round_18 = 0.769 * load_8 + 0.338 * ((load_8 + 1) // 2)
-            each_round_19 = 0.255 * load_5 + 0.295 * t_32
+            each_round_19 = 0.255 * load_5 + 0.295 * t_36
             scores[30] = -(5.76 + 0.803 * load_8 + rounds_7 * each_round_18 + reading_13) - (0.0 + other_steps_2 + 0.0)
-            scores[31] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_33 + 0.0)
+            scores[31] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_19 + reading_7) - (t_37 + 0.0)
     if t_1 == 1:
         if max(e.padding) == 0:
             if t_2:
@@ -252,48 +268,48 @@ def _scores_1(e: r.Env) -> list[float]:
                     scores[18] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_21 + reading_15) * t_13 - 0.0
                     scores[19] = -(3.73 + 0.481 * load_1 + rounds * each_round_22 + reading_16) - 0.0
                     scores[20] = -(3.68 + 0.106 * load_2 + rounds * each_round_23 + reading_17) - 0.0
-    if t_22:
-        each_round_24 = 0.3876 * load_4 + 0.7271 * t_26
-        scores[32] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_24 + reading_6) * t_13 - (t_27 + 0.576)
-    if t_28:
-        each_round_25 = 0.2663 * load_5 + 0.43 * t_32
-        scores[33] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_33 + 0.683)
+    if t_26:
+        each_round_24 = 0.3876 * load_4 + 0.7271 * t_30
+        scores[32] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_24 + reading_6) * t_13 - (t_31 + 0.576)
+    if t_32:
+        each_round_25 = 0.2663 * load_5 + 0.43 * t_36
+        scores[33] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_25 + reading_7) - (t_37 + 0.683)
     if KH == 3:
         if KW == 3:
             if max(stride + dilation) == 1:
                 if e.groups == 1:
                     if t:
-                        spilling_1 = 4 if 160 > most_kept else 1
+                        spilling_6 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_11 + depth_1 * _O
                         reading_18 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_38 = (4 * strips + 15) // 16
-                        tiles_7 = (_O + 63) // 64 * t_38
+                        t_43 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_43
                         load_9 = -(-tiles_7 // multiprocessors)
-                        t_39 = 0.731 * load_9
-                        t_40 = (load_9 + 1) // 2
-                        t_41 = 1 * spilling_1
-                        spilling_2 = 4 if 96 > most_kept else 1
+                        t_44 = 0.731 * load_9
+                        t_45 = (load_9 + 1) // 2
+                        t_46 = 1 * spilling_6
+                        spilling_7 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_11 + depth_2 * _O
                         reading_19 = 0.0 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_8 = (_O + 31) // 32 * t_38
+                        tiles_8 = (_O + 31) // 32 * t_43
                         load_10 = -(-tiles_8 // multiprocessors)
-                        t_42 = (load_10 + 1) // 2
-                        t_43 = 1 * spilling_2
-                        each_round_26 = t_39 + 0.801 * t_40
-                        each_round_27 = 0.8561000000000001 * load_10 + 0.6930000000000001 * t_42
-                        scores[36] = -(4.08 + 1.89 * load_9 + rounds_8 * each_round_26 + reading_18) * t_41 - 0.1
-                        scores[37] = -(4.13 + 1.36 * load_10 + rounds_9 * each_round_27 + reading_19) * t_43 - 0.1
+                        t_47 = (load_10 + 1) // 2
+                        t_48 = 1 * spilling_7
+                        each_round_26 = t_44 + 0.801 * t_45
+                        each_round_27 = 0.8561000000000001 * load_10 + 0.6930000000000001 * t_47
+                        scores[36] = -(4.08 + 1.89 * load_9 + rounds_8 * each_round_26 + reading_18) * t_46 - 0.1
+                        scores[37] = -(4.13 + 1.36 * load_10 + rounds_9 * each_round_27 + reading_19) * t_48 - 0.1
                         if _O % 4 == 0:
-                            each_round_28 = t_39 + 0.406 * t_40
-                            each_round_29 = 0.799 * load_10 + 0.556 * t_42
-                            scores[34] = -(4.08 + 1.88 * load_9 + rounds_8 * each_round_28 + reading_18) * t_41 - 0.0
-                            scores[35] = -(4.13 + 1.35 * load_10 + rounds_9 * each_round_29 + reading_19) * t_43 - 0.0
+                            each_round_28 = t_44 + 0.406 * t_45
+                            each_round_29 = 0.799 * load_10 + 0.556 * t_47
+                            scores[34] = -(4.08 + 1.88 * load_9 + rounds_8 * each_round_28 + reading_18) * t_46 - 0.0
+                            scores[35] = -(4.13 + 1.35 * load_10 + rounds_9 * each_round_29 + reading_19) * t_48 - 0.0
     return scores
 
 
@@ -307,7 +323,8 @@ def _scores_2(e: r.Env) -> list[float]:
     C = e.C
     columns = e.columns
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -391,7 +408,8 @@ def _scores_3(e: r.Env) -> list[float]:
     t_11 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_12 = N * e.H * e.W
     t_13 = t_12 * C
@@ -481,11 +499,13 @@ def _scores_3(e: r.Env) -> list[float]:
                     shared_well = 8 * loaded <= e.work and 2 * tiles_4 * 8 * 8 <= 3 * OH * OW and held <= 1280
                     scores[3] = 3.0 if (few or shared_well) and e.device.kind != 'cpu' else 0.5
     if t_2:
+        kept = 16 + (8 if few_registers else 0)
+        spilling_1 = 4 if kept > 32 and kept > most_kept else 1
         reading_5 = 4.02 * t_14
         tiles_5 = (columns + 15) // 16 * tiles_down * batches
         load_5 = -(-tiles_5 // multiprocessors)
         each_round_3 = 0.2318 * load_5 + 0.475 * ((load_5 + 3) // 4)
-        scores[23] = -(3.28 + 0.3971 * load_5 + rounds_1 * each_round_3 + reading_5) - 0.1
+        scores[23] = -(3.28 + 0.3971 * load_5 + rounds_1 * each_round_3 + reading_5) * (1 * spilling_1) - 0.1
         if t_3:
             if columns <= 32:
                 narrow = _O < 32
@@ -509,12 +529,19 @@ def _scores_3(e: r.Env) -> list[float]:
         reading_7 = 3.54 * t_14
         each_round_7 = 0.732 * load_1 + 0.392 * t_20
         each_round_8 = 0.161 * load_2 + 0.53 * t_22
+        t_39 = 32 if few_registers else 0
+        kept_1 = 32 + t_39
+        spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
         reading_8 = 7.38 * t_14
         rounds_5 = (depth + 127) // 128
         each_round_9 = 1.29 * load_2 + 0.018 * t_23
+        kept_2 = 16 + (16 if few_registers else 0)
+        spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
         reading_9 = 4.1 * t_14
         rounds_6 = (depth + 63) // 64
         each_round_10 = 0.451 * load_2 + 0.301 * t_23
+        kept_3 = 16 + t_39
+        spilling_4 = 4 if kept_3 > 32 and kept_3 > most_kept else 1
         reading_10 = 8.39 * t_14
         tiles_6 = t_21 * ((rows + 15) // 16) * batches
         load_7 = -(-tiles_6 // multiprocessors)
@@ -523,16 +550,16 @@ def _scores_3(e: r.Env) -> list[float]:
         scores[10] = -(5.31 + 0.296 * load_1 + rounds * each_round_6 + reading_1) * t_18 - 0.0
         scores[11] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_7 + reading_7) - 0.0
         scores[12] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_8 + reading_2) - 0.0
-        scores[20] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_9 + reading_8) - 0.0
-        scores[21] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_10 + reading_9) - 0.0
-        scores[22] = -(2.5 + 1.34 * load_7 + rounds_5 * each_round_11 + reading_10) - 0.0
+        scores[20] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_9 + reading_8) * (1 * spilling_2) - 0.0
+        scores[21] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_10 + reading_9) * (1 * spilling_3) - 0.0
+        scores[22] = -(2.5 + 1.34 * load_7 + rounds_5 * each_round_11 + reading_10) * (1 * spilling_4) - 0.0
         if t_24:
             each_round_12 = 0.375 * load_3 + 0.631 * t_28
             scores[24] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_12 + reading_3) * t_18 - (t_29 + 0.0)
         if t_30:
-            t_39 = t_31 // tiles_2
-            t_40 = t_32 if t_39 > t_32 else t_39
-            aim_2 = 256 if t_40 > 256 else t_40
+            t_40 = t_31 // tiles_2
+            t_41 = t_32 if t_40 > t_32 else t_40
+            aim_2 = 256 if t_41 > 256 else t_41
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -572,341 +599,370 @@ def _scores_3(e: r.Env) -> list[float]:
             if max(stride + dilation) == 1:
                 if groups == 1:
                     if t:
-                        spilling_1 = 4 if 160 > most_kept else 1
-                        t_41 = depth_1 * _O
-                        other_steps_3 = 3.0 + t_41 * 0.0043 / multiprocessors
-                        elements_2 = t_13 + t_41
+                        spilling_5 = 4 if 160 > most_kept else 1
+                        t_42 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_42 * 0.0043 / multiprocessors
+                        elements_2 = t_13 + t_42
                         reading_16 = 1.14 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips = N * strips_down * tiles_across
-                        t_42 = (4 * strips + 15) // 16
-                        tiles_7 = (_O + 63) // 64 * t_42
+                        t_43 = (4 * strips + 15) // 16
+                        tiles_7 = (_O + 63) // 64 * t_43
                         load_9 = -(-tiles_7 // multiprocessors)
-                        t_43 = 0.917 * load_9
-                        t_44 = (load_9 + 1) // 2
-                        t_45 = 1 * spilling_1
-                        t_46 = 0.0 + other_steps_3
-                        spilling_2 = 4 if 96 > most_kept else 1
+                        t_44 = 0.917 * load_9
+                        t_45 = (load_9 + 1) // 2
+                        t_46 = 1 * spilling_5
+                        t_47 = 0.0 + other_steps_3
+                        spilling_6 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
-                        t_47 = depth_2 * _O
-                        other_steps_4 = 3.0 + t_47 * 0.0043 / multiprocessors
-                        elements_3 = t_13 + t_47
+                        t_48 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_48 * 0.0043 / multiprocessors
+                        elements_3 = t_13 + t_48
                         reading_17 = 13.7 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_8 = (_O + 31) // 32 * t_42
+                        tiles_8 = (_O + 31) // 32 * t_43
                         load_10 = -(-tiles_8 // multiprocessors)
-                        t_48 = (load_10 + 1) // 2
-                        t_49 = 1 * spilling_2
-                        t_50 = 0.0 + other_steps_4
-                        each_round_21 = t_43 + 0.865 * t_44
-                        each_round_22 = 1.073 * load_10 + 0.6457999999999999 * t_48
-                        scores[31] = -(3.44 + 1.41 * load_9 + rounds_8 * each_round_21 + reading_16) * t_45 - (t_46 + 0.1)
-                        scores[32] = -(3.46 + 1.12 * load_10 + rounds_9 * each_round_22 + reading_17) * t_49 - (t_50 + 0.1)
+                        t_49 = (load_10 + 1) // 2
+                        t_50 = 1 * spilling_6
+                        t_51 = 0.0 + other_steps_4
+                        each_round_21 = t_44 + 0.865 * t_45
+                        each_round_22 = 1.073 * load_10 + 0.6457999999999999 * t_49
+                        scores[31] = -(3.44 + 1.41 * load_9 + rounds_8 * each_round_21 + reading_16) * t_46 - (t_47 + 0.1)
+                        scores[32] = -(3.46 + 1.12 * load_10 + rounds_9 * each_round_22 + reading_17) * t_50 - (t_51 + 0.1)
                         if _O % 4 == 0:
-                            each_round_23 = t_43 + 0.595 * t_44
-                            each_round_24 = 0.941 * load_10 + 0.582 * t_48
-                            scores[29] = -(3.44 + 1.4 * load_9 + rounds_8 * each_round_23 + reading_16) * t_45 - (t_46 + 0.0)
-                            scores[30] = -(3.46 + 1.11 * load_10 + rounds_9 * each_round_24 + reading_17) * t_49 - (t_50 + 0.0)
+                            each_round_23 = t_44 + 0.595 * t_45
+                            each_round_24 = 0.941 * load_10 + 0.582 * t_49
+                            scores[29] = -(3.44 + 1.4 * load_9 + rounds_8 * each_round_23 + reading_16) * t_46 - (t_47 + 0.0)
+                            scores[30] = -(3.46 + 1.11 * load_10 + rounds_9 * each_round_24 + reading_17) * t_50 - (t_51 + 0.0)
     if 'cooperative_matrix' in features:
         if t_11:
-            t_51 = _I % 8 == 0
+            t_52 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_52 = min_subgroup_size == subgroup_size
+            t_53 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_53 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_54 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_54 = fragment_m > 0
-            t_55 = fragment_m >= 16
-            t_56 = 'cooperative_matrix2' in features
-            slowdown = 1000.0 if e.on_cpu else 1.12 if t_56 else 1.0
+            t_55 = fragment_m > 0
+            t_56 = fragment_m >= 16
+            t_57 = 'cooperative_matrix2' in features
+            slowdown = 1000.0 if e.on_cpu else 1.12 if t_57 else 1.0
+            fragment_n = fragment[1]
+            t_58 = 1 if subgroup_size < 1 else subgroup_size
+            t_59 = not few_registers
             depth_3 = t_1 * depth_1
             elements_4 = t_13 + depth_3 * _O
-            t_57 = elements_4 * megabytes
+            t_60 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_53 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_54 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_58 = fragment_m_1 > 0
-            t_59 = fragment_m_1 >= 16
-            reading_18 = 13.0 * t_57
+            t_61 = fragment_m_1 > 0
+            t_62 = fragment_m_1 >= 16
+            fragment_n_1 = fragment_1[1]
+            kept_4 = 2048 // t_58
+            spilling_7 = 1 if t_59 else 32 if fragment_n_1 == 8 else 4 if kept_4 > most_kept else 1
+            reading_18 = 13.0 * t_60
             rounds_11 = (depth_3 + 63) // 64
-            suitable_2 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_63 = slowdown * spilling_7
+            suitable_2 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_60 = fragment_m_2 > 0
-            reading_19 = 12.1 * t_57
-            suitable_3 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_64 = fragment_m_2 > 0
+            fragment_n_2 = fragment_2[1]
+            reading_19 = 12.1 * t_60
+            suitable_3 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_61 = fragment_m_3 > 0
+            t_65 = fragment_m_3 > 0
+            fragment_n_3 = fragment_3[1]
             rounds_12 = (depth_3 + 127) // 128
-            t_62 = depth_3 > 32
-            t_63 = t_31 // tiles_1
-            t_64 = depth_3 // 64
-            t_65 = t_64 if t_63 > t_64 else t_63
-            aim_3 = 256 if t_65 > 256 else t_65
+            kept_5 = 3072 // t_58
+            spilling_8 = 1 if t_59 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+            t_66 = slowdown * spilling_8
+            t_67 = depth_3 > 32
+            t_68 = t_31 // tiles_1
+            t_69 = depth_3 // 64
+            t_70 = t_69 if t_68 > t_69 else t_68
+            aim_3 = 256 if t_70 > 256 else t_70
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
-            t_66 = -(-splits_3 // team_3)
+            t_71 = -(-splits_3 // team_3)
             rounds_13 = (chunk_3 + 31) // 32
             workgroups_4 = tiles_1 * splits_3
             load_11 = -(-workgroups_4 // multiprocessors)
-            t_67 = (load_11 + 1) // 2
-            t_68 = depth_3 > 64
-            t_69 = multiprocessors * 3 // tiles_2
-            t_70 = depth_3 // 128
-            t_71 = t_70 if t_69 > t_70 else t_69
-            aim_4 = 256 if t_71 > 256 else t_71
+            t_72 = (load_11 + 1) // 2
+            t_73 = depth_3 > 64
+            t_74 = multiprocessors * 3 // tiles_2
+            t_75 = depth_3 // 128
+            t_76 = t_75 if t_74 > t_75 else t_74
+            aim_4 = 256 if t_76 > 256 else t_76
             chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth_3 // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
-            t_72 = -(-splits_4 // team_4)
-            other_steps_5 = 0.242 * t_72
-            reading_20 = 23.1 * t_57
+            t_77 = -(-splits_4 // team_4)
+            other_steps_5 = 0.242 * t_77
+            reading_20 = 23.1 * t_60
             rounds_14 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_2 * splits_4
             load_12 = -(-workgroups_5 // multiprocessors)
-            t_73 = (load_12 + 2) // 3
-            t_74 = 0.0 + other_steps_5
-            t_75 = vendor == 'nvidia'
-            t_76 = subgroup_size == 32
-            t_77 = t_57 - 0.2
-            t_78 = 0.0 if t_77 < 0.0 else t_77
+            t_78 = (load_12 + 2) // 3
+            t_79 = 0.0 + other_steps_5
+            t_80 = vendor == 'nvidia'
+            t_81 = subgroup_size == 32
+            t_82 = t_60 - 0.2
+            t_83 = 0.0 if t_82 < 0.0 else t_82
             straddles = depth_3 % 32 != 0
-            t_79 = int(straddles)
-            t_80 = t_15 * batches
-            strips_1 = 1 if t_80 < 1 else t_80
-            t_81 = -(-(strips_1 * t_16) // multiprocessors)
-            waves = 1 if t_81 < 1 else t_81
+            t_84 = int(straddles)
+            t_85 = t_15 * batches
+            strips_1 = 1 if t_85 < 1 else t_85
+            t_86 = -(-(strips_1 * t_16) // multiprocessors)
+            waves = 1 if t_86 < 1 else t_86
             tiles_down_1 = waves * multiprocessors // strips_1
-            t_82 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-            tile_rows = ((42 if t_82 < 42 else t_82) + 15) // 16 * 16
+            t_87 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+            tile_rows = ((42 if t_87 < 42 else t_87) + 15) // 16 * 16
             tiles_9 = t_15 * -(-rows // tile_rows) * batches
             load_13 = -(-tiles_9 // multiprocessors)
             fill = tile_rows / 128.0
-            t_83 = (load_13 + 1) // 2
+            t_88 = (load_13 + 1) // 2
             tiles_10 = t_21 * t_16 * batches
             load_14 = -(-tiles_10 // multiprocessors)
-            t_84 = (load_14 + 3) // 4
-            if t_51 and t_3:
-                if t_52:
-                    suitable_4 = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            t_89 = (load_14 + 3) // 4
+            if t_52 and t_3:
+                kept_6 = 5120 // t_58
+                spilling_9 = 1 if t_59 else 32 if fragment_n == 8 else 4 if kept_6 > most_kept else 1
+                t_90 = slowdown * spilling_9
+                if t_53:
+                    suitable_4 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_54:
-                        if t_55:
-                            reading_21 = 7.37 * t_57
+                    if t_55:
+                        if t_56:
+                            reading_21 = 7.37 * t_60
                             each_round_25 = 0.256 * load + 0.435 * t_17
-                            scores[33] = -(5.59 + 2.34 * load + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
+                            scores[33] = -(5.59 + 2.34 * load + rounds_10 * each_round_25 + reading_21) * t_90 - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_22 = 10.0 * t_57
+                            fragment_n_4 = fragment_4[1]
+                            kept_7 = 2816 // t_58
+                            spilling_10 = 1 if t_59 else 32 if fragment_n_4 == 8 else 4 if kept_7 > most_kept else 1
+                            reading_22 = 10.0 * t_60
                             tiles_11 = t_4 * t_16 * batches
                             load_15 = -(-tiles_11 // multiprocessors)
                             each_round_26 = 0.213 * load_15 + 0.296 * ((load_15 + 2) // 3)
-                            scores[34] = -(4.17 + 0.874 * load_15 + rounds_10 * each_round_26 + reading_22) * slowdown - 0.0
-                    if t_58:
-                        if t_59:
-                            each_round_27 = 0.188 * load_1 + 0.378 * t_20
-                            scores[35] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_27 + reading_18) * slowdown - 0.0
-                    if t_60:
-                        each_round_28 = 0.17 * load_1 + 0.238 * t_19
-                        scores[36] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_28 + reading_19) * slowdown - 0.0
+                            scores[34] = -(4.17 + 0.874 * load_15 + rounds_10 * each_round_26 + reading_22) * (slowdown * spilling_10) - 0.0
                     if t_61:
-                        reading_23 = 17.7 * t_57
+                        if t_62:
+                            each_round_27 = 0.188 * load_1 + 0.378 * t_20
+                            scores[35] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_27 + reading_18) * t_63 - 0.0
+                    if t_64:
+                        kept_8 = 768 // t_58
+                        spilling_11 = 1 if t_59 else 32 if fragment_n_2 == 8 else 4 if kept_8 > most_kept else 1
+                        each_round_28 = 0.17 * load_1 + 0.238 * t_19
+                        scores[36] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_28 + reading_19) * (slowdown * spilling_11) - 0.0
+                    if t_65:
+                        kept_9 = 1280 // t_58
+                        spilling_12 = 1 if t_59 else 32 if fragment_n_3 == 8 else 4 if kept_9 > most_kept else 1
+                        reading_23 = 17.7 * t_60
                         each_round_29 = 0.2 * load_2 + 0.37 * t_23
-                        scores[37] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_29 + reading_23) * slowdown - 0.0
-                if t_62:
-                    if t_52:
-                        if t_54:
-                            if t_55:
-                                other_steps_6 = 0.112 * t_66
-                                reading_24 = 5.03 * t_57
-                                each_round_30 = 0.107 * load_11 + 0.785 * t_67
-                                scores[40] = -(6.37 + 3.66 * load_11 + rounds_13 * each_round_30 + reading_24) * slowdown - (0.0 + other_steps_6 + 0.0)
-                if t_68:
-                    if t_52:
-                        if t_58:
-                            if t_59:
-                                each_round_31 = 0.398 * load_12 + 0.0163 * t_73
-                                scores[41] = -(5.56 + 1.02 * load_12 + rounds_14 * each_round_31 + reading_20) * slowdown - (t_74 + 0.0)
-            if t_52:
-                if t_58:
-                    if t_59:
+                        scores[37] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_29 + reading_23) * (slowdown * spilling_12) - 0.0
+                if t_67:
+                    if t_53:
+                        if t_55:
+                            if t_56:
+                                other_steps_6 = 0.112 * t_71
+                                reading_24 = 5.03 * t_60
+                                each_round_30 = 0.107 * load_11 + 0.785 * t_72
+                                scores[40] = -(6.37 + 3.66 * load_11 + rounds_13 * each_round_30 + reading_24) * t_90 - (0.0 + other_steps_6 + 0.0)
+                if t_73:
+                    if t_53:
+                        if t_61:
+                            if t_62:
+                                each_round_31 = 0.398 * load_12 + 0.0163 * t_78
+                                scores[41] = -(5.56 + 1.02 * load_12 + rounds_14 * each_round_31 + reading_20) * t_63 - (t_79 + 0.0)
+            if t_53:
+                if t_61:
+                    if t_62:
                         each_round_32 = 0.275 * load_1 + 0.943 * t_20
-                        scores[38] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_32 + reading_18) * slowdown - 0.737
-                if t_60:
+                        scores[38] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_32 + reading_18) * t_66 - 0.737
+                if t_64:
+                    kept_10 = 1024 // t_58
+                    spilling_13 = 1 if t_59 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
                     each_round_33 = 0.1892 * load_1 + 0.5800000000000001 * t_19
-                    scores[39] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_33 + reading_19) * slowdown - 0.906
-            if t_68:
-                if t_52:
-                    if t_58:
-                        if t_59:
-                            each_round_34 = 0.7270000000000001 * load_12 + 0.1253 * t_73
-                            scores[42] = -(5.56 + 1.02607 * load_12 + rounds_14 * each_round_34 + reading_20) * slowdown - (t_74 + 0.581)
-            if t_51:
-                reading_25 = 2.12 * t_57 + 10.4 * t_78
-                t_85 = t_79 * 0.0152
-                reading_26 = 2.01 * t_57 + 4.58 * t_78
+                    scores[39] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_33 + reading_19) * (slowdown * spilling_13) - 0.906
+            if t_73:
+                if t_53:
+                    if t_61:
+                        if t_62:
+                            each_round_34 = 0.7270000000000001 * load_12 + 0.1253 * t_78
+                            scores[42] = -(5.56 + 1.02607 * load_12 + rounds_14 * each_round_34 + reading_20) * t_66 - (t_79 + 0.581)
+            if t_52:
+                reading_25 = 2.12 * t_60 + 10.4 * t_83
+                t_91 = t_84 * 0.0152
+                reading_26 = 2.01 * t_60 + 4.58 * t_83
                 rounds_15 = (depth_3 + 255) // 256
-                t_86 = t_79 * 0.043
+                t_92 = t_84 * 0.043
                 if t_3:
-                    if t_75:
-                        if t_56:
-                            if t_76:
-                                reading_27 = 2.13 * t_57 + 7.26 * t_78
-                                t_87 = (columns + 255) // 256
-                                t_88 = t_87 * batches
-                                strips_2 = 1 if t_88 < 1 else t_88
-                                t_89 = -(-(strips_2 * t_16) // multiprocessors)
-                                waves_1 = 1 if t_89 < 1 else t_89
+                    if t_80:
+                        if t_57:
+                            if t_81:
+                                reading_27 = 2.13 * t_60 + 7.26 * t_83
+                                t_93 = (columns + 255) // 256
+                                t_94 = t_93 * batches
+                                strips_2 = 1 if t_94 < 1 else t_94
+                                t_95 = -(-(strips_2 * t_16) // multiprocessors)
+                                waves_1 = 1 if t_95 < 1 else t_95
                                 tiles_down_2 = waves_1 * multiprocessors // strips_2
-                                t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                tile_rows_1 = ((42 if t_90 < 42 else t_90) + 15) // 16 * 16
-                                tiles_12 = t_87 * -(-rows // tile_rows_1) * batches
+                                t_96 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                tile_rows_1 = ((42 if t_96 < 42 else t_96) + 15) // 16 * 16
+                                tiles_12 = t_93 * -(-rows // tile_rows_1) * batches
                                 load_16 = -(-tiles_12 // multiprocessors)
                                 fill_1 = tile_rows_1 / 128.0
-                                each_round_35 = (1.05 * fill_1 + 0.0 + 0.0 + t_79 * 0.113) * load_16 + 0.385 * load_16
+                                each_round_35 = (1.05 * fill_1 + 0.0 + 0.0 + t_84 * 0.113) * load_16 + 0.385 * load_16
                                 each_workgroup_1 = 0.699 + 2.56 * fill_1
-                                reading_28 = 2.3 * t_57 + 8.13 * t_78
-                                each_round_36 = (0.292 * fill + 0.0 + 0.0 + t_79 * 0.0212) * load_13 + 0.282 * t_83
+                                reading_28 = 2.3 * t_60 + 8.13 * t_83
+                                each_round_36 = (0.292 * fill + 0.0 + 0.0 + t_84 * 0.0212) * load_13 + 0.282 * t_88
                                 each_workgroup_2 = 0.381 + 1.18 * fill
-                                reading_29 = 2.47 * t_57 + 33.5 * t_78
-                                t_91 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_2 = 1 if t_91 < 1 else t_91
+                                reading_29 = 2.47 * t_60 + 33.5 * t_83
+                                t_97 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_2 = 1 if t_97 < 1 else t_97
                                 tiles_down_3 = waves_2 * multiprocessors // strips_1
-                                t_92 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                                tile_rows_2 = ((53 if t_92 < 53 else t_92) + 15) // 16 * 16
+                                t_98 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                                tile_rows_2 = ((53 if t_98 < 53 else t_98) + 15) // 16 * 16
                                 tiles_13 = t_15 * -(-rows // tile_rows_2) * batches
                                 load_17 = -(-tiles_13 // multiprocessors)
                                 fill_2 = tile_rows_2 / 160.0
-                                each_round_37 = (1.01 * fill_2 + 0.0 + 0.0 + t_79 * 0.0962) * load_17 + 0.134 * load_17
+                                each_round_37 = (1.01 * fill_2 + 0.0 + 0.0 + t_84 * 0.0962) * load_17 + 0.134 * load_17
                                 each_workgroup_3 = 0.945 + 2.97 * fill_2
-                                reading_30 = 1.82 * t_57 + 5.92 * t_78
-                                t_93 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
-                                waves_3 = 1 if t_93 < 1 else t_93
+                                reading_30 = 1.82 * t_60 + 5.92 * t_83
+                                t_99 = -(-(strips_1 * ((rows + 95) // 96)) // multiprocessors)
+                                waves_3 = 1 if t_99 < 1 else t_99
                                 tiles_down_4 = waves_3 * multiprocessors // strips_1
-                                t_94 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                                tile_rows_3 = ((32 if t_94 < 32 else t_94) + 15) // 16 * 16
+                                t_100 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                                tile_rows_3 = ((32 if t_100 < 32 else t_100) + 15) // 16 * 16
                                 tiles_14 = t_15 * -(-rows // tile_rows_3) * batches
                                 load_18 = -(-tiles_14 // multiprocessors)
                                 fill_3 = tile_rows_3 / 96.0
-                                each_round_38 = (0.565 * fill_3 + 0.0 + 0.0 + t_79 * 0.0898) * load_18 + 0.272 * load_18
+                                each_round_38 = (0.565 * fill_3 + 0.0 + 0.0 + t_84 * 0.0898) * load_18 + 0.272 * load_18
                                 each_workgroup_4 = 0.817 + 1.03 * fill_3
-                                each_round_39 = (0.11 + t_85) * load_14 + 0.237 * t_84
-                                each_round_40 = (0.227 + t_86) * load_2 + 0.369 * t_23
+                                each_round_39 = (0.11 + t_91) * load_14 + 0.237 * t_89
+                                each_round_40 = (0.227 + t_92) * load_2 + 0.369 * t_23
                                 scores[43] = -(2.44 + each_workgroup_1 * load_16 + rounds_11 * each_round_35 + reading_27) - 0.0
                                 scores[44] = -(2.68 + each_workgroup_2 * load_13 + rounds_10 * each_round_36 + reading_28) - 0.0
                                 scores[45] = -(2.8 + each_workgroup_3 * load_17 + rounds_11 * each_round_37 + reading_29) - 0.0
                                 scores[46] = -(2.61 + each_workgroup_4 * load_18 + rounds_11 * each_round_38 + reading_30) - 0.0
                                 scores[47] = -(2.81 + 0.453 * load_14 + rounds_10 * each_round_39 + reading_25) - 0.0
                                 scores[48] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_40 + reading_26) - 0.0
-                    if t_68:
-                        if t_75:
-                            if t_56:
-                                if t_76:
-                                    t_95 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_4 = ((21 if t_95 < 21 else t_95) + 15) // 16 * 16
+                    if t_73:
+                        if t_80:
+                            if t_57:
+                                if t_81:
+                                    t_101 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_4 = ((21 if t_101 < 21 else t_101) + 15) // 16 * 16
                                     tiles_15 = t_15 * -(-rows // tile_rows_4) * batches
-                                    t_96 = t_31 // tiles_15
-                                    t_97 = t_70 if t_96 > t_70 else t_96
-                                    aim_5 = 256 if t_97 > 256 else t_97
+                                    t_102 = t_31 // tiles_15
+                                    t_103 = t_75 if t_102 > t_75 else t_102
+                                    aim_5 = 256 if t_103 > 256 else t_103
                                     chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                                     splits_5 = -(-depth_3 // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_7 = 0.232 * -(-splits_5 // team_5)
-                                    reading_31 = 2.66 * t_57 + 6.56 * t_78
+                                    reading_31 = 2.66 * t_60 + 6.56 * t_83
                                     rounds_16 = (chunk_5 + 63) // 64
                                     workgroups_6 = tiles_15 * splits_5
                                     load_19 = -(-workgroups_6 // multiprocessors)
                                     fill_4 = tile_rows_4 / 64.0
-                                    each_round_41 = (0.0947 * fill_4 + 0.0 + 0.0 + t_79 * 0.0359) * load_19 + 0.794 * ((load_19 + 1) // 2)
+                                    each_round_41 = (0.0947 * fill_4 + 0.0 + 0.0 + t_84 * 0.0359) * load_19 + 0.794 * ((load_19 + 1) // 2)
                                     each_workgroup_5 = 0.795 + 1.2 * fill_4
                                     scores[51] = -(4.46 + each_workgroup_5 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0)
-                if t_75:
-                    if t_56:
-                        if t_76:
-                            each_round_42 = (0.115 + t_85) * load_14 + 0.242 * t_84
-                            each_round_43 = (0.232 + t_86) * load_2 + 0.374 * t_23
+                if t_80:
+                    if t_57:
+                        if t_81:
+                            each_round_42 = (0.115 + t_91) * load_14 + 0.242 * t_89
+                            each_round_43 = (0.232 + t_92) * load_2 + 0.374 * t_23
                             scores[49] = -(2.81 + 0.726 * load_14 + rounds_10 * each_round_42 + reading_25) - 0.25
                             scores[50] = -(3.27 + 0.668 * load_2 + rounds_15 * each_round_43 + reading_26) - 0.25
             if _I > 0:
                 padded_x = (t_12, groups * depth_1)
-                t_98 = r.prod(padded_x) * megabytes
-                first_step = 75.3 * t_98
-                reading_32 = 2.33 * t_57 + 12.4 * t_78
-                t_99 = 0.257 * fill
-                t_100 = t_79 * 0.0159
-                t_101 = first_step + 0.0
-                first_step_1 = 64.7 * t_98
-                reading_33 = 2.08 * t_57 + 43.7 * t_78
-                t_102 = t_79 * 0.00742
-                t_103 = first_step_1 + 0.0
-                first_step_2 = 39.9 * t_98
-                reading_34 = 50.9 * t_57
-                t_104 = first_step_2 + 0.0
+                t_104 = r.prod(padded_x) * megabytes
+                first_step = 75.3 * t_104
+                reading_32 = 2.33 * t_60 + 12.4 * t_83
+                t_105 = 0.257 * fill
+                t_106 = t_84 * 0.0159
+                t_107 = first_step + 0.0
+                first_step_1 = 64.7 * t_104
+                reading_33 = 2.08 * t_60 + 43.7 * t_83
+                t_108 = t_84 * 0.00742
+                t_109 = first_step_1 + 0.0
+                first_step_2 = 39.9 * t_104
+                reading_34 = 50.9 * t_60
+                t_110 = first_step_2 + 0.0
+                kept_11 = 6144 // t_58
+                spilling_14 = 1 if t_59 else 32 if fragment_n == 8 else 4 if kept_11 > most_kept else 1
+                t_111 = slowdown * spilling_14
                 if t_3:
-                    if t_75:
-                        if t_56:
-                            if t_76:
-                                each_round_44 = (t_99 + 0.0 + 0.0 + t_100) * load_13 + 0.332 * t_83
+                    if t_80:
+                        if t_57:
+                            if t_81:
+                                each_round_44 = (t_105 + 0.0 + 0.0 + t_106) * load_13 + 0.332 * t_88
                                 each_workgroup_6 = 0.35 + 1.14 * fill
-                                each_round_45 = (0.0984 + t_102) * load_14 + 0.28 * t_84
-                                scores[52] = -(4.98 + each_workgroup_6 * load_13 + rounds_10 * each_round_44 + reading_32) - (t_101 + 0.0)
-                                scores[53] = -(5.08 + 0.445 * load_14 + rounds_10 * each_round_45 + reading_33) - (t_103 + 0.0)
-                    if t_52:
-                        if t_58:
-                            if t_59:
+                                each_round_45 = (0.0984 + t_108) * load_14 + 0.28 * t_89
+                                scores[52] = -(4.98 + each_workgroup_6 * load_13 + rounds_10 * each_round_44 + reading_32) - (t_107 + 0.0)
+                                scores[53] = -(5.08 + 0.445 * load_14 + rounds_10 * each_round_45 + reading_33) - (t_109 + 0.0)
+                    if t_53:
+                        if t_61:
+                            if t_62:
                                 each_round_46 = 0.189 * load_1 + 0.356 * t_20
-                                scores[56] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_46 + reading_34) * slowdown - (t_104 + 0.0)
-                if t_75:
-                    if t_56:
-                        if t_76:
-                            each_round_47 = (t_99 + 0.005 + 0.0 + t_100) * load_13 + 0.337 * t_83
+                                scores[56] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_46 + reading_34) * t_63 - (t_110 + 0.0)
+                if t_80:
+                    if t_57:
+                        if t_81:
+                            each_round_47 = (t_105 + 0.005 + 0.0 + t_106) * load_13 + 0.337 * t_88
                             each_workgroup_7 = 0.35 + 2.23 * fill
-                            each_round_48 = (0.1034 + t_102) * load_14 + 0.28500000000000003 * t_84
-                            scores[54] = -(4.98 + each_workgroup_7 * load_13 + rounds_10 * each_round_47 + reading_32) - (t_101 + 0.25)
-                            scores[55] = -(5.08 + 0.718 * load_14 + rounds_10 * each_round_48 + reading_33) - (t_103 + 0.25)
-                if t_52:
-                    if t_54:
-                        if t_55:
-                            first_step_3 = 39.2 * t_98
-                            reading_35 = 62.9 * t_57
+                            each_round_48 = (0.1034 + t_108) * load_14 + 0.28500000000000003 * t_89
+                            scores[54] = -(4.98 + each_workgroup_7 * load_13 + rounds_10 * each_round_47 + reading_32) - (t_107 + 0.25)
+                            scores[55] = -(5.08 + 0.718 * load_14 + rounds_10 * each_round_48 + reading_33) - (t_109 + 0.25)
+                if t_53:
+                    if t_55:
+                        if t_56:
+                            first_step_3 = 39.2 * t_104
+                            reading_35 = 62.9 * t_60
                             each_round_49 = 0.32034 * load + 0.405 * t_17
-                            scores[57] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_49 + reading_35) * slowdown - (first_step_3 + 0.0 + 0.602)
-                    if t_58:
-                        if t_59:
-                            each_round_50 = 0.2314 * load_1 + 0.35808999999999996 * t_20
-                            scores[58] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_50 + reading_34) * slowdown - (t_104 + 0.72)
+                            scores[57] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_49 + reading_35) * t_111 - (first_step_3 + 0.0 + 0.602)
                     if t_61:
-                        first_step_4 = 43.6 * t_98
-                        reading_36 = 47.7 * t_57
+                        if t_62:
+                            each_round_50 = 0.2314 * load_1 + 0.35808999999999996 * t_20
+                            scores[58] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_50 + reading_34) * t_66 - (t_110 + 0.72)
+                    if t_65:
+                        kept_12 = 2304 // t_58
+                        spilling_15 = 1 if t_59 else 32 if fragment_n_3 == 8 else 4 if kept_12 > most_kept else 1
+                        first_step_4 = 43.6 * t_104
+                        reading_36 = 47.7 * t_60
                         each_round_51 = 0.19653 * load_2 + 0.3415 * t_23
-                        scores[59] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_51 + reading_36) * slowdown - (first_step_4 + 0.0 + 0.604)
-                if t_62:
-                    if t_52:
-                        if t_54:
-                            if t_55:
-                                first_step_5 = 54.1 * t_98
-                                other_steps_8 = 0.136 * t_66
-                                reading_37 = 25.8 * t_57
-                                each_round_52 = 0.1225 * load_11 + 0.9339999999999999 * t_67
-                                scores[60] = -(9.19 + 2.36542 * load_11 + rounds_13 * each_round_52 + reading_37) * slowdown - (first_step_5 + other_steps_8 + 0.614)
-                if t_68:
-                    if t_52:
-                        if t_58:
-                            if t_59:
-                                first_step_6 = 47.8 * t_98
-                                other_steps_9 = 0.154 * t_72
-                                reading_38 = 44.9 * t_57
-                                each_round_53 = 0.44430000000000003 * load_12 + 0.022029999999999998 * t_73
-                                scores[61] = -(8.27 + 0.75819 * load_12 + rounds_14 * each_round_53 + reading_38) * slowdown - (first_step_6 + other_steps_9 + 0.57)
+                        scores[59] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_51 + reading_36) * (slowdown * spilling_15) - (first_step_4 + 0.0 + 0.604)
+                if t_67:
+                    if t_53:
+                        if t_55:
+                            if t_56:
+                                first_step_5 = 54.1 * t_104
+                                other_steps_8 = 0.136 * t_71
+                                reading_37 = 25.8 * t_60
+                                each_round_52 = 0.1225 * load_11 + 0.9339999999999999 * t_72
+                                scores[60] = -(9.19 + 2.36542 * load_11 + rounds_13 * each_round_52 + reading_37) * t_111 - (first_step_5 + other_steps_8 + 0.614)
+                if t_73:
+                    if t_53:
+                        if t_61:
+                            if t_62:
+                                first_step_6 = 47.8 * t_104
+                                other_steps_9 = 0.154 * t_77
+                                reading_38 = 44.9 * t_60
+                                each_round_53 = 0.44430000000000003 * load_12 + 0.022029999999999998 * t_78
+                                scores[61] = -(8.27 + 0.75819 * load_12 + rounds_14 * each_round_53 + reading_38) * t_66 - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
 
@@ -920,7 +976,8 @@ def _scores_4(e: r.Env) -> list[float]:
     C = e.C
     columns = e.columns
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -1659,7 +1716,8 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1706,6 +1764,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -1728,13 +1789,14 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1777,6 +1839,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -1799,13 +1864,14 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1848,6 +1914,9 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -1870,7 +1939,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1916,6 +1985,9 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -1938,7 +2010,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1984,6 +2056,9 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2006,13 +2081,14 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2029,7 +2105,8 @@ def _tiled_score_6(e: r.Env) -> float:
 
 def _tiled_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2070,6 +2147,9 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2088,7 +2168,7 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2100,6 +2180,9 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2118,13 +2201,14 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2167,6 +2251,8 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2189,13 +2275,14 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_10(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2238,6 +2325,8 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2260,7 +2349,7 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2306,6 +2395,8 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2328,7 +2419,7 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2374,6 +2465,8 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2396,13 +2489,14 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_13(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2419,7 +2513,8 @@ def _tiled_score_13(e: r.Env) -> float:
 
 def _tiled_score_14(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2456,6 +2551,8 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2474,7 +2571,7 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2486,6 +2583,8 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2504,7 +2603,7 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2518,7 +2617,8 @@ def _pointwise_when_2(e: r.Env) -> bool:
 
 def _pointwise_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2561,6 +2661,9 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2583,13 +2686,14 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _pointwise_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2632,6 +2736,9 @@ def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2654,7 +2761,7 @@ def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2700,6 +2807,9 @@ def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2722,7 +2832,7 @@ def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2768,6 +2878,9 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2790,13 +2903,14 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _pointwise_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2819,6 +2933,9 @@ def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2837,7 +2954,7 @@ def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2863,6 +2980,9 @@ def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -2881,13 +3001,14 @@ def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _pointwise_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2930,6 +3051,8 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -2952,13 +3075,14 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _pointwise_score_8(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3001,6 +3125,8 @@ def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3023,7 +3149,7 @@ def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3069,6 +3195,8 @@ def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3091,7 +3219,7 @@ def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3137,6 +3265,8 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3159,13 +3289,14 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _pointwise_score_11(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3188,6 +3319,8 @@ def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     program = e.program
     has_program = max(program) > 0
@@ -3206,7 +3339,7 @@ def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -3232,6 +3365,8 @@ def _pointwise_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -3250,11 +3385,16 @@ def _pointwise_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3265,7 +3405,7 @@ def _sliced_score_1(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.018 * ((load + 1) // 2)
-    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3296,6 +3436,8 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3318,11 +3460,16 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3333,7 +3480,7 @@ def _sliced_score_2(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
-    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3364,6 +3511,8 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3386,11 +3535,16 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _sliced_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3401,7 +3555,7 @@ def _sliced_score_3(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
-    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3432,6 +3586,8 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.KH * KW * channels
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3454,11 +3610,16 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _sliced_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3469,10 +3630,15 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.444 * load + 0.060200000000000004 * ((load + 1) // 2)
-    return float(-(2.58 + 1.27655 * load + rounds * each_round + reading) - 0.563)
+    return float(-(2.58 + 1.27655 * load + rounds * each_round + reading) * (1 * spilling) - 0.563)
 
 
 def _sliced_score_5(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3483,10 +3649,15 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.4829 * load + 0.3522 * ((load + 1) // 2)
-    return float(-(2.83 + 0.5793999999999999 * load + rounds * each_round + reading) - 0.584)
+    return float(-(2.83 + 0.5793999999999999 * load + rounds * each_round + reading) * (1 * spilling) - 0.584)
 
 
 def _sliced_score_6(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3497,10 +3668,15 @@ def _sliced_score_6(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.9523 * load + 0.02361 * ((load + 1) // 2)
-    return float(-(2.5 + 1.3465 * load + rounds * each_round + reading) - 0.43)
+    return float(-(2.5 + 1.3465 * load + rounds * each_round + reading) * (1 * spilling) - 0.43)
 
 
 def _sliced_score_7(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3511,10 +3687,15 @@ def _sliced_score_7(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.018 * ((load + 1) // 2)
-    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3525,10 +3706,15 @@ def _sliced_score_8(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
-    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3539,10 +3725,15 @@ def _sliced_score_9(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
-    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _ragged_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3553,7 +3744,7 @@ def _ragged_score_1(e: r.Env) -> float:
     tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2318 * load + 0.475 * ((load + 3) // 4)
-    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3586,6 +3777,8 @@ def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3609,14 +3802,16 @@ def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 15) // 16, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _ragged_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    few_registers = vendor == 'intel'
+    kept = 64 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3660,6 +3855,8 @@ def _ragged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
@@ -3683,11 +3880,16 @@ def _ragged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(rolled), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _ragged_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (8 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -3698,7 +3900,7 @@ def _ragged_score_3(e: r.Env) -> float:
     tiles = (e.columns + 15) // 16 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2318 * load + 0.475 * ((load + 3) // 4)
-    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.28 + 0.3971 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -3725,7 +3927,8 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 
 def _split_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3772,11 +3975,14 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs),
     )
 
 
@@ -3903,11 +4109,14 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs),
     )
 
 
@@ -4028,11 +4237,14 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, int(on_cpu), x_view_runs),
     )
 
 
@@ -4093,7 +4305,8 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _split_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4142,7 +4355,8 @@ def _split_score_5(e: r.Env) -> float:
 
 def _split_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4189,11 +4403,13 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, x_view_runs),
     )
 
 
@@ -4243,11 +4459,13 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, x_view_runs),
     )
 
 
@@ -4297,17 +4515,20 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_spans = x_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
-        (0, int(even), e.batched, e.on_cpu, x_view_runs),
+        (0, int(rolled), int(even), e.batched, x_view_runs),
     )
 
 
 def _split_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4380,7 +4601,8 @@ def _winograd_weights_1(e: r.Env) -> dict[str, object]:
 
 def _winograd_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -4460,7 +4682,8 @@ def _winograd_weights_2(e: r.Env) -> dict[str, object]:
 
 def _winograd_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -4536,7 +4759,8 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _winograd_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -4557,7 +4781,8 @@ def _winograd_score_3(e: r.Env) -> float:
 
 def _winograd_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -4585,7 +4810,8 @@ def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
 
 def _winograd_widened_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -4626,7 +4852,8 @@ def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
 
 def _winograd_widened_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -4660,7 +4887,8 @@ def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 def _winograd_widened_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -4683,7 +4911,8 @@ def _winograd_widened_score_3(e: r.Env) -> float:
 
 def _winograd_widened_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -4736,6 +4965,17 @@ def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4746,7 +4986,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.256 * load + 0.435 * ((load + 1) // 2)
-    return float(-(5.59 + 2.34 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(5.59 + 2.34 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -4835,6 +5075,17 @@ def _fragments_when_6(e: r.Env) -> bool:
 
 def _fragments_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4845,7 +5096,7 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.213 * load + 0.296 * ((load + 2) // 3)
-    return float(-(4.17 + 0.874 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(4.17 + 0.874 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -4929,6 +5180,17 @@ def _fragments_when_8(e: r.Env) -> bool:
 
 def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -4939,7 +5201,7 @@ def _fragments_score_3(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.188 * load + 0.378 * ((load + 1) // 2)
-    return float(-(3.07 + 0.875 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(3.07 + 0.875 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5014,6 +5276,17 @@ def _fragments_when_9(e: r.Env) -> bool:
 
 def _fragments_score_4(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5024,7 +5297,7 @@ def _fragments_score_4(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
-    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -5104,6 +5377,17 @@ def _fragments_when_10(e: r.Env) -> bool:
 
 def _fragments_score_5(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5114,7 +5398,7 @@ def _fragments_score_5(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2 * load + 0.37 * ((load + 1) // 2)
-    return float(-(2.58 + 0.482 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.58 + 0.482 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5180,6 +5464,17 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _fragments_score_6(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5190,11 +5485,22 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.275 * load + 0.943 * ((load + 1) // 2)
-    return float(-(3.07 + 0.88102 * load + rounds * each_round + reading) * slowdown - 0.737)
+    return float(-(3.07 + 0.88102 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.737)
 
 
 def _fragments_score_7(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -5205,7 +5511,7 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.1892 * load + 0.5800000000000001 * ((load + 3) // 4)
-    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * slowdown - 0.906)
+    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.906)
 
 
 def _fragments_split_when_1(e: r.Env) -> bool:
@@ -5232,6 +5538,17 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 def _fragments_split_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -5251,7 +5568,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.107 * load + 0.785 * ((load + 1) // 2)
-    return float(-(6.37 + 3.66 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+    return float(-(6.37 + 3.66 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5371,6 +5688,17 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 def _fragments_split_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -5390,7 +5718,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.398 * load + 0.0163 * ((load + 2) // 3)
-    return float(-(5.56 + 1.02 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+    return float(-(5.56 + 1.02 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5488,6 +5816,17 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 def _fragments_split_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -5507,7 +5846,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.7270000000000001 * load + 0.1253 * ((load + 2) // 3)
-    return float(-(5.56 + 1.02607 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.581))
+    return float(-(5.56 + 1.02607 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.581))
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -6481,6 +6820,17 @@ def _padded_mma_score_4(e: r.Env) -> float:
 
 def _padded_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6494,7 +6844,7 @@ def _padded_score_1(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.189 * load + 0.356 * ((load + 1) // 2)
-    return float(-(5.09 + 0.836 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0))
+    return float(-(5.09 + 0.836 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6556,6 +6906,17 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6569,7 +6930,7 @@ def _padded_score_2(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.32034 * load + 0.405 * ((load + 1) // 2)
-    return float(-(7.56 + 2.4346200000000002 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.602))
+    return float(-(7.56 + 2.4346200000000002 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.602))
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6631,6 +6992,17 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6644,11 +7016,22 @@ def _padded_score_3(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2314 * load + 0.35808999999999996 * ((load + 1) // 2)
-    return float(-(5.09 + 0.8407399999999999 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.72))
+    return float(-(5.09 + 0.8407399999999999 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.72))
 
 
 def _padded_score_4(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6662,7 +7045,7 @@ def _padded_score_4(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.19653 * load + 0.3415 * ((load + 1) // 2)
-    return float(-(4.53 + 0.65275 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.604))
+    return float(-(4.53 + 0.65275 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.604))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6724,6 +7107,17 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_split_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6746,7 +7140,7 @@ def _padded_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.1225 * load + 0.9339999999999999 * ((load + 1) // 2)
-    return float(-(9.19 + 2.36542 * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 0.614))
+    return float(-(9.19 + 2.36542 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + other_steps + 0.614))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -6840,6 +7234,17 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _padded_split_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -6862,7 +7267,7 @@ def _padded_split_score_2(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.44430000000000003 * load + 0.022029999999999998 * ((load + 2) // 3)
-    return float(-(8.27 + 0.75819 * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 0.57))
+    return float(-(8.27 + 0.75819 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + other_steps + 0.57))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -7983,7 +8388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0x13AFB954B5324628,
+        key=0xB34A260E3183C807,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8004,7 +8409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
-                key=0xD48513D56BDF87FC,
+                key=0x94C12AFC6B3B09E1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8015,13 +8420,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0xE33449864AD0E186,
+        key=0xD37DB8B25C917477,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8042,7 +8447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x5DA2338725F7224B,
+                key=0x22F99A51ED2530BC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8053,13 +8458,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0xC81A18E081E95560,
+        key=0x9DC37B8402776122,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8080,7 +8485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
-                key=0x3A3B5E9FFF93B366,
+                key=0x7DAB3EC6AEEA68D8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8091,13 +8496,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xDB870A430CA9298C,
+        key=0x14531118DFA6326C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8118,7 +8523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0x0A381386B386C6F8,
+                key=0x1251D1D339EFDDB1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8129,13 +8534,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0xED2C63AE8E6B1F8A,
+        key=0x50D7A5ED5BDC73E4,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8156,7 +8561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0x3690E518CB8ED31E,
+                key=0xFE48BD7444DF8F69,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8167,13 +8572,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x085032D932C9AB85,
+        key=0xFFDDA8547CE67D42,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8191,7 +8596,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
-                key=0x7519BB8B7975558E,
+                key=0x8C5D8ACB69EDDEA3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8202,13 +8607,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xD16CEEDD177888C7,
+        key=0xD3C278F32862D305,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8226,7 +8631,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
-                key=0x5A845706F87D45EA,
+                key=0xC27AE7840BCC22C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8237,13 +8642,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0xACBCDFFE5F64D00D,
+        key=0x6B28CE88DEF8C6E2,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8261,7 +8666,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0xF571F33BA33403FB,
+                key=0x9C78268565EA4EDC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8272,13 +8677,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x7814B7BA8B19B4A5,
+        key=0x84D37FA30A121F28,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8294,7 +8699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16_product',
-                key=0x0B7216880F76DA14,
+                key=0xB27DE8185F16E8B4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -8303,13 +8708,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0xC63EF19E004E939A,
+        key=0xEAC6010D2305003A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8325,7 +8730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32_product',
-                key=0xFAA23DB77A96766B,
+                key=0xC36372534921AE2F,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -8334,13 +8739,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xCD1CC7DDF7F9976A,
+        key=0xA41C6D5FA62A4579,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8362,7 +8767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x728D4FDCE3B6AE3A,
+                key=0x1359508384E229A2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8379,7 +8784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0xCDE8EFBFA3B45AF6,
+        key=0x471578A230BFA1BE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8401,7 +8806,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
-                key=0x879053F14BDD61EB,
+                key=0x4EE8630B52B33D7F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8418,7 +8823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xE529AE29B738874F,
+        key=0x5E56BF1FB0CAA287,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8440,7 +8845,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0xA0FD5F2AC1A3AE1D,
+                key=0x62EBCAEE8D0877C6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8457,7 +8862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x107E21BF1741B1F9,
+        key=0x96AFCEE4261ACB7A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8479,7 +8884,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x2B9843BE719E500E,
+                key=0x93835A42B2C8DD79,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8496,7 +8901,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xE7AB1F05F664EA2B,
+        key=0x177FA55B28A93F5A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8515,7 +8920,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
-                key=0xBA17583762D0564E,
+                key=0x65347E5308C5F950,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8532,7 +8937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0xB559168BC817E9F7,
+        key=0xE1FEBD5E303BEB36,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8551,7 +8956,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
-                key=0xF45965128FD98AEA,
+                key=0xB05DB94C889A8C24,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8568,7 +8973,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x5D01D1C5644F0359,
+        key=0xD168F169B0041120,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8587,7 +8992,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x601088609C14FF1A,
+                key=0x24F92FA5EE9F2C24,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8604,7 +9009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0xE83EA89CD64D81B9,
+        key=0x812D51DB5BA1B9CE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8621,7 +9026,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16_product',
-                key=0x79F5B389BEDF48CD,
+                key=0x73CFC3779C2E21A0,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -8636,7 +9041,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xFE2F0469283DD69B,
+        key=0x77F19C4E955BD316,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8653,7 +9058,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32_product',
-                key=0x6FD73F83B3FC8B01,
+                key=0x8D48964EFB9581D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -8668,7 +9073,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0x7C0E077007D10525,
+        key=0xBD192C8C3E6F1E8C,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8689,7 +9094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
-                key=0x11F88BF9E294037B,
+                key=0x4F42F99D951BF5ED,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8700,13 +9105,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x8443FE36A6D618CA,
+        key=0x4B7985EA80C148FB,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8727,7 +9132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
-                key=0xD2D59B659DA85859,
+                key=0x7ED66A805D03BC60,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8738,13 +9143,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0xEA79A3D9892B7EA3,
+        key=0x0817DFF6FBB9012C,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8765,7 +9170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
-                key=0x66F6E7DD7A042E41,
+                key=0xE38925D89CB93193,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8776,13 +9181,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x06FD8FF4242C644E,
+        key=0x4E5C15FA30366A7A,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8803,7 +9208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
-                key=0x4F8D7A9D8ECE2232,
+                key=0xD18B58A8F45B0BDA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -8814,13 +9219,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0x3A384804062AA86E,
+        key=0x7FC449B577755126,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8836,7 +9241,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16_product',
-                key=0xCF2E0E604FFF421E,
+                key=0x8D3423910FCD2B6B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -8845,13 +9250,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x96E3530C9600AE59,
+        key=0xF41F0673319F776D,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8867,7 +9272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32_product',
-                key=0x367615DBCD5F1F39,
+                key=0x29F790A1709639F1,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -8876,13 +9281,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0xF42C95DC8615F578,
+        key=0xBCD108EE62D429FC,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8904,7 +9309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
-                key=0x08D2E24FBB9C1384,
+                key=0x1EF70CC888FA2E15,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8921,7 +9326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0x64E16DFAEA5EC5B4,
+        key=0xDEBBB8EC8F9658D3,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8943,7 +9348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
-                key=0x9EEE6B5BDC3B6DD9,
+                key=0xA8257AAA7B448A89,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8960,7 +9365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x252E6187B14096D7,
+        key=0xDF9D45239B8DE009,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8982,7 +9387,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
-                key=0x2F1A2DAC13FD9603,
+                key=0x0D54185996EFB222,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8999,7 +9404,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0xC9EC836BA515ABB0,
+        key=0x9332E0D33A950398,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9021,7 +9426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
-                key=0xF0A9B1BB89977B76,
+                key=0xCF47DA3D0860EAA1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9038,7 +9443,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0xEB97AD1FB06678B1,
+        key=0x4FAD97348502B9C3,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -9055,7 +9460,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16_product',
-                key=0x2A06627EEB5A9AF8,
+                key=0xB03032454DED3246,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -9070,7 +9475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x8DF7837DFE8EA786,
+        key=0xDDF9F26115711C18,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -9087,7 +9492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32_product',
-                key=0x1CE7ED592A3E7E32,
+                key=0x1B26491BE5C2E642,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -9102,7 +9507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0xF124B14814A94351,
+        key=0x98822D6037AC6A9A,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9123,7 +9528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
-                key=0xCEAB119DE5811426,
+                key=0x29A0124EBE57B111,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9140,7 +9545,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0x4814B9BB60CB69A1,
+        key=0xACAEC3F40C08FB22,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9161,7 +9566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
-                key=0x9E021B897E5EF106,
+                key=0xD771E128769DF07F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9178,7 +9583,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0x7B64C0BA510CA59C,
+        key=0x1481B228303C8526,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9199,7 +9604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
-                key=0x1F3DB91AD7A5F1A5,
+                key=0x5F63856A8212DCF0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9216,7 +9621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0x460EDC208AD7191E,
+        key=0x7C1AB92978E986C9,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9234,7 +9639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
-                key=0x583ED3E8926604CC,
+                key=0x3875717C30D44D4C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9251,7 +9656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0xADFCA5A822C4E2CE,
+        key=0x1BD3280CC0041F2F,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9269,7 +9674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
-                key=0x6A8C87F3915AF47B,
+                key=0x0A6597F4BDDED135,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9286,7 +9691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0x61817BCCCC3F0E8A,
+        key=0x95BE07CAA41F097C,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9304,7 +9709,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
-                key=0x3447494A0BA1E914,
+                key=0xAF9A192FD06A2DBD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9321,7 +9726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0x84BF274E7E0CE17E,
+        key=0x767BA5C3A9A028BA,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9343,7 +9748,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
-                key=0xFE50A8D7A3F0D52B,
+                key=0xCA9A3A05617DC2BA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9360,7 +9765,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x54AC73C86A5976E8,
+        key=0x0F7A24184E4E78A7,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9382,7 +9787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
-                key=0xA265C93009F18617,
+                key=0xBB041AB32A0FFF01,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9399,7 +9804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0x78C7DF086A2C0CE0,
+        key=0xB21DED6C9864A29C,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9421,7 +9826,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
-                key=0xA2489404D9FA5F8A,
+                key=0x466E1B9D24B698CA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9438,7 +9843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_ragged_f32_channels_last_novector_64x16x32',
-        key=0x1383936FBDC0FF63,
+        key=0x72BC8170E8A070A2,
         kernel='ragged',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x16x32', 'm': 64, 'n': 16, 'k': 32, 'tm': 4, 'tn': 4, 'slices': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9459,7 +9864,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_ragged_f32_channels_last_novector_64x16x32_product',
-                key=0xF53A14BCF6F7F188,
+                key=0x25FF12DF3B67F18D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9476,7 +9881,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_ragged_f32_channels_last_novector_64x64x32',
-        key=0x6B2F81FAD8CE98C8,
+        key=0xC6626677D39033C2,
         kernel='ragged',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 8, 'slices': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9497,7 +9902,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_ragged_f32_channels_last_novector_64x64x32_product',
-                key=0xD6D01B4F635A7E6C,
+                key=0x63B658186B33807A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9514,7 +9919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_ragged_f16_channels_last_novector_64x16x32',
-        key=0x5C3A3A7DEB19EDA8,
+        key=0x55B508EF7C2ABF4A,
         kernel='ragged',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x16x32', 'm': 64, 'n': 16, 'k': 32, 'tm': 4, 'tn': 4, 'slices': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9536,7 +9941,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_ragged_f16_channels_last_novector_64x16x32_product',
-                key=0xE7E8886E3E288FDC,
+                key=0x6F6BC17ABAC77869,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9553,7 +9958,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x1D9BC9327093C846,
+        key=0x7F9DFE67BA14EDB3,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9578,14 +9983,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_product',
-                key=0x2A95EA94F7BB5ABB,
+                key=0xB93880B2B08F4E3C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
@@ -9605,7 +10010,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0x5A22E85E6DAC7718,
+        key=0x141A5F46B5ABD597,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9630,14 +10035,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_product',
-                key=0x1B6D6F9000C1D774,
+                key=0xC9AE679B039A3718,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
-                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
@@ -9657,7 +10062,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0xD9291200B1ACBBBA,
+        key=0x1C14E7A4023821CE,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9682,14 +10087,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_product',
-                key=0x6EC881680A466196,
+                key=0xAF7D1F1B924E207E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
@@ -9709,7 +10114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0xD1ED822A17CBB5E6,
+        key=0x6E3C564D4DD19BFA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9733,14 +10138,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_product',
-                key=0x31D6601E9C8646DE,
+                key=0xAD249DFACA66018C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
@@ -9760,7 +10165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0xC49E33CC2AC87DCB,
+        key=0xA8F7102C709F22AC,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9784,14 +10189,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_product',
-                key=0xFD075272A664CA21,
+                key=0x7829627D99EE26A7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
@@ -9811,7 +10216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0xF1C84B40E1E10D46,
+        key=0xDA4D9578DF6C22C5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9837,7 +10242,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_product',
-                key=0x6F0FA2585B33E036,
+                key=0x5999B531BB0ABB8A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9864,7 +10269,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x85ACDCEA35D56D50,
+        key=0xBF6A82508A96CDDB,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9890,7 +10295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_product',
-                key=0x8C6FBCB8D9149D35,
+                key=0x6F31585E1A6E946E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9917,7 +10322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x830E9D7733454F0A,
+        key=0x2A01C064E013B56E,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9943,7 +10348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_product',
-                key=0xDA8B6AAF73179410,
+                key=0x219B4F7512570CDD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -9970,7 +10375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x4A400D5376D7090B,
+        key=0x1EB61BAE34857339,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -9995,7 +10400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_product',
-                key=0x51F0466F8605ABF1,
+                key=0xE8B7B2AB236BF13F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -10022,7 +10427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x494AE0D20E2E29C3,
+        key=0xF3D68F0674CF84A8,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
@@ -10047,7 +10452,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_product',
-                key=0x99C659393FC2364D,
+                key=0x378BAF8C6F6A187F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

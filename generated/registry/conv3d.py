@@ -155,6 +155,7 @@ def _scores_2(e: r.Env) -> list[float]:
             if t:
                 subgroup_size = e.device.subgroup_size
                 t_9 = 'cooperative_matrix2' in features
+                vendor = e.device.vendor
                 channels_1 = (_I + 7) // 8 * 8
                 padded_x_1 = (t_2, volume, channels_1)
                 t_10 = r.prod(padded_x_1)
@@ -163,7 +164,7 @@ def _scores_2(e: r.Env) -> list[float]:
                 elements_1 = t_10 + depth_1 * _O
                 t_11 = elements_1 * megabytes
                 t_12 = first_step_1 + 0.0 + 0.0
-                t_13 = e.device.vendor == 'nvidia'
+                t_13 = vendor == 'nvidia'
                 t_14 = subgroup_size == 32
                 t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
@@ -193,10 +194,15 @@ def _scores_2(e: r.Env) -> list[float]:
                     fragment_m = fragment[0]
                     if fragment_m > 0:
                         slowdown = 1000.0 if e.on_cpu else 1.12 if t_9 else 1.0
+                        few_registers = vendor == 'intel'
+                        fragment_n = fragment[1]
+                        kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                        spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                         reading_4 = 12.1 * t_11
                         rounds_3 = (depth_1 + 31) // 32
                         each_round_4 = 0.17 * load + 0.238 * ((load + 3) // 4)
-                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * slowdown - t_12
+                        scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * (slowdown * spilling) - t_12
                 if t_1:
                     if t_13:
                         if t_9:
@@ -338,6 +344,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -358,7 +367,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -395,6 +404,9 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -415,7 +427,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -448,6 +460,8 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -468,7 +482,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -501,6 +515,8 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     program = e.program
     has_program = max(program) > 0
@@ -521,7 +537,7 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(rolled), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -588,11 +604,14 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, batches, channels, chunk, columns, depth, e.groups, e.positions, e.quads, rows, e.volume, 0),
-        (int(even), e.batched, e.on_cpu),
+        (int(rolled), int(even), e.batched, int(on_cpu)),
     )
 
 
@@ -682,11 +701,13 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, batches, channels, chunk, columns, depth, e.groups, e.positions, e.quads, rows, e.volume),
-        (int(even), e.batched, e.on_cpu),
+        (int(rolled), int(even), e.batched),
     )
 
 
@@ -715,6 +736,17 @@ def _fragments_padded_x_1(e: r.Env) -> r.Shape:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
@@ -728,7 +760,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
-    return float(-(2.72 + 0.812 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0))
+    return float(-(2.72 + 0.812 * load + rounds * each_round + reading) * (slowdown * spilling) - (first_step + 0.0 + 0.0))
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1252,7 +1284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_vector_64x64x32',
-        key=0x57B34C8E902F5907,
+        key=0x42F1D88CD3B0310C,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1282,7 +1314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_vector_64x64x32_product',
-                key=0x8BD550AFCF89931E,
+                key=0x15F619B7D3D2B700,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1293,13 +1325,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f32'),
                 ),
                 params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f32_novector_32x32x32',
-        key=0xA2B7AD0B75ACDD00,
+        key=0x37123491E6FE481E,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1328,7 +1360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_novector_32x32x32_product',
-                key=0x95AF826FB231703C,
+                key=0xCB95451DFD689B70,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1339,13 +1371,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'padded_x', 'f32'),
                 ),
                 params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f16_vector_64x64x32',
-        key=0x27C954A015FC801E,
+        key=0xE770F0D05D92D75A,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1376,7 +1408,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_vector_64x64x32_product',
-                key=0x05759A8BB392D381,
+                key=0x15A4C2B7DE21E6F2,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1393,7 +1425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_novector_32x32x32',
-        key=0x169D2049641CC5A3,
+        key=0x822A3DDAC5217235,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1423,7 +1455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_novector_32x32x32_product',
-                key=0x4E59EFBE5D8229C6,
+                key=0x4247902671272456,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1440,7 +1472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f32_novector_32x32x32',
-        key=0xAC25590D5295CAE8,
+        key=0x7C1044DBD8A2A70A,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1471,14 +1503,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_product',
-                key=0x9C06C0BDC97D7A06,
+                key=0xE1C3D9DBB207A907,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'padded_x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_sum',
@@ -1498,7 +1530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f16_novector_32x32x32',
-        key=0xBF64E736E5A1F274,
+        key=0x4644951E1D07000A,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1530,7 +1562,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f16_novector_32x32x32_product',
-                key=0x538CA4137DCEBEAF,
+                key=0x2FC3279BA6436297,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),

@@ -65,7 +65,8 @@ def _scores_1(e: r.Env) -> list[float]:
         if M % 4 == 0:
             if t_1:
                 vendor = e.device.vendor
-                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                few_registers = vendor == 'intel'
+                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = 8.04 * t_2
                 rounds_1 = (depth + 15) // 16
@@ -118,6 +119,8 @@ def _scores_2(e: r.Env) -> list[float]:
     t_2 = M % 4 == 0
     t_3 = _I % 4 == 0
     vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -151,7 +154,6 @@ def _scores_2(e: r.Env) -> list[float]:
         scores[4] = -(3.69 + 0.13349 * load_1 + rounds * each_round + reading) - 0.881
         if t_2:
             if t_3:
-                most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = 8.04 * t_4
                 rounds_1 = (depth + 15) // 16
@@ -230,18 +232,25 @@ def _scores_2(e: r.Env) -> list[float]:
                 t_29 = fragment_m > 0
                 on_cpu = kind == 'cpu'
                 slowdown = 1000.0 if on_cpu else 1.12 if t_15 else 1.0
+                fragment_n = fragment[1]
+                t_30 = 1 if subgroup_size < 1 else subgroup_size
+                t_31 = not few_registers
                 reading_6 = 12.1 * t_4
-                t_30 = (load + 3) // 4
+                t_32 = (load + 3) // 4
                 if t_2:
                     if t_14:
                         if t_28:
                             if t_29:
-                                each_round_8 = 0.17 * load + 0.238 * t_30
-                                scores[7] = -(2.72 + 0.406 * load + rounds_3 * each_round_8 + reading_6) * slowdown - 0.0
+                                kept = 768 // t_30
+                                spilling_1 = 1 if t_31 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                                each_round_8 = 0.17 * load + 0.238 * t_32
+                                scores[7] = -(2.72 + 0.406 * load + rounds_3 * each_round_8 + reading_6) * (slowdown * spilling_1) - 0.0
                 if t_28:
                     if t_29:
-                        each_round_9 = 0.1892 * load + 0.5800000000000001 * t_30
-                        scores[8] = -(2.72 + 0.41229000000000005 * load + rounds_3 * each_round_9 + reading_6) * slowdown - 0.906
+                        kept_1 = 1024 // t_30
+                        spilling_2 = 1 if t_31 else 32 if fragment_n == 8 else 4 if kept_1 > most_kept else 1
+                        each_round_9 = 0.1892 * load + 0.5800000000000001 * t_32
+                        scores[8] = -(2.72 + 0.41229000000000005 * load + rounds_3 * each_round_9 + reading_6) * (slowdown * spilling_2) - 0.906
             if t_14:
                 if t_1:
                     if t_2:
@@ -250,25 +259,25 @@ def _scores_2(e: r.Env) -> list[float]:
                                 if t_17:
                                     reading_7 = 2.13 * t_4 + 7.26 * t_19
                                     rounds_4 = (depth_1 + 63) // 64
-                                    t_31 = (M + 255) // 256
-                                    t_32 = t_31 * batches
-                                    strips_1 = 1 if t_32 < 1 else t_32
-                                    t_33 = -(-(strips_1 * t_7) // multiprocessors)
-                                    waves_1 = 1 if t_33 < 1 else t_33
+                                    t_33 = (M + 255) // 256
+                                    t_34 = t_33 * batches
+                                    strips_1 = 1 if t_34 < 1 else t_34
+                                    t_35 = -(-(strips_1 * t_7) // multiprocessors)
+                                    waves_1 = 1 if t_35 < 1 else t_35
                                     tiles_down_1 = waves_1 * multiprocessors // strips_1
-                                    t_34 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_1 = ((42 if t_34 < 42 else t_34) + 15) // 16 * 16
-                                    tiles_6 = t_31 * -(-rows // tile_rows_1) * batches
+                                    t_36 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_1 = ((42 if t_36 < 42 else t_36) + 15) // 16 * 16
+                                    tiles_6 = t_33 * -(-rows // tile_rows_1) * batches
                                     load_6 = -(-tiles_6 // multiprocessors)
                                     fill_1 = tile_rows_1 / 128.0
                                     each_round_10 = (1.05 * fill_1 + 0.0 + 0.0 + t_23 * 0.113) * load_6 + 0.385 * load_6
                                     each_workgroup_1 = 0.699 + 2.56 * fill_1
                                     reading_8 = 1.82 * t_4 + 5.92 * t_19
-                                    t_35 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
-                                    waves_2 = 1 if t_35 < 1 else t_35
+                                    t_37 = -(-(strips * ((rows + 95) // 96)) // multiprocessors)
+                                    waves_2 = 1 if t_37 < 1 else t_37
                                     tiles_down_2 = waves_2 * multiprocessors // strips
-                                    t_36 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                                    tile_rows_2 = ((32 if t_36 < 32 else t_36) + 15) // 16 * 16
+                                    t_38 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                                    tile_rows_2 = ((32 if t_38 < 32 else t_38) + 15) // 16 * 16
                                     tiles_7 = t_6 * -(-rows // tile_rows_2) * batches
                                     load_7 = -(-tiles_7 // multiprocessors)
                                     fill_2 = tile_rows_2 / 96.0
@@ -294,9 +303,9 @@ def _scores_2(e: r.Env) -> list[float]:
                             if t_17:
                                 padded_x = (rows_1, groups * channels_1)
                                 first_step = 2.5 + 70.0 * (r.prod(padded_x) * megabytes)
-                                t_37 = first_step + 0.0 + 0.0
-                                scores[15] = t_24 - t_37
-                                scores[16] = t_27 - t_37
+                                t_39 = first_step + 0.0 + 0.0
+                                scores[15] = t_24 - t_39
+                                scores[16] = t_27 - t_39
     return scores
 
 
@@ -356,7 +365,8 @@ def _pack_transposed_filters_1(e: r.Env) -> dict[str, object]:
 
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -406,8 +416,10 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -424,7 +436,7 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 127) // 128, (rows + 127) // 128, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -477,8 +489,10 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -495,7 +509,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 63) // 64, (rows + 63) // 64, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -548,8 +562,10 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -566,7 +582,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 31) // 32, (rows + 31) // 32, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -594,7 +610,8 @@ def _tiled_score_4(e: r.Env) -> float:
 
 def _tiled_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -640,8 +657,10 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -658,7 +677,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 127) // 128, (rows + 127) // 128, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -707,8 +726,10 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -725,7 +746,7 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 63) // 64, (rows + 63) // 64, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -774,8 +795,10 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    batched = batches > 1
     on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
+    batched = batches > 1
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -792,7 +815,7 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((M + 31) // 32, (rows + 31) // 32, batches),
         (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, M, e.O, OH, OW, e.W, channels, M, e.has_bias, e.high, e.low, phase_height, phase_width, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(batched), int(on_cpu), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, int(rolled), int(batched), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -866,14 +889,16 @@ def _terms_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     quads = (columns + 3) // 4
+    on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
     even = channels % 32 == 0
     groups = e.groups
     batched = groups > 1
-    on_cpu = e.device.kind == 'cpu'
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, groups),
         (e.C, _I, KH, KW, M, channels, columns, channels, quads, rows, 0),
-        (int(even), int(batched), int(on_cpu)),
+        (int(rolled), int(even), int(batched), int(on_cpu)),
     )
 
 
@@ -957,14 +982,16 @@ def _terms_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     quads = (columns + 3) // 4
+    on_cpu = e.device.kind == 'cpu'
+    few_registers = e.device.vendor == 'intel'
+    rolled = on_cpu or few_registers
     even = channels % 32 == 0
     groups = e.groups
     batched = groups > 1
-    on_cpu = e.device.kind == 'cpu'
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, groups),
         (e.C, _I, KH, KW, M, channels, columns, channels, quads, rows),
-        (int(even), int(batched), int(on_cpu)),
+        (int(rolled), int(even), int(batched)),
     )
 
 
@@ -1009,8 +1036,20 @@ def _pack_transposed_filters_2(e: r.Env) -> dict[str, object]:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    on_cpu = e.device.kind == 'cpu'
+    kind = e.device.kind
+    on_cpu = kind == 'cpu'
     slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1029,7 +1068,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
-    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -1090,8 +1129,20 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    on_cpu = e.device.kind == 'cpu'
+    kind = e.device.kind
+    on_cpu = kind == 'cpu'
     slowdown = 1000.0 if on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1110,7 +1161,7 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = (e.M + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.1892 * load + 0.5800000000000001 * ((load + 3) // 4)
-    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * slowdown - 0.906)
+    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.906)
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -1930,7 +1981,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0xB728FD3B96E3685B,
+        key=0x0B13E62BBA618E74,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1948,7 +1999,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x65B69B211D5AE6B1,
+                key=0x13237F8BD688378C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1956,13 +2007,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x8E5F32D4557DEDD7,
+        key=0xA630EF97B26CB2B7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1980,7 +2031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0xE16192DED54AFB5B,
+                key=0xBBA5E926B9F3DF9E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1988,13 +2039,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x789D35666D9A8EE3,
+        key=0xBC2251AE8A65B253,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2012,7 +2063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0xF89C09A2319DA25A,
+                key=0x88E535E68458A862,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2020,13 +2071,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x54EEB7D4A9A6CC8D,
+        key=0x93F9943D7326574C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2042,7 +2093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x380BAB34A6F427C0,
+                key=0x015E5B3DD18C53FC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2050,13 +2101,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x237B2D109A6101EF,
+        key=0xA29F5C669300C8AB,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2075,7 +2126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0xF34D490B53B6286C,
+                key=0x043D62EFC433CDB3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2089,7 +2140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x86E1DA6B9ACDB526,
+        key=0xA092AE9CD37B4F64,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2108,7 +2159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x03348ADF29EDD541,
+                key=0xD3F04D6FE12EB23D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2122,7 +2173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x363DEB462EB88C03,
+        key=0xD3959C908DC4CAD5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2141,7 +2192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x30E5A9C9FEA74A8F,
+                key=0x4F61E25ADAAFBB49,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2155,7 +2206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x2FF98B6CDF600C22,
+        key=0x4656D7B89C3E19B0,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -2172,7 +2223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x213E56496AFE74DB,
+                key=0x58D1DDF614A19166,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2186,7 +2237,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32',
-        key=0x05F6A792907CC33A,
+        key=0x3E666123F810862B,
         kernel='terms',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
@@ -2207,14 +2258,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32_product',
-                key=0xFB2122E5EAA3A1C5,
+                key=0x28774C2EAD24C806,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'terms', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv_transpose2d_terms_f32_channels_last_vector_64x64x32_gather',
@@ -2231,7 +2282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32',
-        key=0x52B07192D7A53DD5,
+        key=0x73A391F420036798,
         kernel='terms',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
@@ -2251,14 +2302,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32_product',
-                key=0xBBE485E24C121E6F,
+                key=0xC29A274519294191,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'terms', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIIII4x',
-                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_terms_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv_transpose2d_terms_f32_channels_last_novector_64x64x32_gather',
@@ -2275,7 +2326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_terms_f16_channels_last_vector_64x64x32',
-        key=0x5C10843928E8DF65,
+        key=0xB73879C96798EA2C,
         kernel='terms',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
@@ -2297,7 +2348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_terms_f16_channels_last_vector_64x64x32_product',
-                key=0x7FE1AF43DE6BDE34,
+                key=0x628D2D1AD53CF0E0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2321,7 +2372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_terms_f16_channels_last_novector_64x64x32',
-        key=0x16C0C4E3A3B11118,
+        key=0xA3D12B798568DE37,
         kernel='terms',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'terms': 'row_major'},
@@ -2342,7 +2393,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_terms_f16_channels_last_novector_64x64x32_product',
-                key=0x0A04D389C03298A1,
+                key=0x187E077C3CC3F475,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

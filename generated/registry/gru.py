@@ -31,7 +31,8 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -46,7 +47,8 @@ def _scores_1(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     slowdown = e.T * e.phases
     turns = slowdown * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
     t_4 = 3 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -93,7 +95,8 @@ def _scores_1(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_5
         rounds_2 = (depth + 31) // 32
@@ -114,7 +117,8 @@ def _scores_1(e: r.Env) -> list[float]:
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -129,7 +133,8 @@ def _scores_2(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     slowdown = e.T * e.phases
     turns = slowdown * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
     t_4 = 3 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -180,7 +185,8 @@ def _scores_2(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_9
         rounds_2 = (depth + 31) // 32
@@ -242,7 +248,8 @@ def _resident_faults_1(e: r.Env) -> r.Shape:
 
 def _resident_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -256,7 +263,8 @@ def _resident_score_1(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * e.phases * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
     t_4 = 3 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -265,7 +273,8 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    most_units = 64 if e.device.vendor == 'qualcomm' else 256
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * e.H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -279,7 +288,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     H = e.H
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -287,7 +297,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     threads = 4 * units
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
     banks_size = 12 * members * (1 if slice_depth < 1 else slice_depth)
     partial_size = members * threads
@@ -303,7 +314,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _resident_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -317,7 +329,8 @@ def _resident_score_2(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * e.phases * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 3 // 4 * 4) if units >= H else 0
     t_4 = 3 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -550,7 +563,8 @@ def _matvec_score_4(e: r.Env) -> float:
 def _sliced_score_1(e: r.Env) -> float:
     slowdown = e.T * e.phases
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     other_steps = 2.5 * (slowdown + 1)
     depth = e.depth
@@ -577,14 +591,15 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (B + 47) // 48, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
     slowdown = e.T * e.phases
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     other_steps = 2.5 * (slowdown + 1)
     depth = e.depth
@@ -629,7 +644,7 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (B + 15) // 16, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
@@ -1135,7 +1150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gru_sliced_48x64x32_f32',
-        key=0xB10D502EA5D45985,
+        key=0x44AD3A01733CD0BB,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1173,7 +1188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='gru_sliced_48x64x32_f32_product',
-                key=0x7E6CC85851B84C1B,
+                key=0xC2478DF5018718A2,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1203,7 +1218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gru_sliced_48x64x32_f16',
-        key=0x2F85C8FEBB5F91AF,
+        key=0x918473D5BFE389CB,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1242,7 +1257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='gru_sliced_48x64x32_f16_product',
-                key=0xFAEE30E6ED5B08FE,
+                key=0x40C1F88B771888B3,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1272,7 +1287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gru_sliced_16x32x128_f32',
-        key=0xF9AD727BCA78367A,
+        key=0x841D5842BE3FAA39,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1310,7 +1325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='gru_sliced_16x32x128_f32_product',
-                key=0xD8812E54FF77F504,
+                key=0x610883467610A0F3,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1340,7 +1355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gru_sliced_16x32x128_f16',
-        key=0xF5373EFCF5EE3CFE,
+        key=0x79BFB0ABF9943F2E,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1379,7 +1394,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='gru_sliced_16x32x128_f16_product',
-                key=0xC583FECD21A06251,
+                key=0xC609D68D8824920E,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),

@@ -30,7 +30,8 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -45,7 +46,8 @@ def _scores_1(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -92,7 +94,8 @@ def _scores_1(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_5
         rounds_2 = (depth + 31) // 32
@@ -113,7 +116,8 @@ def _scores_1(e: r.Env) -> list[float]:
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -128,7 +132,8 @@ def _scores_2(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -179,7 +184,8 @@ def _scores_2(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_9
         rounds_2 = (depth + 31) // 32
@@ -241,7 +247,8 @@ def _resident_faults_1(e: r.Env) -> r.Shape:
 
 def _resident_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -255,7 +262,8 @@ def _resident_score_1(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -264,7 +272,8 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    most_units = 64 if e.device.vendor == 'qualcomm' else 256
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * e.H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -278,7 +287,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     H = e.H
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -286,7 +296,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     threads = 4 * units
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     banks_size = 12 * members * (1 if slice_depth < 1 else slice_depth)
     partial_size = members * threads
@@ -302,7 +313,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _resident_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -316,7 +328,8 @@ def _resident_score_2(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 // 4 * 4) if units >= H else 0
     t_4 = threads * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -546,7 +559,8 @@ def _matvec_score_4(e: r.Env) -> float:
 
 def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = 2.5 * (T + 1)
@@ -574,13 +588,14 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (B + 47) // 48, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = 2.5 * (T + 1)
@@ -626,7 +641,7 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (B + 15) // 16, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
@@ -1133,7 +1148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='lstm_sliced_48x64x32_f32',
-        key=0xAE0BC5190425F745,
+        key=0xF2801A1754AFBCEC,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1171,7 +1186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='lstm_sliced_48x64x32_f32_product',
-                key=0x86C04855C4C1533A,
+                key=0x8ABBB858E55E423B,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1201,7 +1216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='lstm_sliced_48x64x32_f16',
-        key=0x1439F6CDA0E38F7D,
+        key=0xF72505EE33273DBF,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1240,7 +1255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='lstm_sliced_48x64x32_f16_product',
-                key=0xA9CA3C08E1434E03,
+                key=0x84F0E78CCBDDDE3E,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1270,7 +1285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='lstm_sliced_16x32x128_f32',
-        key=0xB4D810E0520F431D,
+        key=0x4A6A8298F3408F73,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1308,7 +1323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='lstm_sliced_16x32x128_f32_product',
-                key=0xE17A279F71C24013,
+                key=0x84163F84467F01BB,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1338,7 +1353,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='lstm_sliced_16x32x128_f16',
-        key=0x4A9747C21D086668,
+        key=0x0969B9195A1BD8FC,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1377,7 +1392,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='lstm_sliced_16x32x128_f16_product',
-                key=0xFB039282FE948D59,
+                key=0x34F566CE3A91C11B,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),

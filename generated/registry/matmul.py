@@ -41,7 +41,8 @@ def _scores_1(e: r.Env) -> list[float]:
     N = e.N
     aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -260,14 +261,16 @@ def _scores_1(e: r.Env) -> list[float]:
                     lanes = r.round_up(1 if t_54 < 1 else t_54, t_55)
                     t_56 = 2048 * multiprocessors
                     rows_each = N * lanes // t_56
-                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    four_rows = rows_each >= 4
+                    preference = 1.0 + 2.0 / (16 if four_rows else -16)
                     t_57 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_58 = (runs + 127) // 128
                     rounds_11 = 1 if t_58 < 1 else t_58
                     t_59 = -(-runs // rounds_11)
                     lanes_1 = r.round_up(1 if t_59 < 1 else t_59, t_55)
                     rows_each_1 = N * lanes_1 // t_56
-                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    four_rows_1 = rows_each_1 >= 4
+                    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
                     scores[20] = preference if t_57 else -1e+20
                     scores[21] = preference_1 if t_57 else -1e+20
     if aligned_1:
@@ -302,7 +305,8 @@ def _scores_1(e: r.Env) -> list[float]:
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -335,7 +339,8 @@ def _scores_3(e: r.Env) -> list[float]:
     t = N % 4 == 0
     aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -555,14 +560,16 @@ def _scores_3(e: r.Env) -> list[float]:
                     lanes = r.round_up(1 if t_57 < 1 else t_57, t_58)
                     t_59 = 2048 * multiprocessors
                     rows_each = N * lanes // t_59
-                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    four_rows = rows_each >= 4
+                    preference = 1.0 + 2.0 / (16 if four_rows else -16)
                     t_60 = (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors)
                     t_61 = (runs + 127) // 128
                     rounds_11 = 1 if t_61 < 1 else t_61
                     t_62 = -(-runs // rounds_11)
                     lanes_1 = r.round_up(1 if t_62 < 1 else t_62, t_58)
                     rows_each_1 = N * lanes_1 // t_59
-                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    four_rows_1 = rows_each_1 >= 4
+                    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
                     scores[17] = preference if t_60 else -1e+20
                     scores[18] = preference_1 if t_60 else -1e+20
     if aligned_1:
@@ -608,35 +615,47 @@ def _scores_3(e: r.Env) -> list[float]:
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
             t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_3 = 1000.0 if e.on_cpu else 1.12 if t_64 else 1.0
+            t_70 = 1 if subgroup_size < 1 else subgroup_size
+            t_71 = not few_registers
             suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_70 = fragment_m > 0
-            t_71 = fragment_m >= 16
+            t_72 = fragment_m > 0
+            t_73 = fragment_m >= 16
+            fragment_n = fragment[1]
             reading_17 = 24.4 * t_1
             suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_72 = fragment_m_1 > 0
+            t_74 = fragment_m_1 > 0
+            fragment_n_1 = fragment_1[1]
             reading_18 = 34.6 * t_1
             suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_73 = fragment_m_2 > 0
+            t_75 = fragment_m_2 > 0
+            fragment_n_2 = fragment_2[1]
             reading_19 = 19.4 * t_1
             suitable_3 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_74 = fragment_m_3 > 0
+            t_76 = fragment_m_3 > 0
+            fragment_n_3 = fragment_3[1]
             tiles_9 = t_6 * t_12 * batches
             load_14 = -(-tiles_9 // multiprocessors)
-            t_75 = (load_14 + 3) // 4
-            t_76 = depth > 64
-            t_77 = multiprocessors * 3
-            t_78 = t_77 // tiles_1
-            t_79 = depth // 128
-            t_80 = t_79 if t_78 > t_79 else t_78
-            aim_4 = 256 if t_80 > 256 else t_80
+            t_77 = (load_14 + 3) // 4
+            kept = 3072 // t_70
+            spilling_2 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+            t_78 = slowdown_3 * spilling_2
+            kept_1 = 1536 // t_70
+            spilling_3 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
+            t_79 = slowdown_3 * spilling_3
+            t_80 = depth > 64
+            t_81 = multiprocessors * 3
+            t_82 = t_81 // tiles_1
+            t_83 = depth // 128
+            t_84 = t_83 if t_82 > t_83 else t_82
+            aim_4 = 256 if t_84 > 256 else t_84
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -645,36 +664,36 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_15 = -(-workgroups_5 // multiprocessors)
-            t_81 = (load_15 + 2) // 3
-            t_82 = 0.0 + other_steps_4
-            t_83 = vendor == 'nvidia'
-            t_84 = t_66 * batches
-            strips = 1 if t_84 < 1 else t_84
-            t_85 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
-            waves = 1 if t_85 < 1 else t_85
+            t_85 = (load_15 + 2) // 3
+            t_86 = 0.0 + other_steps_4
+            t_87 = vendor == 'nvidia'
+            t_88 = t_66 * batches
+            strips = 1 if t_88 < 1 else t_88
+            t_89 = -(-(strips * ((rows + 175) // 176)) // multiprocessors)
+            waves = 1 if t_89 < 1 else t_89
             tiles_down_2 = waves * multiprocessors // strips
-            t_86 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-            tile_rows = ((58 if t_86 < 58 else t_86) + 15) // 16 * 16
+            t_90 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+            tile_rows = ((58 if t_90 < 58 else t_90) + 15) // 16 * 16
             tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill = tile_rows / 176.0
-            t_87 = t_2 * batches
-            strips_1 = 1 if t_87 < 1 else t_87
-            t_88 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_88 < 1 else t_88
+            t_91 = t_2 * batches
+            strips_1 = 1 if t_91 < 1 else t_91
+            t_92 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_1 = 1 if t_92 < 1 else t_92
             tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_89 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_89 < 26 else t_89) + 15) // 16 * 16
+            t_93 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((26 if t_93 < 26 else t_93) + 15) // 16 * 16
             tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
             load_17 = -(-tiles_11 // multiprocessors)
             fill_1 = tile_rows_1 / 80.0
             rounds_18 = (depth + 255) // 256
-            t_90 = (load_2 + 2) // 3
-            t_91 = -(-(strips * tiles_down) // multiprocessors)
-            waves_2 = 1 if t_91 < 1 else t_91
+            t_94 = (load_2 + 2) // 3
+            t_95 = -(-(strips * tiles_down) // multiprocessors)
+            waves_2 = 1 if t_95 < 1 else t_95
             tiles_down_4 = waves_2 * multiprocessors // strips
-            t_92 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_92 < 42 else t_92) + 15) // 16 * 16
+            t_96 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((42 if t_96 < 42 else t_96) + 15) // 16 * 16
             tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
             load_18 = -(-tiles_12 // multiprocessors)
             fill_2 = tile_rows_2 / 128.0
@@ -685,42 +704,58 @@ def _scores_3(e: r.Env) -> list[float]:
                     suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    t_93 = fragment_m_4 > 0
-                    t_94 = fragment_m_4 >= 16
+                    t_97 = fragment_m_4 > 0
+                    t_98 = fragment_m_4 >= 16
+                    fragment_n_4 = fragment_4[1]
+                    kept_2 = 5120 // t_70
+                    spilling_4 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
+                    t_99 = slowdown_3 * spilling_4
+                    kept_3 = 2048 // t_70
+                    spilling_5 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
+                    t_100 = slowdown_3 * spilling_5
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                         fragment_m_5 = fragment_5[0]
-                        if t_93:
-                            if t_94:
+                        if t_97:
+                            if t_98:
                                 reading_21 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_3 - 0.0
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * t_99 - 0.0
                         if fragment_m_5 > 0:
                             if fragment_m_5 >= 16:
+                                fragment_n_5 = fragment_5[1]
+                                kept_4 = 2816 // t_70
+                                spilling_6 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
                                 reading_22 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_3 - 0.0
-                        if t_70:
-                            if t_71:
-                                each_round_28 = 0.145 * load_1 + 0.296 * t_7
-                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * slowdown_3 - 0.0
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * (slowdown_3 * spilling_6) - 0.0
                         if t_72:
-                            each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_18) * slowdown_3 - 0.0
-                        if t_73:
-                            each_round_30 = 0.25 * load_2 + 0.161 * t_11
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_19) * slowdown_3 - 0.0
+                            if t_73:
+                                each_round_28 = 0.145 * load_1 + 0.296 * t_7
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * t_100 - 0.0
                         if t_74:
-                            each_round_31 = 0.118 * load_14 + 0.161 * t_75
-                            scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * slowdown_3 - 0.0
+                            kept_5 = 768 // t_70
+                            spilling_7 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+                            each_round_29 = 0.111 * load_1 + 0.211 * t_7
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_7) - 0.0
+                        if t_75:
+                            kept_6 = 1280 // t_70
+                            spilling_8 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
+                            each_round_30 = 0.25 * load_2 + 0.161 * t_11
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_8) - 0.0
+                        if t_76:
+                            kept_7 = 896 // t_70
+                            spilling_9 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
+                            each_round_31 = 0.118 * load_14 + 0.161 * t_77
+                            scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * (slowdown_3 * spilling_9) - 0.0
                     if t_19:
                         if t_68:
-                            if t_93:
-                                if t_94:
-                                    t_95 = t_20 // tiles
-                                    t_96 = t_21 if t_95 > t_21 else t_95
-                                    aim_5 = 256 if t_96 > 256 else t_96
+                            if t_97:
+                                if t_98:
+                                    t_101 = t_20 // tiles
+                                    t_102 = t_21 if t_101 > t_21 else t_101
+                                    aim_5 = 256 if t_102 > 256 else t_102
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -730,21 +765,24 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_6 = tiles * splits_5
                                     load_19 = -(-workgroups_6 // multiprocessors)
                                     each_round_32 = 0.0122 * load_19 + 0.919 * ((load_19 + 1) // 2)
-                                    scores[40] = -(5.19 + 4.21 * load_19 + rounds_19 * each_round_32 + reading_23) * slowdown_3 - (0.0 + other_steps_5 + 0.0)
-                    if t_76:
+                                    scores[40] = -(5.19 + 4.21 * load_19 + rounds_19 * each_round_32 + reading_23) * t_99 - (0.0 + other_steps_5 + 0.0)
+                    if t_80:
                         if t_68:
                             suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_6 = matrix_shapes[suitable_6[0]:suitable_6[0] + 3] if len(suitable_6) > 0 else (square, square, square)
                             fragment_m_6 = fragment_6[0]
-                            if t_70:
-                                if t_71:
-                                    each_round_33 = 0.34 * load_15 + 0.0115 * t_81
-                                    scores[41] = -(5.52 + 1.05 * load_15 + rounds_17 * each_round_33 + reading_20) * slowdown_3 - (t_82 + 0.0)
+                            if t_72:
+                                if t_73:
+                                    each_round_33 = 0.34 * load_15 + 0.0115 * t_85
+                                    scores[41] = -(5.52 + 1.05 * load_15 + rounds_17 * each_round_33 + reading_20) * t_100 - (t_86 + 0.0)
                             if fragment_m_6 > 0:
+                                fragment_n_6 = fragment_6[1]
+                                kept_8 = 1664 // t_70
+                                spilling_10 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
                                 tiles_13 = t_2 * t_12 * batches
-                                t_97 = t_77 // tiles_13
-                                t_98 = t_79 if t_97 > t_79 else t_97
-                                aim_6 = 256 if t_98 > 256 else t_98
+                                t_103 = t_81 // tiles_13
+                                t_104 = t_83 if t_103 > t_83 else t_103
+                                aim_6 = 256 if t_104 > 256 else t_104
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -754,130 +792,137 @@ def _scores_3(e: r.Env) -> list[float]:
                                 workgroups_7 = tiles_13 * splits_6
                                 load_20 = -(-workgroups_7 // multiprocessors)
                                 each_round_34 = 0.334 * load_20 + 0.0121 * ((load_20 + 2) // 3)
-                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * slowdown_3 - (0.0 + other_steps_6 + 0.0)
+                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * (slowdown_3 * spilling_10) - (0.0 + other_steps_6 + 0.0)
                 if t_68:
-                    if t_74:
+                    if t_76:
                         reading_25 = 6.66 * t_1
                         each_round_35 = 0.0868 * load_14 + 0.2023 * ((load_14 + 1) // 2)
-                        scores[39] = -(3.12 + 0.4081 * load_14 + rounds_2 * each_round_35 + reading_25) * slowdown_3 - 0.1
+                        scores[39] = -(3.12 + 0.4081 * load_14 + rounds_2 * each_round_35 + reading_25) * t_79 - 0.1
             if t_68:
                 suitable_7 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
                 fragment_7 = matrix_shapes[suitable_7[0]:suitable_7[0] + 3] if len(suitable_7) > 0 else (square, square, square)
                 fragment_m_7 = fragment_7[0]
-                if t_70:
-                    if t_71:
-                        each_round_36 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
-                        scores[34] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_36 + reading_17) * slowdown_3 - 0.414
                 if t_72:
-                    each_round_37 = 0.191 * load_1 + 0.491 * t_7
-                    scores[35] = -(2.85 + 1.6800000000000002 * load_1 + rounds * each_round_37 + reading_18) * slowdown_3 - 0.301
-                if t_73:
-                    each_round_38 = 0.374 * load_2 + 1.059 * t_11
-                    scores[36] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_38 + reading_19) * slowdown_3 - 0.289
+                    if t_73:
+                        each_round_36 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_7
+                        scores[34] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_36 + reading_17) * t_78 - 0.414
                 if t_74:
-                    each_round_39 = 0.22199999999999998 * load_14 + 0.606 * t_75
-                    scores[37] = -(3.02 + 0.3564 * load_14 + rounds_2 * each_round_39 + reading) * slowdown_3 - 0.146
+                    kept_9 = 1024 // t_70
+                    spilling_11 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
+                    each_round_37 = 0.191 * load_1 + 0.491 * t_7
+                    scores[35] = -(2.85 + 1.6800000000000002 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_11) - 0.301
+                if t_75:
+                    kept_10 = 2304 // t_70
+                    spilling_12 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
+                    each_round_38 = 0.374 * load_2 + 1.059 * t_11
+                    scores[36] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_12) - 0.289
+                if t_76:
+                    each_round_39 = 0.22199999999999998 * load_14 + 0.606 * t_77
+                    scores[37] = -(3.02 + 0.3564 * load_14 + rounds_2 * each_round_39 + reading) * t_79 - 0.146
                 if fragment_m_7 > 0:
+                    fragment_n_7 = fragment_7[1]
+                    kept_11 = 1792 // t_70
+                    spilling_13 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
                     reading_26 = 7.19 * t_1
                     each_round_40 = 0.16570000000000001 * load_3 + 0.64 * ((load_3 + 5) // 6)
-                    scores[38] = -(3.15 + 0.24609999999999999 * load_3 + rounds_2 * each_round_40 + reading_26) * slowdown_3 - 0.135
-            if t_76:
+                    scores[38] = -(3.15 + 0.24609999999999999 * load_3 + rounds_2 * each_round_40 + reading_26) * (slowdown_3 * spilling_13) - 0.135
+            if t_80:
                 if t_68:
-                    if t_70:
-                        if t_71:
-                            each_round_41 = 0.859 * load_15 + 0.20750000000000002 * t_81
-                            scores[43] = -(5.52 + 1.619 * load_15 + rounds_17 * each_round_41 + reading_20) * slowdown_3 - (t_82 + 0.372)
+                    if t_72:
+                        if t_73:
+                            each_round_41 = 0.859 * load_15 + 0.20750000000000002 * t_85
+                            scores[43] = -(5.52 + 1.619 * load_15 + rounds_17 * each_round_41 + reading_20) * t_78 - (t_86 + 0.372)
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_99 = int(across)
-                t_100 = int(straddles)
+                t_105 = int(across)
+                t_106 = int(straddles)
                 reading_27 = 10.2 * t_1 + 13.8 * spilled_1
-                t_101 = 0.731 * fill_1
-                t_102 = t_99 * 0.274
-                t_103 = t_100 * 0.186
+                t_107 = 0.731 * fill_1
+                t_108 = t_105 * 0.274
+                t_109 = t_106 * 0.186
                 reading_28 = 1.53 * t_1 + 48.5 * spilled_1
                 tiles_14 = t_8 * tiles_down * batches
                 load_21 = -(-tiles_14 // multiprocessors)
-                t_104 = t_99 * 0.0555
-                t_105 = t_100 * 0.0194
-                t_106 = (load_21 + 3) // 4
+                t_110 = t_105 * 0.0555
+                t_111 = t_106 * 0.0194
+                t_112 = (load_21 + 3) // 4
                 reading_29 = 3.04 * t_1 + 17.8 * spilled_1
-                t_107 = t_99 * 0.115
-                t_108 = t_100 * 0.032
+                t_113 = t_105 * 0.115
+                t_114 = t_106 * 0.032
                 reading_30 = 4.51 * t_1 + 14.1 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                t_109 = t_99 * 0.218
-                t_110 = t_100 * 0.0259
+                t_115 = t_105 * 0.218
+                t_116 = t_106 * 0.0259
                 if t:
-                    if t_83:
+                    if t_87:
                         if t_64:
                             if t_65:
                                 reading_31 = 12.6 * t_1 + 55.7 * spilled_1
-                                each_round_42 = (0.612 * fill + 0.0 + t_99 * 0.178 + t_100 * 0.0547) * load_16 + 0.288 * load_16
+                                each_round_42 = (0.612 * fill + 0.0 + t_105 * 0.178 + t_106 * 0.0547) * load_16 + 0.288 * load_16
                                 each_workgroup = 0.597 + 4.07 * fill
                                 reading_32 = 3.64 * t_1 + 7.42 * spilled_1
-                                t_111 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_111 < 1 else t_111
+                                t_117 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                                waves_3 = 1 if t_117 < 1 else t_117
                                 tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_112 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_112 < 48 else t_112) + 15) // 16 * 16
+                                t_118 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                                tile_rows_3 = ((48 if t_118 < 48 else t_118) + 15) // 16 * 16
                                 tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
                                 load_22 = -(-tiles_15 // multiprocessors)
                                 fill_3 = tile_rows_3 / 144.0
-                                each_round_43 = (1.03 * fill_3 + 0.0 + t_99 * 0.33 + t_100 * 0.144) * load_22 + 0.413 * load_22
+                                each_round_43 = (1.03 * fill_3 + 0.0 + t_105 * 0.33 + t_106 * 0.144) * load_22 + 0.413 * load_22
                                 each_workgroup_1 = 1.15 + 2.8 * fill_3
                                 reading_33 = 4.85 * t_1 + 37.0 * spilled_1
-                                t_113 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_113 < 1 else t_113
+                                t_119 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                                waves_4 = 1 if t_119 < 1 else t_119
                                 tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_114 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_114 < 53 else t_114) + 15) // 16 * 16
+                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                                tile_rows_4 = ((53 if t_120 < 53 else t_120) + 15) // 16 * 16
                                 tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
                                 load_23 = -(-tiles_16 // multiprocessors)
                                 fill_4 = tile_rows_4 / 160.0
-                                each_round_44 = (0.655 * fill_4 + 0.0 + t_99 * 0.181 + t_100 * 0.0988) * load_23 + 0.27 * load_23
+                                each_round_44 = (0.655 * fill_4 + 0.0 + t_105 * 0.181 + t_106 * 0.0988) * load_23 + 0.27 * load_23
                                 each_workgroup_2 = 0.904 + 3.24 * fill_4
                                 reading_34 = 4.01 * t_1 + 63.4 * spilled_1
-                                t_115 = -(-(strips_1 * tiles_down) // multiprocessors)
-                                waves_5 = 1 if t_115 < 1 else t_115
+                                t_121 = -(-(strips_1 * tiles_down) // multiprocessors)
+                                waves_5 = 1 if t_121 < 1 else t_121
                                 tiles_down_7 = waves_5 * multiprocessors // strips_1
-                                t_116 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                                tile_rows_5 = ((42 if t_116 < 42 else t_116) + 15) // 16 * 16
+                                t_122 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                                tile_rows_5 = ((42 if t_122 < 42 else t_122) + 15) // 16 * 16
                                 tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
                                 fill_5 = tile_rows_5 / 128.0
-                                each_round_45 = (0.264 * fill_5 + 0.0 + t_99 * 0.0561 + t_100 * 0.0525) * load_24 + 0.228 * ((load_24 + 1) // 2)
+                                each_round_45 = (0.264 * fill_5 + 0.0 + t_105 * 0.0561 + t_106 * 0.0525) * load_24 + 0.228 * ((load_24 + 1) // 2)
                                 each_workgroup_3 = 0.297 + 1.22 * fill_5
-                                each_round_46 = (t_101 + 0.0 + t_102 + t_103) * load_17 + 0.306 * load_17
+                                each_round_46 = (t_107 + 0.0 + t_108 + t_109) * load_17 + 0.306 * load_17
                                 each_workgroup_4 = 1.24 + 2.19 * fill_1
                                 reading_35 = 6.93 * t_1 + 11.7 * spilled_1
-                                t_117 = (rows + 39) // 40
-                                t_118 = -(-(strips_1 * t_117) // multiprocessors)
-                                waves_6 = 1 if t_118 < 1 else t_118
+                                t_123 = (rows + 39) // 40
+                                t_124 = -(-(strips_1 * t_123) // multiprocessors)
+                                waves_6 = 1 if t_124 < 1 else t_124
                                 tiles_down_8 = waves_6 * multiprocessors // strips_1
-                                t_119 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
-                                tile_rows_6 = ((13 if t_119 < 13 else t_119) + 7) // 8 * 8
+                                t_125 = -(-rows // (1 if tiles_down_8 < 1 else tiles_down_8))
+                                tile_rows_6 = ((13 if t_125 < 13 else t_125) + 7) // 8 * 8
                                 tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
                                 fill_6 = tile_rows_6 / 40.0
-                                each_round_47 = (0.548 * fill_6 + 0.0 + t_99 * 0.532 + t_100 * 0.219) * load_25 + 0.893 * load_25
+                                each_round_47 = (0.548 * fill_6 + 0.0 + t_105 * 0.532 + t_106 * 0.219) * load_25 + 0.893 * load_25
                                 each_workgroup_5 = 1.67 + 1.26 * fill_6
                                 reading_36 = 6.07 * t_1 + 18.7 * spilled_1
-                                t_120 = t_6 * batches
-                                strips_2 = 1 if t_120 < 1 else t_120
-                                t_121 = -(-(strips_2 * t_117) // multiprocessors)
-                                waves_7 = 1 if t_121 < 1 else t_121
+                                t_126 = t_6 * batches
+                                strips_2 = 1 if t_126 < 1 else t_126
+                                t_127 = -(-(strips_2 * t_123) // multiprocessors)
+                                waves_7 = 1 if t_127 < 1 else t_127
                                 tiles_down_9 = waves_7 * multiprocessors // strips_2
-                                t_122 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
-                                tile_rows_7 = ((13 if t_122 < 13 else t_122) + 7) // 8 * 8
+                                t_128 = -(-rows // (1 if tiles_down_9 < 1 else tiles_down_9))
+                                tile_rows_7 = ((13 if t_128 < 13 else t_128) + 7) // 8 * 8
                                 tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
                                 load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_48 = (0.351 * fill_7 + 0.0 + t_99 * 0.261 + t_100 * 0.0829) * load_26 + 0.509 * load_26
+                                each_round_48 = (0.351 * fill_7 + 0.0 + t_105 * 0.261 + t_106 * 0.0829) * load_26 + 0.509 * load_26
                                 each_workgroup_6 = 1.34 + 0.917 * fill_7
-                                each_round_49 = (0.118 + t_104 + t_105) * load_21 + 0.162 * t_106
-                                each_round_50 = (0.312 + t_107 + t_108) * load_2 + 0.212 * t_90
-                                each_round_51 = (0.161 + t_109 + t_110) * load_3 + 0.446 * load_3
+                                each_round_49 = (0.118 + t_110 + t_111) * load_21 + 0.162 * t_112
+                                each_round_50 = (0.312 + t_113 + t_114) * load_2 + 0.212 * t_94
+                                each_round_51 = (0.161 + t_115 + t_116) * load_3 + 0.446 * load_3
                                 scores[44] = -(1.74 + each_workgroup * load_16 + rounds * each_round_42 + reading_31) - 0.0
                                 scores[45] = -(2.67 + each_workgroup_1 * load_22 + rounds_2 * each_round_43 + reading_32) - 0.0
                                 scores[46] = -(2.17 + each_workgroup_2 * load_23 + rounds_2 * each_round_44 + reading_33) - 0.0
@@ -888,16 +933,16 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[51] = -(2.91 + 0.442 * load_21 + rounds * each_round_49 + reading_28) - 0.0
                                 scores[52] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.0
                                 scores[53] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.0
-                    if t_76:
-                        if t_83:
+                    if t_80:
+                        if t_87:
                             if t_64:
                                 if t_65:
-                                    t_123 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                                    tile_rows_8 = ((42 if t_123 < 42 else t_123) + 15) // 16 * 16
+                                    t_129 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                                    tile_rows_8 = ((42 if t_129 < 42 else t_129) + 15) // 16 * 16
                                     tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
-                                    t_124 = multiprocessors // tiles_20
-                                    t_125 = t_79 if t_124 > t_79 else t_124
-                                    aim_7 = 256 if t_125 > 256 else t_125
+                                    t_130 = multiprocessors // tiles_20
+                                    t_131 = t_83 if t_130 > t_83 else t_130
+                                    aim_7 = 256 if t_131 > 256 else t_131
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
@@ -907,14 +952,14 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_8 = tiles_20 * splits_7
                                     load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_52 = (1.06 * fill_8 + 0.0 + t_99 * 0.174 + t_100 * 0.0983) * load_27 + 0.227 * load_27
+                                    each_round_52 = (1.06 * fill_8 + 0.0 + t_105 * 0.174 + t_106 * 0.0983) * load_27 + 0.227 * load_27
                                     each_workgroup_7 = 5.8 + 4.65 * fill_8
-                                    t_126 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                                    tile_rows_9 = ((21 if t_126 < 21 else t_126) + 15) // 16 * 16
+                                    t_132 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                                    tile_rows_9 = ((21 if t_132 < 21 else t_132) + 15) // 16 * 16
                                     tiles_21 = t_2 * -(-rows // tile_rows_9) * batches
-                                    t_127 = t_20 // tiles_21
-                                    t_128 = t_79 if t_127 > t_79 else t_127
-                                    aim_8 = 256 if t_128 > 256 else t_128
+                                    t_133 = t_20 // tiles_21
+                                    t_134 = t_83 if t_133 > t_83 else t_133
+                                    aim_8 = 256 if t_134 > 256 else t_134
                                     chunk_8 = (-(-depth // (2 if aim_8 < 2 else aim_8)) + 63) // 64 * 64
                                     splits_8 = -(-depth // chunk_8)
                                     team_8 = 8 if splits_8 > 12 else 1
@@ -924,116 +969,116 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_9 = tiles_21 * splits_8
                                     load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_53 = (0.132 * fill_9 + 0.0 + t_99 * 0.109 + t_100 * 0.0683) * load_28 + 0.62 * ((load_28 + 1) // 2)
+                                    each_round_53 = (0.132 * fill_9 + 0.0 + t_105 * 0.109 + t_106 * 0.0683) * load_28 + 0.62 * ((load_28 + 1) // 2)
                                     each_workgroup_8 = 0.333 + 1.94 * fill_9
                                     scores[59] = -(1.59 + each_workgroup_7 * load_27 + rounds_22 * each_round_52 + reading_37) - (0.0 + other_steps_7 + 0.0)
                                     scores[60] = -(4.48 + each_workgroup_8 * load_28 + rounds_23 * each_round_53 + reading_38) - (0.0 + other_steps_8 + 0.0)
-                if t_83:
+                if t_87:
                     if t_64:
                         if t_65:
                             reading_39 = 5.41 * t_1 + 4.98 * spilled_1
-                            each_round_54 = (0.852 * fill_2 + 0.00486 + t_99 * 0.324 + t_100 * 0.141) * load_18 + 0.44686 * load_18
+                            each_round_54 = (0.852 * fill_2 + 0.00486 + t_105 * 0.324 + t_106 * 0.141) * load_18 + 0.44686 * load_18
                             each_workgroup_9 = 1.07 + 8.84 * fill_2
-                            each_round_55 = (t_101 + 0.00467 + t_102 + t_103) * load_17 + 0.31067 * load_17
+                            each_round_55 = (t_107 + 0.00467 + t_108 + t_109) * load_17 + 0.31067 * load_17
                             each_workgroup_10 = 1.24 + 4.3 * fill_1
-                            each_round_56 = (0.12589 + t_104 + t_105) * load_21 + 0.16836 * t_106
-                            each_round_57 = (0.31596 + t_107 + t_108) * load_2 + 0.21656 * t_90
-                            each_round_58 = (0.16505 + t_109 + t_110) * load_3 + 0.45005 * load_3
+                            each_round_56 = (0.12589 + t_110 + t_111) * load_21 + 0.16836 * t_112
+                            each_round_57 = (0.31596 + t_113 + t_114) * load_2 + 0.21656 * t_94
+                            each_round_58 = (0.16505 + t_115 + t_116) * load_3 + 0.45005 * load_3
                             scores[54] = -(2.71 + each_workgroup_9 * load_18 + rounds_2 * each_round_54 + reading_39) - 0.246
                             scores[55] = -(2.36 + each_workgroup_10 * load_17 + rounds_3 * each_round_55 + reading_27) - 0.212
                             scores[56] = -(2.91 + 1.452 * load_21 + rounds * each_round_56 + reading_28) - 0.27
                             scores[57] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_57 + reading_29) - 0.193
                             scores[58] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_58 + reading_30) - 0.193
             if copies_left or copies_right:
-                t_129 = batches if copies_left else 0
-                t_130 = batches if copies_right else 0
+                t_135 = batches if copies_left else 0
+                t_136 = batches if copies_right else 0
                 shuffles = across and not copies_right
-                t_131 = int(shuffles)
+                t_137 = int(shuffles)
                 padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_129, padded_rows, padded_depth_1)
-                right_copy = (t_130, padded_columns, padded_depth_1)
-                t_132 = r.prod(left_copy) + r.prod(right_copy)
-                t_133 = t_132 <= 268435456
-                first_step = 75.5 * (t_132 * megabytes)
+                left_copy = (t_135, padded_rows, padded_depth_1)
+                right_copy = (t_136, padded_columns, padded_depth_1)
+                t_138 = r.prod(left_copy) + r.prod(right_copy)
+                t_139 = t_138 <= 268435456
+                first_step = 75.5 * (t_138 * megabytes)
                 reading_40 = 12.2 * t_1 + 12.7 * spilled_1
-                t_134 = 1.07 * fill_2
-                t_135 = t_131 * 0.575
-                t_136 = first_step + 0.0
+                t_140 = 1.07 * fill_2
+                t_141 = t_137 * 0.575
+                t_142 = first_step + 0.0
                 padded_rows_1 = r.round_up(rows, tile_rows_1)
                 padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_129, padded_rows_1, padded_depth_2)
+                left_copy_1 = (t_135, padded_rows_1, padded_depth_2)
                 padded_columns_1 = t_2 * 128
-                right_copy_1 = (t_130, padded_columns_1, padded_depth_2)
-                t_137 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_138 = t_137 <= 268435456
-                first_step_1 = 96.1 * (t_137 * megabytes)
+                right_copy_1 = (t_136, padded_columns_1, padded_depth_2)
+                t_143 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                t_144 = t_143 <= 268435456
+                first_step_1 = 96.1 * (t_143 * megabytes)
                 reading_41 = 11.8 * t_1 + 16.9 * spilled_1
-                t_139 = 0.925 * fill_1
-                t_140 = t_131 * 0.587
-                t_141 = first_step_1 + 0.0
+                t_145 = 0.925 * fill_1
+                t_146 = t_137 * 0.587
+                t_147 = first_step_1 + 0.0
                 if t:
                     if t_67:
                         padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_129, padded_rows_2, padded_depth)
-                        right_copy_2 = (t_130, padded_columns, padded_depth)
-                        t_142 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_142 <= 268435456:
-                            if t_83:
+                        left_copy_2 = (t_135, padded_rows_2, padded_depth)
+                        right_copy_2 = (t_136, padded_columns, padded_depth)
+                        t_148 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                        if t_148 <= 268435456:
+                            if t_87:
                                 if t_64:
                                     if t_65:
-                                        first_step_2 = 90.8 * (t_142 * megabytes)
+                                        first_step_2 = 90.8 * (t_148 * megabytes)
                                         reading_42 = 14.1 * t_1 + 61.0 * spilled_1
-                                        each_round_59 = (0.635 * fill + 0.0 + t_131 * 0.222 + 0.0) * load_16 + 0.265 * load_16
+                                        each_round_59 = (0.635 * fill + 0.0 + t_137 * 0.222 + 0.0) * load_16 + 0.265 * load_16
                                         each_workgroup_11 = 0.842 + 5.13 * fill
                                         scores[61] = -(4.0 + each_workgroup_11 * load_16 + rounds * each_round_59 + reading_42) - (first_step_2 + 0.0 + 0.0)
-                        if t_133:
-                            if t_83:
+                        if t_139:
+                            if t_87:
                                 if t_64:
                                     if t_65:
-                                        each_round_60 = (t_134 + 0.0 + t_135 + 0.0) * load_18 + 0.259 * load_18
+                                        each_round_60 = (t_140 + 0.0 + t_141 + 0.0) * load_18 + 0.259 * load_18
                                         each_workgroup_12 = 0.597 + 3.93 * fill_2
-                                        scores[62] = -(5.8 + each_workgroup_12 * load_18 + rounds_2 * each_round_60 + reading_40) - (t_136 + 0.0)
-                        if t_138:
-                            if t_83:
+                                        scores[62] = -(5.8 + each_workgroup_12 * load_18 + rounds_2 * each_round_60 + reading_40) - (t_142 + 0.0)
+                        if t_144:
+                            if t_87:
                                 if t_64:
                                     if t_65:
-                                        each_round_61 = (t_139 + 0.0 + t_140 + 0.0) * load_17 + 0.174 * load_17
+                                        each_round_61 = (t_145 + 0.0 + t_146 + 0.0) * load_17 + 0.174 * load_17
                                         each_workgroup_13 = 0.863 + 1.46 * fill_1
-                                        scores[63] = -(5.52 + each_workgroup_13 * load_17 + rounds_3 * each_round_61 + reading_41) - (t_141 + 0.0)
+                                        scores[63] = -(5.52 + each_workgroup_13 * load_17 + rounds_3 * each_round_61 + reading_41) - (t_147 + 0.0)
                 if t_67:
                     padded_rows_3 = t_9 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_129, padded_rows_3, padded_depth_3)
+                    left_copy_3 = (t_135, padded_rows_3, padded_depth_3)
                     padded_columns_2 = t_8 * 32
-                    right_copy_3 = (t_130, padded_columns_2, padded_depth_3)
-                    t_143 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_133:
-                        if t_83:
+                    right_copy_3 = (t_136, padded_columns_2, padded_depth_3)
+                    t_149 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                    if t_139:
+                        if t_87:
                             if t_64:
                                 if t_65:
-                                    each_round_62 = (t_134 + 0.00461 + t_135 + 0.0) * load_18 + 0.26361 * load_18
+                                    each_round_62 = (t_140 + 0.00461 + t_141 + 0.0) * load_18 + 0.26361 * load_18
                                     each_workgroup_14 = 0.597 + 9.23 * fill_2
-                                    scores[64] = -(5.8 + each_workgroup_14 * load_18 + rounds_2 * each_round_62 + reading_40) - (t_136 + 0.276)
-                    if t_138:
-                        if t_83:
+                                    scores[64] = -(5.8 + each_workgroup_14 * load_18 + rounds_2 * each_round_62 + reading_40) - (t_142 + 0.276)
+                    if t_144:
+                        if t_87:
                             if t_64:
                                 if t_65:
-                                    each_round_63 = (t_139 + 0.00453 + t_140 + 0.0) * load_17 + 0.17853 * load_17
+                                    each_round_63 = (t_145 + 0.00453 + t_146 + 0.0) * load_17 + 0.17853 * load_17
                                     each_workgroup_15 = 0.863 + 4.1899999999999995 * fill_1
-                                    scores[65] = -(5.52 + each_workgroup_15 * load_17 + rounds_3 * each_round_63 + reading_41) - (t_141 + 0.2)
-                    if t_143 <= 268435456:
-                        if t_83:
+                                    scores[65] = -(5.52 + each_workgroup_15 * load_17 + rounds_3 * each_round_63 + reading_41) - (t_147 + 0.2)
+                    if t_149 <= 268435456:
+                        if t_87:
                             if t_64:
                                 if t_65:
-                                    first_step_3 = 92.1 * (t_143 * megabytes)
+                                    first_step_3 = 92.1 * (t_149 * megabytes)
                                     reading_43 = 2.66 * t_1 + 15.3 * spilled_1
-                                    each_round_64 = (0.35196 + t_131 * 0.0837 + 0.0) * load_2 + 0.19155 * t_90
+                                    each_round_64 = (0.35196 + t_137 * 0.0837 + 0.0) * load_2 + 0.19155 * t_94
                                     scores[66] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_64 + reading_43) - (first_step_3 + 0.0 + 0.194)
         if t_64:
             tiles_22 = t_66 * tiles_down * batches
             load_29 = -(-tiles_22 // multiprocessors)
-            t_144 = (load_29 + 1) // 2
+            t_150 = (load_29 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
@@ -1043,24 +1088,24 @@ def _scores_3(e: r.Env) -> list[float]:
                                     slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_44 = 31.5 * t_1
-                                        each_round_65 = 0.766 * load_29 + 0.0 * t_144
+                                        each_round_65 = 0.766 * load_29 + 0.0 * t_150
                                         scores[67] = -(0.786 + 10.3 * load_29 + rounds * each_round_65 + reading_44) * slowdown_4 - 0.0
                                     if N >= 64:
-                                        t_145 = 0.278 * load_13
-                                        each_round_66 = t_145 + t_145
+                                        t_151 = 0.278 * load_13
+                                        each_round_66 = t_151 + t_151
                                         scores[68] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_66 + reading_16) * slowdown_4 - 0.0
             if t_65:
                 if t_67:
                     padded_rows_4 = tiles_down * 128
                     left_copy_4 = (batches, padded_rows_4, padded_depth)
                     right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_146 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_146 <= 268435456:
-                        first_step_4 = 38.1 * (t_146 * megabytes)
+                    t_152 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_152 <= 268435456:
+                        first_step_4 = 38.1 * (t_152 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
                         other_steps_9 = 150.0 * (4e-06 * r.prod(partial) / multiprocessors)
                         reading_45 = 12.4 * t_1
-                        each_round_67 = 1.021 * load_29 + 0.1081 * t_144
+                        each_round_67 = 1.021 * load_29 + 0.1081 * t_150
                         scores[69] = -(7.38 + 6.36465 * load_29 + rounds * each_round_67 + reading_45) - (first_step_4 + other_steps_9 + 0.591)
     return scores
 
@@ -1068,7 +1113,8 @@ def _scores_3(e: r.Env) -> list[float]:
 def _scores_4(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1116,7 +1162,8 @@ def _needs_3(e: r.Env) -> r.Shape:
 
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1190,16 +1237,21 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1269,16 +1321,21 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1352,10 +1409,14 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1432,10 +1493,14 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1508,10 +1573,14 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1525,7 +1594,8 @@ def _needs_5(e: r.Env) -> r.Shape:
 
 def _tiled_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1544,7 +1614,8 @@ def _tiled_score_6(e: r.Env) -> float:
 
 def _tiled_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1616,10 +1687,14 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1646,16 +1721,21 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = e.has_bias
+    t_3 = e.has_residual
+    t_4 = e.transpose_b
+    t_5 = e.on_cpu
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, t_2, t_3, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t_4, t_5, int(even), e.across, e.batched, t_5, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_score_10(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1728,13 +1808,14 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_11(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1807,13 +1888,14 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_12(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1886,7 +1968,7 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1962,7 +2044,7 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2038,13 +2120,14 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _tiled_score_15(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2061,9 +2144,72 @@ def _tiled_score_15(e: r.Env) -> float:
     return float(-(3.22 + 6.1899999999999995 * load + rounds * each_round + reading) * (1.08 * spilling) - 1.51)
 
 
+def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    depth = e.depth
+    even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
 def _tiled_score_16(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2078,6 +2224,68 @@ def _tiled_score_16(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
     return float(-(4.76 + 1.4529999999999998 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
+
+
+def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    depth = e.depth
+    even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
 
 
 def _tiled_score_17(e: r.Env) -> float:
@@ -2096,6 +2304,68 @@ def _tiled_score_17(e: r.Env) -> float:
     return float(-(3.18 + 2.077 * load + rounds * each_round + reading) - 1.93)
 
 
+def _tiled_launch_15(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    depth = e.depth
+    even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
 def _tiled_score_18(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
@@ -2112,10 +2382,74 @@ def _tiled_score_18(e: r.Env) -> float:
     return float(-(3.26 + 0.518 * load + rounds * each_round + reading) - 1.46)
 
 
-def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_16(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    depth = e.depth
+    even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _tiled_launch_17(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 16 == 0
     program = e.program
@@ -2138,14 +2472,16 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
-def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_18(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 32 == 0
     program = e.program
@@ -2168,13 +2504,14 @@ def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(rolled), int(even), e.across, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2247,7 +2584,7 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2323,7 +2660,7 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2399,13 +2736,14 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
 def _sliced_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2456,7 +2794,8 @@ def _sliced_score_6(e: r.Env) -> float:
 
 def _sliced_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2528,7 +2867,8 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 
 def _split_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -2584,10 +2924,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_7 = e.transpose_b
+    t_8 = e.on_cpu
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (t_7, t_8, int(even), e.across, e.batched, t_8, a_view_runs, b_view_runs),
     )
 
 
@@ -2718,10 +3060,12 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_7 = e.transpose_b
+    t_8 = e.on_cpu
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (t_7, t_8, int(even), e.across, e.batched, t_8, a_view_runs, b_view_runs),
     )
 
 
@@ -2848,10 +3192,12 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_7 = e.transpose_b
+    t_8 = e.on_cpu
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (t_7, t_8, int(even), e.across, e.batched, t_8, a_view_runs, b_view_runs),
     )
 
 
@@ -2910,7 +3256,8 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _split_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -2963,7 +3310,8 @@ def _split_score_5(e: r.Env) -> float:
 
 def _split_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3022,7 +3370,7 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -3084,7 +3432,7 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -3146,13 +3494,14 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (t, t_1, batches * splits),
         (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _split_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3178,6 +3527,45 @@ def _split_score_9(e: r.Env) -> float:
     return float(-(6.75 + 1.424 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
 
 
+def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 63) // 64
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 6 // tiles
+    depth = e.depth
+    t_3 = depth // 32
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs),
+    )
+
+
 def _split_score_10(e: r.Env) -> float:
     columns = e.columns
     rows = e.rows
@@ -3201,6 +3589,45 @@ def _split_score_10(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = 0.2805 * load + 0.315 * ((load + 7) // 8)
     return float(-(6.13 + 0.41000000000000003 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
+
+
+def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 31) // 32
+    rows = e.rows
+    t_1 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 8 // tiles
+    depth = e.depth
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
+    even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(rolled), int(even), e.across, e.batched, a_view_runs, b_view_runs),
+    )
 
 
 def _row_when_1(e: r.Env) -> bool:
@@ -3229,7 +3656,8 @@ def _row_score_1(e: r.Env) -> float:
     N = e.N
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
@@ -3320,7 +3748,8 @@ def _row_score_2(e: r.Env) -> float:
     N = e.N
     multiprocessors = e.device.multiprocessors
     rows_each = N * lanes // (2048 * multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float(preference if (K >= 256 or N <= 128 * multiprocessors) and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
@@ -4554,6 +4983,17 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4566,7 +5006,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.304 * load + 0.288 * ((load + 1) // 2)
-    return float(-(5.1 + 2.48 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(5.1 + 2.48 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:
@@ -4661,6 +5101,17 @@ def _fragments_when_6(e: r.Env) -> bool:
 
 def _fragments_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4673,7 +5124,7 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.238 * load + 0.151 * ((load + 2) // 3)
-    return float(-(4.04 + 0.868 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(4.04 + 0.868 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -4763,6 +5214,17 @@ def _fragments_when_8(e: r.Env) -> bool:
 
 def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4775,7 +5237,7 @@ def _fragments_score_3(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
-    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -4856,6 +5318,17 @@ def _fragments_when_9(e: r.Env) -> bool:
 
 def _fragments_score_4(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4868,7 +5341,7 @@ def _fragments_score_4(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.111 * load + 0.211 * ((load + 1) // 2)
-    return float(-(2.85 + 0.58 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.85 + 0.58 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_8(e: r.Env) -> r.Extent:
@@ -4954,6 +5427,17 @@ def _fragments_when_10(e: r.Env) -> bool:
 
 def _fragments_score_5(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -4966,7 +5450,7 @@ def _fragments_score_5(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.25 * load + 0.161 * ((load + 1) // 2)
-    return float(-(2.6 + 0.531 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.6 + 0.531 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5047,6 +5531,17 @@ def _fragments_when_11(e: r.Env) -> bool:
 
 def _fragments_score_6(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 896 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5059,7 +5554,7 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.118 * load + 0.161 * ((load + 3) // 4)
-    return float(-(3.02 + 0.312 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(3.02 + 0.312 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5131,6 +5626,17 @@ def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _fragments_score_7(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5143,11 +5649,22 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.42300000000000004 * load + 0.9989999999999999 * ((load + 1) // 2)
-    return float(-(2.68 + 1.726 * load + rounds * each_round + reading) * slowdown - 0.414)
+    return float(-(2.68 + 1.726 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.414)
 
 
 def _fragments_score_8(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5160,11 +5677,22 @@ def _fragments_score_8(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.191 * load + 0.491 * ((load + 1) // 2)
-    return float(-(2.85 + 1.6800000000000002 * load + rounds * each_round + reading) * slowdown - 0.301)
+    return float(-(2.85 + 1.6800000000000002 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.301)
 
 
 def _fragments_score_9(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5177,11 +5705,22 @@ def _fragments_score_9(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.374 * load + 1.059 * ((load + 1) // 2)
-    return float(-(2.6 + 0.708 * load + rounds * each_round + reading) * slowdown - 0.289)
+    return float(-(2.6 + 0.708 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.289)
 
 
 def _fragments_score_10(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5194,7 +5733,7 @@ def _fragments_score_10(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.22199999999999998 * load + 0.606 * ((load + 3) // 4)
-    return float(-(3.02 + 0.3564 * load + rounds * each_round + reading) * slowdown - 0.146)
+    return float(-(3.02 + 0.3564 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.146)
 
 
 def _fragments_when_12(e: r.Env) -> bool:
@@ -5208,6 +5747,17 @@ def _fragments_when_12(e: r.Env) -> bool:
 
 def _fragments_score_11(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 216])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1792 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5220,7 +5770,7 @@ def _fragments_score_11(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.16570000000000001 * load + 0.64 * ((load + 5) // 6)
-    return float(-(3.15 + 0.24609999999999999 * load + rounds * each_round + reading) * slowdown - 0.135)
+    return float(-(3.15 + 0.24609999999999999 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.135)
 
 
 def _workgroup_9(e: r.Env) -> r.Extent:
@@ -5297,6 +5847,17 @@ def _fragments_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _fragments_ragged_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 180])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -5309,7 +5870,7 @@ def _fragments_ragged_score_1(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0868 * load + 0.2023 * ((load + 1) // 2)
-    return float(-(3.12 + 0.4081 * load + rounds * each_round + reading) * slowdown - 0.1)
+    return float(-(3.12 + 0.4081 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.1)
 
 
 def _fragments_ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5396,6 +5957,17 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 def _fragments_split_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5417,7 +5989,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.0122 * load + 0.919 * ((load + 1) // 2)
-    return float(-(5.19 + 4.21 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+    return float(-(5.19 + 4.21 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5538,6 +6110,17 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 def _fragments_split_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5559,7 +6142,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.34 * load + 0.0115 * ((load + 2) // 3)
-    return float(-(5.52 + 1.05 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+    return float(-(5.52 + 1.05 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5685,6 +6268,17 @@ def _fragments_split_partial_3(e: r.Env) -> r.Shape:
 
 def _fragments_split_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1664 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5706,7 +6300,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.334 * load + 0.0121 * ((load + 2) // 3)
-    return float(-(5.65 + 0.465 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+    return float(-(5.65 + 0.465 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -5808,6 +6402,17 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 def _fragments_split_score_4(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -5829,7 +6434,7 @@ def _fragments_split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.859 * load + 0.20750000000000002 * ((load + 2) // 3)
-    return float(-(5.52 + 1.619 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.372))
+    return float(-(5.52 + 1.619 * load + rounds * each_round + reading) * (slowdown * spilling) - (0.0 + other_steps + 0.372))
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -8471,10 +9076,12 @@ def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
+    t_2 = e.transpose_b
+    t_3 = e.on_cpu
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, depth, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (t_2, t_3, int(even), e.across, e.batched, t_3, a_view_runs, b_view_runs),
     )
 
 
@@ -8538,7 +9145,7 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, batches),
         (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, depth, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
+        (e.transpose_b, e.on_cpu, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -8641,7 +9248,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x86A7358C2E8D4E0E,
+        key=0x8B518A75A28A467C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8658,11 +9265,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x6428912519158E4A,
+        basis=0x741D1838D287CDA3,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0xADFC3DBB150B9C0F,
+                key=0xB542C869305926D2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8673,13 +9280,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x32C36CA3023DB0D7,
+        key=0x4A938517A9C00CF0,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8696,11 +9303,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x39A16C9D1F6B867D,
+        basis=0xD54EC0AD4B3E3E29,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0x78382353AD20325E,
+                key=0x9F7D443E5CE3C26A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8711,13 +9318,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x07F210EBA4209447,
+        key=0x772DA1253FEA4EBE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8734,11 +9341,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x308987BACF8E5D4C,
+        basis=0x950AF30C5C7B32F9,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0xEB1AF1A87FF42F4E,
+                key=0x67D739E7C5E2CC43,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8749,13 +9356,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xA3D7FA09A26B7293,
+        key=0x17686066F1FD3BDF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8772,11 +9379,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x9A961417406BD33E,
+        basis=0x8FDCB224B1EB9060,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0x5770D77DF9CCC101,
+                key=0x48FF6335FA52E647,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8787,13 +9394,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xB539C7E43C057057,
+        key=0x4452A7E5C6991EDF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8810,11 +9417,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x02EDC7A482A4049E,
+        basis=0x9861D2836FA39E74,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0x465C82139A3DC42A,
+                key=0x07DF805E6743EEDF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8825,13 +9432,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0xEF0F063FB1D0EB3B,
+        key=0xE6D89548FD1A3CDF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8844,11 +9451,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x7059A5CED6C49802,
+        basis=0x981F2933DA37CFA8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0xB53022233D2D2AB2,
+                key=0x58657E8AC65B1F3A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8859,13 +9466,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xF16B2B6CAADC5C8F,
+        key=0xD62898BCA11C6CCC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8878,11 +9485,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0x5E4ACC59DB7136F3,
+        basis=0x7255E356BE2CEA41,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0xABF5920A05679790,
+                key=0x42A619D2213E403E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8893,13 +9500,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0x107A200084A8E3D9,
+        key=0x256F7C3D80DA1ADE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8912,11 +9519,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x5441ED9E5068D55C,
+        basis=0x5579029CA849C43F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0xF46A83B51291CE3C,
+                key=0xD7D2E4E6EC7631A4,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8927,13 +9534,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x644A81D07D6B9DFC,
+        key=0xB44836B591DBBB4A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8946,11 +9553,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x09A274C08C7C8097,
+        basis=0xE60F29D39D9D1A1A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0x4525BC58EBB1FA91,
+                key=0xCC0539D50EBA771E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8961,24 +9568,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0xEAD79D5CAA49B8F5,
+        key=0x3B48E3430CFC98CF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x371C79FE5FD8794F,
+        basis=0x69ED0B0E8A1FAF3F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
-                key=0x2BFDB74B6609CED4,
+                key=0x1D7E91977DC0F3A4,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -8987,24 +9594,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x732890DC08C20209,
+        key=0xA81F09D854BE36CE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xAF0049FDA61CB3C8,
+        basis=0xAF65F1835AF3DF0F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
-                key=0xF17C6E6B3863FBAE,
+                key=0x6C2F386D46E48932,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -9013,13 +9620,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x4EF8AC155E8355CF,
+        key=0xF33444B3546CE07B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9037,11 +9644,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x12A44BC4AF99143D,
+        basis=0x6D47D7F6BD504967,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
-                key=0x135FD5720136AA2F,
+                key=0x067E5A6AF3AFCA43,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9058,7 +9665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x0E372F61E1DA6F34,
+        key=0x6178F0DB4A17A996,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9076,11 +9683,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x64D529B5C2A80031,
+        basis=0xB30368A1072291F0,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0x160F12844F058733,
+                key=0xC4FCEDCE5B5B03CA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9097,7 +9704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x12CB6FAE3B405B80,
+        key=0x96F0E3B20A1E35C6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9115,11 +9722,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xAF8E28ACAD9B0B1D,
+        basis=0x8D6EACD4720E5EF0,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0xF0526DD639826092,
+                key=0x2D70D9FEFD8F913D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9136,7 +9743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x44BE6D666F701681,
+        key=0x7E577907B4DB0B91,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9154,11 +9761,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x3844D4A2DBF118DA,
+        basis=0xA222DEEBBC86BEF5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0xB3A1FE85821CD851,
+                key=0xC3266F09B04DD65C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9175,7 +9782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xC15F85490845C3D4,
+        key=0x6C38696092E2626C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9193,11 +9800,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x58380B07BAEC6F0D,
+        basis=0xAED40F3E47BCEEA7,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0x90DB78D3459430DF,
+                key=0x13C199051DFCB4DA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9214,7 +9821,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x62B7992D6D86820C,
+        key=0x1D1BF8870C016A65,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9228,11 +9835,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0x61EFA3388081D5C3,
+        basis=0xBEDFA4B46C634A35,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0xA6AAF6623A8E70A2,
+                key=0x0A5FA3F5A3403838,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9243,13 +9850,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0x5DF5A15C90EECB0B,
+        key=0xFD2F6870F68B1706,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9263,11 +9870,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x165517CFE218B2B1,
+        basis=0xE8625E8DB74C7329,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0x1AE95C6D4BE281B1,
+                key=0xE48B621C1740D0EF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9278,13 +9885,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0xCCA9715DFC3B8968,
+        key=0xAC6347B7BB69CBA5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9298,11 +9905,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x59B727F0768795E5,
+        basis=0xFE848FCF7C9B852F,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0x21B0054B177D5297,
+                key=0x725750600CE2277D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9313,13 +9920,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_15, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xC6923E1B6F43E194,
+        key=0x307747D7BABF7EF3,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9333,11 +9940,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0xE18F065631ACE2B1,
+        basis=0xF0579CCA033EE6BF,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0x14B604657F66E08A,
+                key=0x55ED9CBEBFE0AC95,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9348,13 +9955,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_16, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xED68075814B00AB0,
+        key=0xE0851D283A6B0AF6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -9362,11 +9969,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x1FBD788842B1A72B,
+        basis=0xDEEB77FA6F4A52C9,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
-                key=0x442221FF1C996002,
+                key=0x0FAE31260650C9EB,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -9375,13 +9982,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_17, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0xF2648BBD90DBD26D,
+        key=0xD3CA78B47AC91891,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -9389,11 +9996,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0xE2274ED8E148549E,
+        basis=0xBF7A6901E0CCE28B,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
-                key=0x4F9F6B44EBD7F107,
+                key=0xA6D1649E551AA11A,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -9402,13 +10009,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_18, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x0F897B208F1D7DAD,
+        key=0x768E1EDA8FB05E4D,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9428,7 +10035,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0xFBB012E00F517235,
+                key=0x5FB21DEB2AC56172,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9445,7 +10052,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x27BB79E2F6AA927F,
+        key=0xD823F5203FFF6EE7,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9465,7 +10072,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0xBE2525100D730A0B,
+                key=0x2965273F44ECC0BF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9482,7 +10089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0xC5C1E3DD6700AC26,
+        key=0x0CECA4D0B2C1F936,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9502,7 +10109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0x73B8B78F17167F4E,
+                key=0x7A5D0088770F75CC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9519,7 +10126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0x567DACE7514865BF,
+        key=0x5ACB9228994E42F8,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9535,7 +10142,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0xE74BDEE98DD56AE3,
+                key=0xD442B82EAE19FC01,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9552,7 +10159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0x5C3D65DCD097D0A6,
+        key=0xB19265BF7176CD06,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9568,7 +10175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0xDC3DDFC78C80C6A7,
+                key=0x56E1E9D416A8AC05,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9585,7 +10192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0x9B0C7C8C183200D8,
+        key=0x50BD9D4726B65E06,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9601,7 +10208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0xA48EEBB1C7D6377C,
+                key=0x575167FA1669254B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9618,7 +10225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0xBC7B04D3CACF3E65,
+        key=0xBCF8FFCE0E23BAA6,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9639,7 +10246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0x70F362D8C6FB6136,
+                key=0x3157327BC6D2C149,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9656,7 +10263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0xAB71C17C16590325,
+        key=0x12DFA8A9D787CF93,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9677,7 +10284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0xF2724935D935D149,
+                key=0x1E7F2BA24F027BD6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9694,7 +10301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xEAF18C226B957B21,
+        key=0x28A523EBA5981E0B,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9715,7 +10322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0xEAB876E451E739A6,
+                key=0xB5BA5C222FF806A3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9732,7 +10339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x506939EE5FEAB3B2,
+        key=0x35DA422AD211B5ED,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9756,14 +10363,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_product',
-                key=0x14D9CEE2135B7241,
+                key=0x222C58F4670E12AE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
@@ -9783,7 +10390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x7111984EAA76F8D5,
+        key=0x234D00928B440611,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9807,14 +10414,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_product',
-                key=0x24C49A1A24580A42,
+                key=0x3D20D62E339B138C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
@@ -9834,7 +10441,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x6594C16459FC3FD9,
+        key=0xD6DD61BBB39E68F2,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9858,14 +10465,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_product',
-                key=0xF01D17E37FD3C006,
+                key=0x88A1D9B874CFCEFC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
@@ -9885,7 +10492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x25C3BBEE6CC8C059,
+        key=0x2F616C4D5BB1F280,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9907,14 +10514,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_product',
-                key=0x347CB30B6DE4140D,
+                key=0xFA42B496E94C7A25,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
@@ -9934,7 +10541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x6CFAB0B210420989,
+        key=0xCBBAD13DE41484C6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9956,14 +10563,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_product',
-                key=0x091E540B5F83D7FC,
+                key=0xEEE185ABA80A23A1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
@@ -9983,7 +10590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x707D76228934F172,
+        key=0x3EBE435C48060F6F,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10008,7 +10615,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_product',
-                key=0x9A6BFAC149064F4F,
+                key=0xF6425C1F6B784863,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10035,7 +10642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x31696D40DE15BF25,
+        key=0x77F23919FDC9D9FC,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10060,7 +10667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_product',
-                key=0x6832EAC2281BF2CE,
+                key=0x85A59BC096A06622,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10087,7 +10694,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xD8BB130137E310DC,
+        key=0x3C0D83B385E29E67,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10112,7 +10719,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_product',
-                key=0xC9380A2F88066B3D,
+                key=0x66E8BEB8E54B670E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10139,7 +10746,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x8C0FD679975FD504,
+        key=0xF01917216F8A4777,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10162,14 +10769,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_product',
-                key=0xDA1EDCFBC30BEBC3,
+                key=0x141C86D30077FD6C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
@@ -10189,7 +10796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x751C5E35A1D3AE4C,
+        key=0x35C0455359DDCD50,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10212,14 +10819,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_product',
-                key=0xDB2F324452FFADA4,
+                key=0x1A4203130177C9D9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
@@ -13070,7 +13677,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0xB3AC83204D04362E,
+        key=0xA2567F42623853FE,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -13089,14 +13696,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_staged_f32_32x32x32_product',
-                key=0x2B5C2F8BCF3F1ACD,
+                key=0xA0DE516C90483847,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_staged_f32_32x32x32_sum',
@@ -13114,7 +13721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0xCFD8D569D00B982E,
+        key=0xD0FED4F9C6B97C04,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -13134,7 +13741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',
-                key=0xCE069FD7F5CA0C30,
+                key=0x2C4EF2124BC609A3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),

@@ -40,7 +40,8 @@ def _scores_1(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
     t_5 = (runs + 127) // 128
@@ -48,7 +49,8 @@ def _scores_1(e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -85,7 +87,8 @@ def _scores_2(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = M == 1
     t_5 = 1.0 if t_4 else -1e+20
@@ -94,13 +97,15 @@ def _scores_2(e: r.Env) -> list[float]:
     t_7 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     t_8 = 'subgroups' in features
     K = e.K
     subgroup_size = e.device.subgroup_size
     t_9 = e.device.min_subgroup_size == subgroup_size
     vendor = e.device.vendor
+    t_10 = 1 if subgroup_size < 1 else subgroup_size
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -112,33 +117,33 @@ def _scores_2(e: r.Env) -> list[float]:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = K * (M + N // 4)
-    t_10 = elements_1 * megabytes
-    reading_1 = 0.0 * t_10
+    t_11 = elements_1 * megabytes
+    reading_1 = 0.0 * t_11
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_11 = 0.0 * load_1
-    each_round_1 = t_11 + 1.24 * load_1
+    t_12 = 0.0 * load_1
+    each_round_1 = t_12 + 1.24 * load_1
     scores[0] = t_5 * preference
     scores[1] = t_5 * preference_1
     scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) * 1.1600000000000001 - 0.0
-    scores[4] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[4] = -(12.1 + t_12 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'dot_product' in features:
         if t_8:
             if K > 0:
                 if K % 8 == 0:
                     if t_9:
                         if subgroup_size >= 8:
-                            t_12 = 1 if subgroup_size < 1 else subgroup_size
-                            t_13 = 32 * t_12
+                            many_registers = vendor in ('nvidia', 'amd')
+                            t_13 = 32 * t_10
                             max_workgroup_threads = e.device.max_workgroup_threads
                             t_14 = t_13 if 512 > t_13 else 512
                             t_15 = -(-runs // (max_workgroup_threads if t_14 > max_workgroup_threads else t_14))
                             rounds_4 = 1 if t_15 < 1 else t_15
-                            t_16 = -(-runs // (rounds_4 * t_12))
+                            t_16 = -(-runs // (rounds_4 * t_10))
                             subgroups = 1 if t_16 < 1 else t_16
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_4 * threads
+                            suits = many_registers and 4 * runs >= 3 * rounds_4 * threads
                             scores[2] = (2.0 if suits else 0.5) if t_4 else -1e+20
     if 'cooperative_matrix' in features:
         if t_8:
@@ -148,7 +153,7 @@ def _scores_2(e: r.Env) -> list[float]:
             t_19 = subgroup_size == 32
             t_20 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
-            t_21 = t_10 - 0.2
+            t_21 = t_11 - 0.2
             t_22 = 0.0 if t_21 < 0.0 else t_21
             straddles = depth % 32 != 0
             t_23 = int(straddles)
@@ -163,9 +168,14 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 24.4 * t_10
+                    few_registers = vendor == 'intel'
+                    fragment_n = fragment[1]
+                    kept = 1024 // t_10
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                    reading_2 = 24.4 * t_11
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * slowdown - 0.0
+                    scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - 0.0
             if N % 4 == 0:
                 strips = 1 if t_20 < 1 else t_20
                 t_26 = -(-(strips * tiles_down) // multiprocessors)
@@ -182,7 +192,7 @@ def _scores_2(e: r.Env) -> list[float]:
                         if t_19:
                             t_28 = 0.4 * rounds_5
                             first_step = 0.424 * (t_28 * load_2)
-                            reading_3 = 6.74 * t_10 + 18.2 * t_22
+                            reading_3 = 6.74 * t_11 + 18.2 * t_22
                             each_round_3 = (1.05 * fill + 0.0 + 0.0 + t_24) * load_2 + 0.434 * load_2
                             each_workgroup = 0.495 + 2.59 * fill
                             t_29 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -193,7 +203,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             tiles_2 = t_25 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
                             first_step_1 = 0.233 * (t_28 * load_3)
-                            reading_4 = 4.98 * t_10 + 23.2 * t_22
+                            reading_4 = 4.98 * t_11 + 23.2 * t_22
                             fill_1 = tile_rows_1 / 128.0
                             each_round_4 = (0.617 * fill_1 + 0.0 + 0.0 + t_24) * load_3 + 0.269 * load_3
                             each_workgroup_1 = 0.593 + 1.39 * fill_1
@@ -206,7 +216,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
                             first_step_2 = 0.9 * (0.4 * rounds_6 * load_4)
-                            reading_5 = 4.21 * t_10 + 13.9 * t_22
+                            reading_5 = 4.21 * t_11 + 13.9 * t_22
                             fill_2 = tile_rows_2 / 40.0
                             each_round_5 = (0.836 * fill_2 + 0.0 + 0.0 + t_23 * 0.256) * load_4 + 0.449 * load_4
                             each_workgroup_2 = 0.769 + 1.29 * fill_2
@@ -262,7 +272,7 @@ def _scores_2(e: r.Env) -> list[float]:
                         load_6 = -(-tiles_5 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
                         first_step_5 = 1.3 * (0.4 * rounds_7 * load_6)
-                        reading_8 = 6.12 * t_10 + 23.7 * t_22
+                        reading_8 = 6.12 * t_11 + 23.7 * t_22
                         each_round_8 = (0.35 + t_23 * 0.512) * load_6 + 0.341 * ((load_6 + 2) // 3)
                         scores[9] = -(3.08 + 0.8007 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0)
             if depth > 64:
@@ -284,7 +294,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             first_step_6 = 0.412 * (0.4 * rounds_8 * load_7)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.111 * -(-splits // team)
-                            reading_9 = 4.84 * t_10 + 17.6 * t_22
+                            reading_9 = 4.84 * t_11 + 17.6 * t_22
                             fill_4 = tile_rows_4 / 128.0
                             each_round_9 = (1.08 * fill_4 + 0.0 + 0.0 + t_24) * load_7 + 0.425 * load_7
                             each_workgroup_5 = 2.62 + 8.31 * fill_4
@@ -309,7 +319,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             first_step_7 = 0.42 * (0.4 * rounds_9 * load_8)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = 0.177 * -(-splits_1 // team_1)
-                            reading_10 = 5.58 * t_10 + 17.3 * t_22
+                            reading_10 = 5.58 * t_11 + 17.3 * t_22
                             fill_5 = tile_rows_5 / 80.0
                             each_round_10 = (0.867 * fill_5 + 0.0 + 0.0 + t_23 * 0.128) * load_8 + 0.312 * load_8
                             each_workgroup_6 = 1.39 + 3.47 * fill_5
@@ -332,7 +342,8 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -397,7 +408,8 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -472,6 +484,7 @@ def _vector_dot_when_4(e: r.Env) -> bool:
 
 
 def _vector_dot_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
     runs = e.runs
     subgroup_size = e.device.subgroup_size
     t = 1 if subgroup_size < 1 else subgroup_size
@@ -483,7 +496,7 @@ def _vector_dot_score_1(e: r.Env) -> float:
     t_4 = -(-runs // (rounds * t))
     subgroups = 1 if t_4 < 1 else t_4
     threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads
+    suits = many_registers and 4 * runs >= 3 * rounds * threads
     return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
 
 
@@ -640,10 +653,13 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     columns = e.columns
     rows = e.rows
+    t = e.has_bias
+    t_1 = e.has_residual
+    t_2 = e.on_cpu
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t, t_1, 0, t_2, int(even), 0, t_2, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -660,6 +676,33 @@ def _tiled_score_2(e: r.Env) -> float:
     return float(-(12.1 + t + rounds * each_round + reading) - 0.0)
 
 
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, e.on_cpu, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
 def _fragments_when_1(e: r.Env) -> bool:
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -671,6 +714,17 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 2
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -679,7 +733,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
     each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
-    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -1798,7 +1852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f32',
-        key=0xF718012F9ECA93A2,
+        key=0x98C615647E13052F,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1811,7 +1865,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f32_product',
-                key=0x70F3406E2961BDF2,
+                key=0x47B40CE7C657F743,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1820,13 +1874,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_5, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_5, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f16',
-        key=0x8D20BB78FA16A64A,
+        key=0xACE44E964AD80B9C,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1840,7 +1894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f16_product',
-                key=0xC414F76BDEFEBA5B,
+                key=0x1443247C78AFACE5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1849,7 +1903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_5, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_5, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),

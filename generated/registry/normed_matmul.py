@@ -29,13 +29,15 @@ def _scores_1(e: r.Env) -> list[float]:
     N = e.N
     t_3 = 2048 * e.device.multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_4 = (runs + 127) // 128
     rounds_1 = 1 if t_4 < 1 else t_4
     t_5 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+    four_rows_1 = rows_each_1 >= 4
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     scores[0] = preference
     scores[1] = preference_1
     return scores
@@ -52,7 +54,8 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (2048 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float(preference)
 
 
@@ -103,7 +106,8 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (2048 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
+    four_rows = rows_each >= 4
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float(preference)
 
 

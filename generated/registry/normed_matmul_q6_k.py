@@ -36,13 +36,16 @@ def _scores_1(e: r.Env) -> list[float]:
     N = e.N
     t_3 = 480 * e.device.multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    few_registers = e.device.vendor == 'intel'
+    four_rows = rows_each >= 2 and not few_registers
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_4 = (runs + 127) // 128
     rounds_1 = 1 if t_4 < 1 else t_4
     t_5 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     scores[0] = preference
     scores[1] = preference_1
     return scores
@@ -60,13 +63,17 @@ def _scores_2(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    four_rows = rows_each >= 2 and not few_registers
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_4 = (runs + 127) // 128
     rounds_1 = 1 if t_4 < 1 else t_4
     t_5 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     scores[0] = preference
     scores[1] = preference_1
@@ -78,6 +85,7 @@ def _scores_2(e: r.Env) -> list[float]:
                     subgroup_size = e.device.subgroup_size
                     if e.device.min_subgroup_size == subgroup_size:
                         if subgroup_size >= 8:
+                            many_registers = vendor in ('nvidia', 'amd')
                             t_6 = 1 if subgroup_size < 1 else subgroup_size
                             t_7 = 32 * t_6
                             max_workgroup_threads = e.device.max_workgroup_threads
@@ -87,7 +95,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             t_10 = -(-runs // (rounds_2 * t_6))
                             subgroups = 1 if t_10 < 1 else t_10
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_2 * threads
+                            suits = many_registers and 4 * runs >= 3 * rounds_2 * threads
                             t_11 = 512 // threads
                             t_12 = -(-N // ((1 if t_11 < 1 else t_11) * multiprocessors))
                             share = 1 if t_12 < 1 else t_12
@@ -110,7 +118,9 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    few_registers = e.device.vendor == 'intel'
+    four_rows = rows_each >= 2 and not few_registers
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float(preference)
 
 
@@ -161,7 +171,9 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
+    few_registers = e.device.vendor == 'intel'
+    four_rows = rows_each >= 2 and not few_registers
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float(preference)
 
 
@@ -222,6 +234,7 @@ def _vector_dot_when_4(e: r.Env) -> bool:
 
 
 def _vector_dot_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
     runs = e.runs
     subgroup_size = e.device.subgroup_size
     t = 1 if subgroup_size < 1 else subgroup_size
@@ -233,7 +246,7 @@ def _vector_dot_score_1(e: r.Env) -> float:
     t_4 = -(-runs // (rounds * t))
     subgroups = 1 if t_4 < 1 else t_4
     threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads
+    suits = many_registers and 4 * runs >= 3 * rounds * threads
     t_5 = 512 // threads
     t_6 = -(-e.N // ((1 if t_5 < 1 else t_5) * e.device.multiprocessors))
     share = 1 if t_6 < 1 else t_6

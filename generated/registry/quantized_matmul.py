@@ -57,7 +57,8 @@ def _scores_1(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_3 < 1 else t_3, t_4)
     t_5 = 480 * multiprocessors
     rows_each = N * lanes // t_5
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_6 = M == 1
     t_7 = 1.0 if t_6 else -1e+20
     t_8 = (runs + 127) // 128
@@ -65,8 +66,10 @@ def _scores_1(e: r.Env) -> list[float]:
     t_9 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_4)
     rows_each_1 = N * lanes_1 // t_5
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     t_10 = e.device.min_subgroup_size == subgroup_size
+    t_11 = 1 if subgroup_size < 1 else subgroup_size
     elements_1 = depth * (rows + columns)
     reading = 5.19 * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
@@ -77,85 +80,85 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_11 = 0.0 * load_1
-    each_round_1 = t_11 + 1.24 * load_1
+    t_12 = 0.0 * load_1
+    each_round_1 = t_12 + 1.24 * load_1
     scores[6] = -1e+30
     scores[7] = t_7 * preference
     scores[8] = t_7 * preference_1
     scores[10] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[11] = -(12.1 + t_11 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[11] = -(12.1 + t_12 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if t:
-            t_12 = vendor == 'nvidia'
-            t_13 = 'cooperative_matrix2' in features
-            t_14 = subgroup_size == 32
-            t_15 = (columns + 255) // 256
+            t_13 = vendor == 'nvidia'
+            t_14 = 'cooperative_matrix2' in features
+            t_15 = subgroup_size == 32
+            t_16 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
-            t_16 = t_1 - 0.2
-            t_17 = 0.0 if t_16 < 0.0 else t_16
+            t_17 = t_1 - 0.2
+            t_18 = 0.0 if t_17 < 0.0 else t_17
             straddles = depth % 32 != 0
-            t_18 = int(straddles)
-            t_19 = t_18 * 0.064
-            t_20 = (columns + 127) // 128
+            t_19 = int(straddles)
+            t_20 = t_19 * 0.064
+            t_21 = (columns + 127) // 128
             tiles_down_1 = (rows + 79) // 80
-            t_21 = t_18 * 0.128
+            t_22 = t_19 * 0.128
             if N % 4 == 0:
-                strips = 1 if t_15 < 1 else t_15
-                t_22 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_22 < 1 else t_22
+                strips = 1 if t_16 < 1 else t_16
+                t_23 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_23 < 1 else t_23
                 tiles_down_2 = waves * multiprocessors // strips
-                t_23 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                tile_rows = ((42 if t_23 < 42 else t_23) + 15) // 16 * 16
-                tiles_1 = t_15 * -(-rows // tile_rows)
+                t_24 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                tile_rows = ((42 if t_24 < 42 else t_24) + 15) // 16 * 16
+                tiles_1 = t_16 * -(-rows // tile_rows)
                 load_2 = -(-tiles_1 // multiprocessors)
                 fill = tile_rows / 128.0
-                strips_1 = 1 if t_20 < 1 else t_20
-                if t_12:
-                    if t_13:
-                        if t_14:
-                            t_24 = 0 * rounds_4
-                            first_step = 0.424 * (t_24 * load_2)
-                            reading_2 = 6.74 * t_1 + 18.2 * t_17
-                            each_round_2 = (1.05 * fill + 0.0 + 0.0 + t_19) * load_2 + 0.434 * load_2
+                strips_1 = 1 if t_21 < 1 else t_21
+                if t_13:
+                    if t_14:
+                        if t_15:
+                            t_25 = 0 * rounds_4
+                            first_step = 0.424 * (t_25 * load_2)
+                            reading_2 = 6.74 * t_1 + 18.2 * t_18
+                            each_round_2 = (1.05 * fill + 0.0 + 0.0 + t_20) * load_2 + 0.434 * load_2
                             each_workgroup = 0.495 + 2.59 * fill
-                            t_25 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_25 < 1 else t_25
+                            t_26 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_26 < 1 else t_26
                             tiles_down_3 = waves_1 * multiprocessors // strips_1
-                            t_26 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_1 = ((42 if t_26 < 42 else t_26) + 15) // 16 * 16
-                            tiles_2 = t_20 * -(-rows // tile_rows_1)
+                            t_27 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_1 = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
+                            tiles_2 = t_21 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            first_step_1 = 0.233 * (t_24 * load_3)
-                            reading_3 = 4.98 * t_1 + 23.2 * t_17
+                            first_step_1 = 0.233 * (t_25 * load_3)
+                            reading_3 = 4.98 * t_1 + 23.2 * t_18
                             fill_1 = tile_rows_1 / 128.0
-                            each_round_3 = (0.617 * fill_1 + 0.0 + 0.0 + t_19) * load_3 + 0.269 * load_3
+                            each_round_3 = (0.617 * fill_1 + 0.0 + 0.0 + t_20) * load_3 + 0.269 * load_3
                             each_workgroup_1 = 0.593 + 1.39 * fill_1
-                            t_27 = -(-(strips_1 * tiles_down_1) // multiprocessors)
-                            waves_2 = 1 if t_27 < 1 else t_27
+                            t_28 = -(-(strips_1 * tiles_down_1) // multiprocessors)
+                            waves_2 = 1 if t_28 < 1 else t_28
                             tiles_down_4 = waves_2 * multiprocessors // strips_1
-                            t_28 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                            tile_rows_2 = ((26 if t_28 < 26 else t_28) + 15) // 16 * 16
-                            tiles_3 = t_20 * -(-rows // tile_rows_2)
+                            t_29 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                            tile_rows_2 = ((26 if t_29 < 26 else t_29) + 15) // 16 * 16
+                            tiles_3 = t_21 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_5 = (depth + 127) // 128
                             first_step_2 = 0.66 * (0 * rounds_5 * load_4)
-                            reading_4 = 5.23 * t_1 + 15.8 * t_17
+                            reading_4 = 5.23 * t_1 + 15.8 * t_18
                             fill_2 = tile_rows_2 / 80.0
-                            each_round_4 = (0.856 * fill_2 + 0.0 + 0.0 + t_21) * load_4 + 0.301 * load_4
+                            each_round_4 = (0.856 * fill_2 + 0.0 + 0.0 + t_22) * load_4 + 0.301 * load_4
                             each_workgroup_2 = 0.974 + 1.5 * fill_2
-                            t_29 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_3 = 1 if t_29 < 1 else t_29
+                            t_30 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_3 = 1 if t_30 < 1 else t_30
                             tiles_down_5 = waves_3 * multiprocessors // strips_1
-                            t_30 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_3 = ((13 if t_30 < 13 else t_30) + 7) // 8 * 8
-                            tiles_4 = t_20 * -(-rows // tile_rows_3)
+                            t_31 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_3 = ((13 if t_31 < 13 else t_31) + 7) // 8 * 8
+                            tiles_4 = t_21 * -(-rows // tile_rows_3)
                             load_5 = -(-tiles_4 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
                             first_step_3 = 0.9 * (0 * rounds_6 * load_5)
-                            reading_5 = 4.21 * t_1 + 13.9 * t_17
+                            reading_5 = 4.21 * t_1 + 13.9 * t_18
                             fill_3 = tile_rows_3 / 40.0
-                            each_round_5 = (0.836 * fill_3 + 0.0 + 0.0 + t_18 * 0.256) * load_5 + 0.449 * load_5
+                            each_round_5 = (0.836 * fill_3 + 0.0 + 0.0 + t_19 * 0.256) * load_5 + 0.449 * load_5
                             each_workgroup_3 = 0.769 + 1.29 * fill_3
                             scores[0] = -(2.94 + each_workgroup * load_2 + rounds_4 * each_round_2 + reading_2) - (first_step + 0.0 + 0.0)
                             scores[1] = -(2.63 + each_workgroup_1 * load_3 + rounds_4 * each_round_3 + reading_3) - (first_step_1 + 0.0 + 0.0)
@@ -165,60 +168,60 @@ def _scores_1(e: r.Env) -> list[float]:
                     padded_rows = r.round_up(rows, tile_rows)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
-                    padded_columns = t_15 * 256
+                    padded_columns = t_16 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_31 = r.prod(left_copy) + r.prod(right_copy)
+                    t_32 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_32 = elements_2 * megabytes
-                    t_33 = t_32 - 0.2
-                    t_34 = 0.0 if t_33 < 0.0 else t_33
-                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_4 = 1 if t_35 < 1 else t_35
+                    t_33 = elements_2 * megabytes
+                    t_34 = t_33 - 0.2
+                    t_35 = 0.0 if t_34 < 0.0 else t_34
+                    t_36 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_36 < 1 else t_36
                     tiles_down_6 = waves_4 * multiprocessors // strips_1
-                    t_36 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
+                    t_37 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((53 if t_37 < 53 else t_37) + 15) // 16 * 16
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
-                    padded_columns_1 = t_20 * 128
+                    padded_columns_1 = t_21 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_31 <= 268435456:
-                        if t_12:
-                            if t_13:
-                                if t_14:
-                                    first_step_4 = 52.3 * (t_31 * megabytes)
-                                    reading_6 = 12.0 * t_32 + 32.5 * t_34
+                    t_38 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_32 <= 268435456:
+                        if t_13:
+                            if t_14:
+                                if t_15:
+                                    first_step_4 = 52.3 * (t_32 * megabytes)
+                                    reading_6 = 12.0 * t_33 + 32.5 * t_35
                                     each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
                                     each_workgroup_4 = 1.25 + 2.95 * fill
                                     scores[15] = -(4.01 + each_workgroup_4 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0)
-                    if t_37 <= 268435456:
-                        if t_12:
-                            if t_13:
-                                if t_14:
-                                    first_step_5 = 49.1 * (t_37 * megabytes)
-                                    reading_7 = 11.9 * t_32 + 86.6 * t_34
-                                    tiles_5 = t_20 * -(-rows // tile_rows_4)
+                    if t_38 <= 268435456:
+                        if t_13:
+                            if t_14:
+                                if t_15:
+                                    first_step_5 = 49.1 * (t_38 * megabytes)
+                                    reading_7 = 11.9 * t_33 + 86.6 * t_35
+                                    tiles_5 = t_21 * -(-rows // tile_rows_4)
                                     load_6 = -(-tiles_5 // multiprocessors)
                                     fill_4 = tile_rows_4 / 160.0
                                     each_round_7 = (0.727 * fill_4 + 0.0 + 0.0 + 0.0) * load_6 + 0.205 * load_6
                                     each_workgroup_5 = 0.83 + 2.56 * fill_4
                                     scores[16] = -(4.36 + each_workgroup_5 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0)
-            if t_12:
-                if t_13:
-                    if t_14:
-                        t_38 = (columns + 31) // 32
-                        tiles_6 = t_38 * ((rows + 15) // 16)
+            if t_13:
+                if t_14:
+                    if t_15:
+                        t_39 = (columns + 31) // 32
+                        tiles_6 = t_39 * ((rows + 15) // 16)
                         load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
                         first_step_6 = 1.3 * (0 * rounds_7 * load_7)
-                        reading_8 = 6.12 * t_1 + 23.7 * t_17
-                        each_round_8 = (0.35 + t_18 * 0.512) * load_7 + 0.341 * ((load_7 + 2) // 3)
-                        tiles_7 = t_38 * ((rows + 7) // 8)
+                        reading_8 = 6.12 * t_1 + 23.7 * t_18
+                        each_round_8 = (0.35 + t_19 * 0.512) * load_7 + 0.341 * ((load_7 + 2) // 3)
+                        tiles_7 = t_39 * ((rows + 7) // 8)
                         load_8 = -(-tiles_7 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
                         first_step_7 = 1.32 * (0 * rounds_8 * load_8)
-                        reading_9 = 6.11 * t_1 + 16.5 * t_17
-                        each_round_9 = (0.404 + t_18 * 1.02) * load_8 + 1.3 * ((load_8 + 3) // 4)
+                        reading_9 = 6.11 * t_1 + 16.5 * t_18
+                        each_round_9 = (0.404 + t_19 * 1.02) * load_8 + 1.3 * ((load_8 + 3) // 4)
                         scores[4] = -(3.08 + 0.8007 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0)
                         scores[5] = -(3.1 + 0.7505999999999999 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0)
             if t_10:
@@ -230,20 +233,25 @@ def _scores_1(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
+                    few_registers = vendor == 'intel'
+                    fragment_n = fragment[1]
+                    kept = 1024 // t_11
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_10 = 24.4 * t_1
                     each_round_10 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[12] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_10 + reading_10) * slowdown - 0.0
+                    scores[12] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_10 + reading_10) * (slowdown * spilling) - 0.0
             if depth > 64:
-                if t_12:
-                    if t_13:
-                        if t_14:
-                            t_39 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_5 = ((42 if t_39 < 42 else t_39) + 15) // 16 * 16
-                            tiles_8 = t_15 * -(-rows // tile_rows_5)
-                            t_40 = multiprocessors // tiles_8
-                            t_41 = depth // 128
-                            t_42 = t_41 if t_40 > t_41 else t_40
-                            aim = 256 if t_42 > 256 else t_42
+                if t_13:
+                    if t_14:
+                        if t_15:
+                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
+                            tiles_8 = t_16 * -(-rows // tile_rows_5)
+                            t_41 = multiprocessors // tiles_8
+                            t_42 = depth // 128
+                            t_43 = t_42 if t_41 > t_42 else t_41
+                            aim = 256 if t_43 > 256 else t_43
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
                             workgroups_1 = tiles_8 * splits
@@ -252,22 +260,22 @@ def _scores_1(e: r.Env) -> list[float]:
                             first_step_8 = 0.412 * (0 * rounds_9 * load_9)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.111 * -(-splits // team)
-                            reading_11 = 4.84 * t_1 + 17.6 * t_17
+                            reading_11 = 4.84 * t_1 + 17.6 * t_18
                             fill_5 = tile_rows_5 / 128.0
-                            each_round_11 = (1.08 * fill_5 + 0.0 + 0.0 + t_19) * load_9 + 0.425 * load_9
+                            each_round_11 = (1.08 * fill_5 + 0.0 + 0.0 + t_20) * load_9 + 0.425 * load_9
                             each_workgroup_6 = 2.62 + 8.31 * fill_5
                             scores[13] = -(2.36 + each_workgroup_6 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0)
             if depth > 128:
-                if t_12:
-                    if t_13:
-                        if t_14:
-                            t_43 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_6 = ((26 if t_43 < 26 else t_43) + 15) // 16 * 16
-                            tiles_9 = t_20 * -(-rows // tile_rows_6)
-                            t_44 = multiprocessors // tiles_9
-                            t_45 = depth // 256
-                            t_46 = t_45 if t_44 > t_45 else t_44
-                            aim_1 = 256 if t_46 > 256 else t_46
+                if t_13:
+                    if t_14:
+                        if t_15:
+                            t_44 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_6 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
+                            tiles_9 = t_21 * -(-rows // tile_rows_6)
+                            t_45 = multiprocessors // tiles_9
+                            t_46 = depth // 256
+                            t_47 = t_46 if t_45 > t_46 else t_45
+                            aim_1 = 256 if t_47 > 256 else t_47
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
                             workgroups_2 = tiles_9 * splits_1
@@ -276,9 +284,9 @@ def _scores_1(e: r.Env) -> list[float]:
                             first_step_9 = 0.42 * (0 * rounds_10 * load_10)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = 0.177 * -(-splits_1 // team_1)
-                            reading_12 = 5.58 * t_1 + 17.3 * t_17
+                            reading_12 = 5.58 * t_1 + 17.3 * t_18
                             fill_6 = tile_rows_6 / 80.0
-                            each_round_12 = (0.867 * fill_6 + 0.0 + 0.0 + t_21) * load_10 + 0.312 * load_10
+                            each_round_12 = (0.867 * fill_6 + 0.0 + 0.0 + t_22) * load_10 + 0.312 * load_10
                             each_workgroup_7 = 1.39 + 3.47 * fill_6
                             scores[14] = -(4.26 + each_workgroup_7 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0)
     if 'dot_product' in features:
@@ -287,16 +295,16 @@ def _scores_1(e: r.Env) -> list[float]:
                 if K % 8 == 0:
                     if t_10:
                         if subgroup_size >= 8:
-                            t_47 = 1 if subgroup_size < 1 else subgroup_size
-                            t_48 = 32 * t_47
+                            many_registers = vendor in ('nvidia', 'amd')
+                            t_48 = 32 * t_11
                             max_workgroup_threads = e.device.max_workgroup_threads
                             t_49 = t_48 if 512 > t_48 else 512
                             t_50 = -(-runs // (max_workgroup_threads if t_49 > max_workgroup_threads else t_49))
                             rounds_11 = 1 if t_50 < 1 else t_50
-                            t_51 = -(-runs // (rounds_11 * t_47))
+                            t_51 = -(-runs // (rounds_11 * t_11))
                             subgroups = 1 if t_51 < 1 else t_51
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-                            suits = vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
+                            suits = many_registers and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
                             scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
     return scores
 
@@ -313,7 +321,8 @@ def _scores_2(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
     t_5 = (runs + 127) // 128
@@ -321,7 +330,8 @@ def _scores_2(e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
+    four_rows_1 = rows_each_1 >= 2
+    preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -773,7 +783,8 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -838,7 +849,8 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
+    four_rows = rows_each >= 2
+    preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -913,6 +925,7 @@ def _vector_dot_when_4(e: r.Env) -> bool:
 
 
 def _vector_dot_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
     runs = e.runs
     subgroup_size = e.device.subgroup_size
     t = 1 if subgroup_size < 1 else subgroup_size
@@ -924,7 +937,7 @@ def _vector_dot_score_1(e: r.Env) -> float:
     t_4 = -(-runs // (rounds * t))
     subgroups = 1 if t_4 < 1 else t_4
     threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
-    suits = e.device.vendor in ('nvidia', 'amd') and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
+    suits = many_registers and 4 * runs >= 3 * rounds * threads and e.scale_span > 8
     return float((2.0 if suits else 0.5) if e.M == 1 else -1e+20)
 
 
@@ -1077,10 +1090,14 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step9 = program[9]
     columns = e.columns
     rows = e.rows
+    t = e.has_bias
+    t_1 = e.has_residual
+    t_2 = e.has_offsets
+    t_3 = e.on_cpu
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
         (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), t, t_1, e.scale_span, t_2, e.format_constant, t_3, int(even), 0, t_3, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1097,6 +1114,33 @@ def _tiled_score_2(e: r.Env) -> float:
     return float(-(12.1 + t + rounds * each_round + reading) - 0.0)
 
 
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    depth = e.depth
+    even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, 1),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, e.on_cpu, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
 def _fragments_when_1(e: r.Env) -> bool:
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
@@ -1108,6 +1152,17 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 2
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -1116,7 +1171,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
     each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
-    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:
@@ -2291,7 +2346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0x5A038223D8E24796,
+        key=0x74233AE205E20122,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2301,7 +2356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0x47F535C5CB563BF1,
+                key=0xBA4C1E6EC6F1EB37,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2312,13 +2367,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0x45E42DC05790510D,
+        key=0x7BF82BBF8466F7CF,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2329,7 +2384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0x63EA4DC51A41594D,
+                key=0xE7D2A85E0013BF56,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2340,7 +2395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),

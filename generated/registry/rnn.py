@@ -29,7 +29,8 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -44,7 +45,8 @@ def _scores_1(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 * 4) if units >= H else 0
     t_4 = 1 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -91,7 +93,8 @@ def _scores_1(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_5
         rounds_2 = (depth + 31) // 32
@@ -112,7 +115,8 @@ def _scores_1(e: r.Env) -> list[float]:
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = e.device.max_workgroup_threads // 4
@@ -127,7 +131,8 @@ def _scores_2(e: r.Env) -> list[float]:
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * multiprocessors < B * D and n_ // 2 < B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
     T = e.T
     turns = T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 * 4) if units >= H else 0
     t_4 = 1 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -178,7 +183,8 @@ def _scores_2(e: r.Env) -> list[float]:
         tiles_1 = -(-quads // width_1) * passes_1
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
-        most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        few_registers = vendor == 'intel'
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_9
         rounds_2 = (depth + 31) // 32
@@ -240,7 +246,8 @@ def _resident_faults_1(e: r.Env) -> r.Shape:
 
 def _resident_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -254,7 +261,8 @@ def _resident_score_1(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 * 4) if units >= H else 0
     t_4 = 1 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 4 / 1000000.0
@@ -263,7 +271,8 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    most_units = 64 if e.device.vendor == 'qualcomm' else 256
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * e.H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -277,7 +286,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     H = e.H
     slice_depth = ((H + 3) // 4 + 3) // 4 * 4
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
     t_2 = e.device.max_workgroup_threads // 4
@@ -285,7 +295,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
     threads = 4 * units
     members = max((1,) + tuple([n_ for n_ in (2, 4) if n_ // 2 * e.device.multiprocessors < e.B * e.D and n_ // 2 < e.B and n_ * (48 * slice_depth + 16 * threads) <= e.device.max_workgroup_memory]))
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 * 4) if units >= H else 0
     banks_size = 12 * members * (1 if slice_depth < 1 else slice_depth)
     partial_size = members * threads
@@ -301,7 +312,8 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _resident_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_units = 64 if vendor == 'qualcomm' else 256
+    pooled_registers = vendor == 'qualcomm'
+    most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
     t_1 = most_units if t > most_units else t
@@ -315,7 +327,8 @@ def _resident_score_2(e: r.Env) -> float:
     D = e.D
     multiprocessors = e.device.multiprocessors
     turns = e.T * -(-H // units) * -(-(-(-B // members) * D) // multiprocessors)
-    registers = 16 if vendor not in ('nvidia', 'amd') else 32 if threads > 512 else 96
+    many_registers = vendor in ('nvidia', 'amd')
+    registers = 16 if not many_registers else 32 if threads > 512 else 96
     in_registers = min(slice_depth, registers // 4 * 4) if units >= H else 0
     t_4 = 1 * units * 4
     megabytes = t_4 * (slice_depth - in_registers) * 2 / 1000000.0
@@ -544,7 +557,8 @@ def _matvec_score_4(e: r.Env) -> float:
 
 def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = 2.5 * (T + 1)
@@ -572,13 +586,14 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (B + 47) // 48, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = 2.5 * (T + 1)
@@ -624,7 +639,7 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (B + 15) // 16, e.batches),
         (e.D, columns, depth, phase, e.quads, B),
-        (int(even), e.batched, e.on_cpu),
+        (e.on_cpu, int(even), e.batched),
     )
 
 
@@ -1117,7 +1132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rnn_sliced_48x64x32_f32',
-        key=0x30683CAF791BE692,
+        key=0x3B021A3C35294223,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1154,7 +1169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rnn_sliced_48x64x32_f32_product',
-                key=0x292E4A4F8A4526CA,
+                key=0xD5680CBDA105C946,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1183,7 +1198,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rnn_sliced_48x64x32_f16',
-        key=0x2439E9C05B6A1354,
+        key=0x81B2340584AB49DF,
         kernel='sliced',
         axes={'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1221,7 +1236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rnn_sliced_48x64x32_f16_product',
-                key=0x67012423A73043E1,
+                key=0xD9577054ED445034,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1250,7 +1265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rnn_sliced_16x32x128_f32',
-        key=0xEC4126776BEB54F3,
+        key=0xD6C699C6DDE33553,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1287,7 +1302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rnn_sliced_16x32x128_f32_product',
-                key=0x7FBEBD89B18BFC44,
+                key=0x7ED6AC308EEF263A,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f32'),
                     r.Binding(2, 'hidden', 'f32'),
@@ -1316,7 +1331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rnn_sliced_16x32x128_f16',
-        key=0xAB31A310C3924C0E,
+        key=0xF1C507F23171BC86,
         kernel='sliced',
         axes={'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
@@ -1354,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rnn_sliced_16x32x128_f16_product',
-                key=0xD0707E510C737BAD,
+                key=0x40206725CF9C31E1,
                 bindings=(
                     r.Binding(1, 'recurrence', 'f16'),
                     r.Binding(2, 'hidden', 'f32'),

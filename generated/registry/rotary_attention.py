@@ -26,19 +26,21 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 6
     vendor = e.device.vendor
-    most_threads = 256 if vendor == 'qualcomm' else 1024
+    pooled_registers = vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
     t_1 = most_threads if 512 > most_threads else 512
     threads = t if t_1 > t else t_1
+    few_registers = vendor == 'intel'
     D = e.D
     unsplit = e.unsplit
     t_2 = most_threads if 256 > most_threads else 256
     threads_1 = t if t_2 > t else t_2
-    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    worth_sharing = e.sharing > 1 and not few_registers and e.B * e.G * e.S >= 256 * e.device.multiprocessors
     t_3 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        suits = False == (S * D > 65536 and e.device.kind == 'discrete' and vendor != 'intel')
+        suits = False == (S * D > 65536 and e.device.kind == 'discrete' and not few_registers)
         scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
     if threads_1 >= 96:
         scores[1] = 1.0
@@ -50,7 +52,8 @@ def _scores_1(e: r.Env) -> list[float]:
             if subgroup_size >= 8:
                 columns = 8 if D <= 64 else 16 if D <= 128 else 32
                 if subgroup_size >= columns:
-                    bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
+                    many_registers = vendor in ('nvidia', 'amd')
+                    bonus = 0.5 if many_registers else -0.5
                     scores[3] = 2.25 + bonus if unsplit else -1.0
                     scores[4] = bonus + 1.0
                     scores[5] = bonus + t_3
@@ -62,15 +65,17 @@ def _scores_2(e: r.Env) -> list[float]:
     t = r.power(2, r.log2(e.device.max_workgroup_threads))
     t_1 = 1024 if 512 > 1024 else 512
     threads = t if t_1 > t else t_1
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
     D = e.D
     unsplit = e.unsplit
     t_2 = 1024 if 256 > 1024 else 256
     threads_1 = t if t_2 > t else t_2
-    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    worth_sharing = e.sharing > 1 and not few_registers and e.B * e.G * e.S >= 256 * e.device.multiprocessors
     t_3 = 4 if worth_sharing else 0
     if threads >= 96:
         S = e.S
-        t_4 = S * D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
+        t_4 = S * D > 65536 and e.device.kind == 'discrete' and not few_registers
         suits = False == t_4
         suits_1 = True == t_4
         scores[0] = 2.0 + int(suits) / 2.0 if unsplit else -1.0
@@ -85,8 +90,8 @@ def _scores_2(e: r.Env) -> list[float]:
             if subgroup_size >= 8:
                 columns = 8 if D <= 64 else 16 if D <= 128 else 32
                 if subgroup_size >= columns:
-                    vendor = e.device.vendor
-                    bonus = 0.5 if vendor in ('nvidia', 'amd') else -0.5
+                    many_registers = vendor in ('nvidia', 'amd')
+                    bonus = 0.5 if many_registers else -0.5
                     scores[4] = 2.25 + bonus if unsplit else -1.0
                     scores[5] = bonus + 1.0
                     scores[6] = bonus + t_3
@@ -94,7 +99,8 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _whole_when_1(e: r.Env) -> bool:
-    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = most_threads if 512 > most_threads else 512
     t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t_1 if t > t_1 else t
@@ -106,12 +112,14 @@ def _whole_faults_1(e: r.Env) -> r.Shape:
 
 
 def _whole_score_1(e: r.Env) -> float:
-    suits = False == (e.S * e.D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    few_registers = e.device.vendor == 'intel'
+    suits = False == (e.S * e.D > 65536 and e.device.kind == 'discrete' and not few_registers)
     return float(2.0 + int(suits) / 2.0 if e.unsplit else -1.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = most_threads if 512 > most_threads else 512
     t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t_1 if t > t_1 else t
@@ -145,12 +153,14 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _whole_score_2(e: r.Env) -> float:
-    suits = True == (e.S * e.D > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    few_registers = e.device.vendor == 'intel'
+    suits = True == (e.S * e.D > 65536 and e.device.kind == 'discrete' and not few_registers)
     return float(2.0 + int(suits) / 2.0 if e.unsplit else -1.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
-    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = most_threads if 256 > most_threads else 256
     t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t_1 if t > t_1 else t
@@ -174,7 +184,8 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = most_threads if 256 > most_threads else 256
     t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t_1 if t > t_1 else t
@@ -252,7 +263,8 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _split_when_3(e: r.Env) -> bool:
-    most_threads = 256 if e.device.vendor == 'qualcomm' else 1024
+    pooled_registers = e.device.vendor == 'qualcomm'
+    most_threads = 256 if pooled_registers else 1024
     t = most_threads if 256 > most_threads else 256
     t_1 = r.power(2, r.log2(e.device.max_workgroup_threads))
     threads = t_1 if t > t_1 else t
@@ -273,7 +285,8 @@ def _split_parts_2(e: r.Env) -> r.Shape:
 
 
 def _split_score_2(e: r.Env) -> float:
-    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    few_registers = e.device.vendor == 'intel'
+    worth_sharing = e.sharing > 1 and not few_registers and e.B * e.G * e.S >= 256 * e.device.multiprocessors
     return float(float(0 + (4 if worth_sharing else 0)))
 
 
@@ -358,7 +371,8 @@ def _whole_shuffled_when_3(e: r.Env) -> bool:
 
 
 def _whole_shuffled_score_1(e: r.Env) -> float:
-    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    bonus = 0.5 if many_registers else -0.5
     return float(2.25 + bonus if e.unsplit else -1.0)
 
 
@@ -406,7 +420,8 @@ def _split_shuffled_parts_1(e: r.Env) -> r.Shape:
 
 
 def _split_shuffled_score_1(e: r.Env) -> float:
-    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    bonus = 0.5 if many_registers else -0.5
     return float(bonus + 1.0)
 
 
@@ -499,8 +514,11 @@ def _split_shuffled_parts_2(e: r.Env) -> r.Shape:
 
 
 def _split_shuffled_score_2(e: r.Env) -> float:
-    bonus = 0.5 if e.device.vendor in ('nvidia', 'amd') else -0.5
-    worth_sharing = e.sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    bonus = 0.5 if many_registers else -0.5
+    few_registers = vendor == 'intel'
+    worth_sharing = e.sharing > 1 and not few_registers and e.B * e.G * e.S >= 256 * e.device.multiprocessors
     return float(bonus + (4 if worth_sharing else 0))
 
 

@@ -30,7 +30,8 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -56,12 +57,19 @@ def _scores_1(e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     t_3 = (load_2 + 1) // 2
     each_round_2 = 0.0148 * load_2 + 0.519 * t_3
+    t_4 = 32 if few_registers else 0
+    kept = 32 + t_4
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = 7.38 * t
     rounds_2 = (depth + 127) // 128
     each_round_3 = 1.29 * load_2 + 0.018 * t_3
+    kept_1 = 16 + (16 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = 4.1 * t
     rounds_3 = (depth + 63) // 64
     each_round_4 = 0.451 * load_2 + 0.301 * t_3
+    kept_2 = 16 + t_4
+    spilling_3 = 4 if kept_2 > 32 and kept_2 > most_kept else 1
     reading_5 = 8.39 * t
     tiles_3 = t_2 * ((rows + 15) // 16)
     load_3 = -(-tiles_3 // multiprocessors)
@@ -69,14 +77,14 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[0] = -(3.99 + 0.934 * load + rounds * each_round + reading) * t_1 - 0.0
     scores[1] = -(4.7 + 0.45 * load_1 + rounds * each_round_1 + reading_1) * t_1 - 0.0
     scores[2] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.0
-    scores[3] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.0
-    scores[4] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.0
-    scores[5] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.0
+    scores[3] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_3 + reading_3) * (1 * spilling_1) - 0.0
+    scores[4] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_4 + reading_4) * (1 * spilling_2) - 0.0
+    scores[5] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_5 + reading_5) * (1 * spilling_3) - 0.0
     if depth > 32:
-        t_4 = multiprocessors * 2 // tiles_1
-        t_5 = depth // 64
-        t_6 = t_5 if t_4 > t_5 else t_4
-        aim = 256 if t_6 > 256 else t_6
+        t_5 = multiprocessors * 2 // tiles_1
+        t_6 = depth // 64
+        t_7 = t_6 if t_5 > t_6 else t_5
+        aim = 256 if t_7 > 256 else t_7
         chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
         splits = -(-depth // chunk)
         team = 8 if splits > 12 else 1
@@ -93,7 +101,8 @@ def _scores_1(e: r.Env) -> list[float]:
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 12
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -123,9 +132,13 @@ def _scores_2(e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     t_7 = (load_2 + 1) // 2
     each_round_2 = 0.0148 * load_2 + 0.519 * t_7
+    kept = 16 + (16 if few_registers else 0)
+    spilling_1 = 4 if kept > 32 and kept > most_kept else 1
     reading_3 = 4.1 * t
     rounds_2 = (depth + 63) // 64
     each_round_3 = 0.451 * load_2 + 0.301 * t_7
+    kept_1 = 16 + (32 if few_registers else 0)
+    spilling_2 = 4 if kept_1 > 32 and kept_1 > most_kept else 1
     reading_4 = 8.39 * t
     rounds_3 = (depth + 127) // 128
     tiles_3 = t_6 * ((rows + 15) // 16)
@@ -135,8 +148,8 @@ def _scores_2(e: r.Env) -> list[float]:
     scores[0] = -(3.99 + 0.934 * load + rounds * each_round + reading) * t_3 - 0.0
     scores[1] = -(4.7 + 0.45 * load_1 + rounds * each_round_1 + reading_1) * t_3 - 0.0
     scores[2] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.0
-    scores[3] = -(2.83 + 0.573 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.0
-    scores[4] = -(2.5 + 1.34 * load_3 + rounds_3 * each_round_4 + reading_4) - 0.0
+    scores[3] = -(2.83 + 0.573 * load_2 + rounds_2 * each_round_3 + reading_3) * (1 * spilling_1) - 0.0
+    scores[4] = -(2.5 + 1.34 * load_3 + rounds_3 * each_round_4 + reading_4) * (1 * spilling_2) - 0.0
     if depth > 32:
         t_8 = multiprocessors * 2 // tiles_1
         t_9 = depth // 64
@@ -164,6 +177,8 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in features else 1.0
+                t_12 = 1 if subgroup_size < 1 else subgroup_size
+                t_13 = not few_registers
                 suitable_1 = tuple([3 * i_ for i_ in t_11 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
                 fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
                 fragment_m_1 = fragment_1[0]
@@ -172,46 +187,55 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m_2 = fragment_2[0]
                 if fragment_m > 0:
                     if fragment_m >= 16:
+                        fragment_n = fragment[1]
+                        kept_2 = 2816 // t_12
+                        spilling_3 = 1 if t_13 else 32 if fragment_n == 8 else 4 if kept_2 > most_kept else 1
                         reading_6 = 10.0 * t
                         tiles_4 = t_4 * t_2
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_6 = 0.213 * load_5 + 0.296 * ((load_5 + 2) // 3)
-                        scores[6] = -(4.17 + 0.874 * load_5 + rounds_1 * each_round_6 + reading_6) * slowdown - 0.0
+                        scores[6] = -(4.17 + 0.874 * load_5 + rounds_1 * each_round_6 + reading_6) * (slowdown * spilling_3) - 0.0
                 if fragment_m_1 > 0:
+                    fragment_n_1 = fragment_1[1]
+                    kept_3 = 768 // t_12
+                    spilling_4 = 1 if t_13 else 32 if fragment_n_1 == 8 else 4 if kept_3 > most_kept else 1
                     reading_7 = 12.1 * t
                     each_round_7 = 0.17 * load_1 + 0.238 * t_5
-                    scores[7] = -(2.72 + 0.406 * load_1 + rounds_1 * each_round_7 + reading_7) * slowdown - 0.0
+                    scores[7] = -(2.72 + 0.406 * load_1 + rounds_1 * each_round_7 + reading_7) * (slowdown * spilling_4) - 0.0
                 if fragment_m_2 > 0:
+                    fragment_n_2 = fragment_2[1]
+                    kept_4 = 1280 // t_12
+                    spilling_5 = 1 if t_13 else 32 if fragment_n_2 == 8 else 4 if kept_4 > most_kept else 1
                     reading_8 = 17.7 * t
                     each_round_8 = 0.2 * load_2 + 0.37 * t_7
-                    scores[8] = -(2.58 + 0.482 * load_2 + rounds_3 * each_round_8 + reading_8) * slowdown - 0.0
+                    scores[8] = -(2.58 + 0.482 * load_2 + rounds_3 * each_round_8 + reading_8) * (slowdown * spilling_5) - 0.0
             if vendor == 'nvidia':
-                t_12 = 'cooperative_matrix2' in features
-                if t_12:
+                t_14 = 'cooperative_matrix2' in features
+                if t_14:
                     if subgroup_size == 32:
-                        t_13 = t - 0.2
-                        t_14 = 0.0 if t_13 < 0.0 else t_13
-                        reading_9 = 2.3 * t + 8.13 * t_14
+                        t_15 = t - 0.2
+                        t_16 = 0.0 if t_15 < 0.0 else t_15
+                        reading_9 = 2.3 * t + 8.13 * t_16
                         strips = 1 if t_1 < 1 else t_1
-                        t_15 = -(-(strips * t_2) // multiprocessors)
-                        waves = 1 if t_15 < 1 else t_15
+                        t_17 = -(-(strips * t_2) // multiprocessors)
+                        waves = 1 if t_17 < 1 else t_17
                         tiles_down = waves * multiprocessors // strips
-                        t_16 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                        tile_rows = ((42 if t_16 < 42 else t_16) + 15) // 16 * 16
+                        t_18 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                        tile_rows = ((42 if t_18 < 42 else t_18) + 15) // 16 * 16
                         tiles_5 = t_1 * -(-rows // tile_rows)
                         load_6 = -(-tiles_5 // multiprocessors)
                         straddles = depth % 32 != 0
                         fill = tile_rows / 128.0
-                        t_17 = int(straddles)
-                        each_round_9 = (0.292 * fill + 0.0 + 0.0 + t_17 * 0.0212) * load_6 + 0.282 * ((load_6 + 1) // 2)
+                        t_19 = int(straddles)
+                        each_round_9 = (0.292 * fill + 0.0 + 0.0 + t_19 * 0.0212) * load_6 + 0.282 * ((load_6 + 1) // 2)
                         each_workgroup = 0.381 + 1.18 * fill
-                        reading_10 = 2.12 * t + 10.4 * t_14
+                        reading_10 = 2.12 * t + 10.4 * t_16
                         tiles_6 = t_6 * t_2
                         load_7 = -(-tiles_6 // multiprocessors)
-                        each_round_10 = (0.11 + t_17 * 0.0152) * load_7 + 0.237 * ((load_7 + 3) // 4)
-                        reading_11 = 2.01 * t + 4.58 * t_14
+                        each_round_10 = (0.11 + t_19 * 0.0152) * load_7 + 0.237 * ((load_7 + 3) // 4)
+                        reading_11 = 2.01 * t + 4.58 * t_16
                         rounds_5 = (depth + 255) // 256
-                        each_round_11 = (0.227 + t_17 * 0.043) * load_2 + 0.369 * t_7
+                        each_round_11 = (0.227 + t_19 * 0.043) * load_2 + 0.369 * t_7
                         scores[9] = -(2.68 + each_workgroup * load_6 + rounds_1 * each_round_9 + reading_9) - 0.0
                         scores[10] = -(2.81 + 0.453 * load_7 + rounds_1 * each_round_10 + reading_10) - 0.0
                         scores[11] = -(3.27 + 0.5997 * load_2 + rounds_5 * each_round_11 + reading_11) - 0.0
@@ -228,7 +252,8 @@ def _needs_2(e: r.Env) -> r.Shape:
 
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -268,6 +293,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     depth = e.depth
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
@@ -289,13 +317,14 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -335,6 +364,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     depth = e.depth
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
@@ -356,7 +388,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -395,6 +427,9 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     depth = e.depth
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
@@ -416,13 +451,14 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, int(on_cpu), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -458,6 +494,8 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
@@ -479,13 +517,14 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    few_registers = vendor == 'intel'
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -521,6 +560,8 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
@@ -542,7 +583,7 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -581,6 +622,8 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
@@ -602,11 +645,16 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 32 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -618,7 +666,7 @@ def _sliced_score_1(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.018 * ((load + 1) // 2)
-    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -641,6 +689,8 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
@@ -662,11 +712,16 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -678,7 +733,7 @@ def _sliced_score_2(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
     each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
-    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -701,6 +756,8 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
@@ -722,11 +779,16 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -738,7 +800,7 @@ def _sliced_score_3(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
-    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -761,6 +823,8 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     depth = e.depth
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
@@ -782,11 +846,16 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
         (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, e.O, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _sliced_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (16 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -798,10 +867,15 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
     each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
-    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_score_5(e: r.Env) -> float:
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    kept = 16 + (32 if few_registers else 0)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -813,7 +887,7 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
-    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -879,11 +953,14 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    on_cpu = e.on_cpu
+    rolled = on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, 1 * splits),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.H, e.W, 1, chunk, columns, depth, e.quads, rows, x_pitch, 0),
-        (e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs),
+        (e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, int(on_cpu), x_view_runs),
     )
 
 
@@ -980,11 +1057,13 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     C = e.C
     each_image = r.prod(e.scale) > C
+    few_registers = e.device.vendor == 'intel'
+    rolled = e.on_cpu or few_registers
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, 1 * splits),
         (*x_view_ends, *x_view_moves, *x_view_spans, C, e.H, e.W, 1, chunk, columns, depth, e.quads, rows, x_pitch),
-        (e.rectified, e.has_shift, int(each_image), int(even), 0, e.on_cpu, x_view_runs),
+        (e.rectified, e.has_shift, int(each_image), int(rolled), int(even), 0, x_view_runs),
     )
 
 
@@ -1012,6 +1091,17 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1023,7 +1113,7 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 127) // 128)
     load = -(-tiles // multiprocessors)
     each_round = 0.213 * load + 0.296 * ((load + 2) // 3)
-    return float(-(4.17 + 0.874 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(4.17 + 0.874 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1094,6 +1184,17 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 def _fragments_score_2(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1105,7 +1206,7 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load = -(-tiles // multiprocessors)
     each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
-    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -1176,6 +1277,17 @@ def _fragments_when_5(e: r.Env) -> bool:
 
 def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000.0 if e.on_cpu else 1.12 if 'cooperative_matrix2' in e.device.features else 1.0
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_n = fragment[1]
+    subgroup_size = e.device.subgroup_size
+    kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1187,7 +1299,7 @@ def _fragments_score_3(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32)
     load = -(-tiles // multiprocessors)
     each_round = 0.2 * load + 0.37 * ((load + 1) // 2)
-    return float(-(2.58 + 0.482 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(2.58 + 0.482 * load + rounds * each_round + reading) * (slowdown * spilling) - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1560,7 +1672,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='scaled_conv2d_tiled_f32_channels_last_128x128x16',
-        key=0x5861B57AB6A0DB57,
+        key=0xC06AF87F83751469,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1575,7 +1687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f32_channels_last_128x128x16_product',
-                key=0xA0AD4A2EB22AF556,
+                key=0xE13B6B3F2780C405,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1586,13 +1698,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='scaled_conv2d_tiled_f32_channels_last_64x64x16',
-        key=0x3D7FEF351190FF42,
+        key=0x80556160E7FB70D3,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1607,7 +1719,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f32_channels_last_64x64x16_product',
-                key=0x668D191CD480BC13,
+                key=0x72CC77DE29B34E29,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1618,13 +1730,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIIII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='scaled_conv2d_tiled_f32_channels_last_32x32x32',
-        key=0x5E773C7BC7C42AE5,
+        key=0xA2284A9146DE855A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1639,7 +1751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f32_channels_last_32x32x32_product',
-                key=0x3077A29CBB85F76D,
+                key=0x3F60DFC0473B5A35,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1650,13 +1762,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIIII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='scaled_conv2d_tiled_f16_channels_last_128x128x16',
-        key=0x1239E3CA7F4996AA,
+        key=0x6F3EDE047E91F51F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1672,7 +1784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f16_channels_last_128x128x16_product',
-                key=0x914AD44C743F5130,
+                key=0x06B26F94E93F68BF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1689,7 +1801,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_tiled_f16_channels_last_64x64x16',
-        key=0x24393DE9E1990468,
+        key=0x5B4BDFBE5FA4C124,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1705,7 +1817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f16_channels_last_64x64x16_product',
-                key=0xF6048CF7742EB573,
+                key=0xD47A474B08665189,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1722,7 +1834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_tiled_f16_channels_last_32x32x32',
-        key=0x7346B2B840BFC1EA,
+        key=0x8B339EE66E18E8E8,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1738,7 +1850,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_tiled_f16_channels_last_32x32x32_product',
-                key=0x5DFA071C4791FF10,
+                key=0x0E3DC9E6C814AADB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1755,7 +1867,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_sliced_f32_channels_last_32x32x128',
-        key=0xEA9E8777E9C94FC9,
+        key=0x9646B4E081CEACF1,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1770,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_sliced_f32_channels_last_32x32x128_product',
-                key=0x6BEFA1EAC70DDFE6,
+                key=0x67D222E48D7BCBCF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1787,7 +1899,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_sliced_f32_channels_last_32x32x64',
-        key=0xB8C718AD448910E3,
+        key=0x3FDD8888EBA1B595,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1802,7 +1914,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_sliced_f32_channels_last_32x32x64_product',
-                key=0x889DF1F64FFC776A,
+                key=0x71D98972CAFB5FF8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1819,7 +1931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_sliced_f32_channels_last_16x32x128',
-        key=0xBF463B44E8C367BC,
+        key=0x8233E41EC55DE71B,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1834,7 +1946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_sliced_f32_channels_last_16x32x128_product',
-                key=0x391FAAC667F6E2EA,
+                key=0x48A4D38709FC92CF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1851,7 +1963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_sliced_f16_channels_last_32x32x64',
-        key=0x0E050C4B67042E2C,
+        key=0x0DAAED626C94DD9E,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1867,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_sliced_f16_channels_last_32x32x64_product',
-                key=0x7491C443F7F19980,
+                key=0x330D404CCC65CB35,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1884,7 +1996,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_sliced_f16_channels_last_16x32x128',
-        key=0x9A5ED31C1FAD41DE,
+        key=0x662C9DEF4E5DE2E9,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1900,7 +2012,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_sliced_f16_channels_last_16x32x128_product',
-                key=0x0DBA9F6C815CE2B4,
+                key=0x540FDF1F65D69B39,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1917,7 +2029,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_split_f32_channels_last_64x64x32',
-        key=0x1E5B26164B9F64FD,
+        key=0x16395382826C392A,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -1938,7 +2050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_split_f32_channels_last_64x64x32_product',
-                key=0x0798041A4FD4E784,
+                key=0x53971B98CA4536DC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1947,7 +2059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='scaled_conv2d_split_f32_channels_last_64x64x32_sum',
@@ -1965,7 +2077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scaled_conv2d_split_f16_channels_last_64x64x32',
-        key=0xFFA4F171A9C6644A,
+        key=0x237233D0C04DA99A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'weight': 'row_major', 'shift': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -1987,7 +2099,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='scaled_conv2d_split_f16_channels_last_64x64x32_product',
-                key=0x18FB3369E0279522,
+                key=0x0DF30AAB614BF5FA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

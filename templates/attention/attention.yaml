@@ -156,7 +156,7 @@ parts:
 
   # A tile's rows may come from any heads that share keys, and its sums are a band of the columns.
   packed:
-    include: many
+    include: [many, common/registers.yaml:registers]
     params:
       heads: B * G
       tiles: ceil_div(rows, tile_rows)
@@ -191,6 +191,7 @@ parts:
     params:
       tile_rows: tile.rows
       resident: 2
+      widest: 256 if many_registers else 64 if few_registers else 128
       in_pieces: D % 16 == 0 and not on_cpu
       maskable: on_cpu or not plain  # a GPU saves registers without the code for masks
 
@@ -221,7 +222,8 @@ parts:
       # The best tile goes over the heads the fewest times, and is tall if that still fills the device.
       passes: max(1, ceil_div(D, tile.depth) * bands)
       tall: rows > 64 and heads * ceil_div(rows, 128) >= device.multiprocessors
-      preference: 50 - 2 * log2(passes) - tile.depth / 256 + (0.5 if tall == (tile_rows > 64) else 0)
+      rank: 10 if few_registers else 50  # with few registers, every tile spills heavily
+      preference: rank - 2 * log2(passes) - tile.depth / 256 + (0.5 if tall == (tile_rows > 64) else 0)
 
   unrolled_fragments:
     template: prefill_fragments.glsl.j2
@@ -279,7 +281,8 @@ parts:
 
 # These scores are ranks, not times. `prefill_mma` (about 80) wins wherever it applies. Otherwise, with
 # few queries, the decode kernels win, by their width. With `enough`, the order is `prefill_fragments`
-# (50) and `prefill` (20). The smaller terms choose among a kernel's tiles and its split form.
+# (50, but 10 where it spills) and `prefill` (20). The smaller terms choose among a kernel's tiles and
+# its split form.
 kernels:
   decode:
     doc: A workgroup for each query, where they are few. With a width of 1, heads have any size.
@@ -343,10 +346,8 @@ kernels:
       mask_dtype: [f32, f16]
     exclude: not aligned and tile.rows + tile.columns > 96
     params:
-      # Other makers' GPUs have too few registers for the widest tile, or the tallest.
-      roomy: device.vendor in ['nvidia', 'amd']
-      needed: tile.columns < 2 * E and tile.columns <= (256 if roomy else 128)
-      tall: roomy and rows > 32 and heads * ceil_div(rows, 64) >= (4 if plain and ahead < 0 else 8) * device.multiprocessors
+      needed: tile.columns < 2 * E and tile.columns <= widest
+      tall: many_registers and rows > 32 and heads * ceil_div(rows, 64) >= (4 if plain and ahead < 0 else 8) * device.multiprocessors
       fit: tile.columns / (256 if needed else -256) + (0 if tile.rows == 32 else 0.1 if tall else -0.1)
     score: 20 + (4 if aligned else 0) + fit if enough else -2
     specialize: [maskable, in_pieces, on_cpu]
@@ -367,7 +368,7 @@ kernels:
         S >= 1024 and ahead < 0 and room <= 1
         and (busiest * device.multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
       splits: 4 if uneven else most_splits
-      suits: (E <= 64) == (tile.columns == 64) and (worth_merging or (uneven and E <= 64))
+      suits: (min(E, widest) <= 64) == (tile.columns == 64) and (worth_merging or (uneven and E <= 64))
     score: 26 if enough and suits else -2
     steps:
       attend: {template: prefill.wgsl.j2, specialize: [maskable, in_pieces, on_cpu], workgroup: 128}

@@ -51,12 +51,12 @@ check:
 parts:
   # A team of `columns` threads takes `tile.keys` keys in a round, for `tile.heads` query heads.
   attending:
+    include: common/registers.yaml:registers
     axes:
       dtype: [f32, f16]
     when: threads >= 32 * (tile.heads + 2)
     params:
-      # On Adreno, a larger workgroup leaves each thread too few registers for keys in f32.
-      most_threads: 256 if dtype == 'f32' and device.vendor == 'qualcomm' else 1024
+      most_threads: 256 if pooled_registers and dtype == 'f32' else 1024
       threads: min(tile.threads, most_threads, 2 ** log2(device.max_workgroup_threads))
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
@@ -73,7 +73,7 @@ parts:
       splits: 2 ** log2(max(2, min((S - 1) // 128, room, 64)))
       mergers: 2 ** log2(max(1, min(splits // 4, 8, device.max_workgroup_threads // 32)))
       # Heads that share keys go together once there is work enough for reading to be the limit.
-      worth_sharing: sharing > 1 and B * G * S >= 256 * device.multiprocessors
+      worth_sharing: sharing > 1 and not few_registers and B * G * S >= 256 * device.multiprocessors
     score: bonus + ((4 if worth_sharing else 0) if tile.heads > 1 else 1)
     scratch:
       parts: B * H, splits, D + 2
@@ -87,6 +87,7 @@ parts:
 
   # The same work, where a team is within a subgroup.
   shuffling:
+    include: common/registers.yaml:registers
     axes:
       dtype: [f32, f16]
     when:
@@ -98,8 +99,7 @@ parts:
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
       resident: 2
-      # Other makes have too few registers for subgroups of full width.
-      bonus: 0.5 if device.vendor in ['nvidia', 'amd'] else -0.5
+      bonus: 0.5 if many_registers else -0.5
   shuffle:
     template: rotary_shuffled.glsl.j2
     specialize: [columns, lanes, subgroups, sets, G, D, R, interleaved]
@@ -118,7 +118,7 @@ kernels:
     params:
       splits: 1
       # More keys in flight help over a long cache, where the device has the registers.
-      suits: (tile.keys == 8) == (S * D > 2 ** 16 and device.kind == 'discrete' and device.vendor != 'intel')
+      suits: (tile.keys == 8) == (S * D > 2 ** 16 and device.kind == 'discrete' and not few_registers)
     score: 2 + suits / 2 if unsplit else -1
 
   split:

@@ -24,6 +24,7 @@ parts:
     values: &implied
       batches: 1
       across: false  # the right operand's neighbouring elements are in a row, not in a column
+      plain_operands: false  # both operands are matrices in memory, so a thread keeps little to find them
       batched: batches > 1
       quads: ceil_div(columns, 4)
       on_cpu: device.kind == 'cpu'
@@ -119,6 +120,8 @@ parts:
     params:
       sums: tile.tm * tile.tn
       threads: tile.m * tile.n // sums
+      rolled: on_cpu or (few_registers and (not plain_operands or (narrow and dtype == 'f16')))
+    specialize: rolled
     steps:
       product: {template: product/tiled.wgsl.j2}
 
@@ -130,6 +133,8 @@ parts:
       tile: [{name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}]
     params:
       threads: tile.m * tile.n // sums * tile.slices
+      # In a deep round, a thread keeps its place in more lines of the operands.
+      kept: sums + (tile.k // 4 if few_registers and not plain_operands else 0)
 
   split:
     doc: Several workgroups share out the depth, for a small result with a long sum.
@@ -144,7 +149,8 @@ parts:
     axes:
       dtype: [f32, f16]
       tile: [{name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}]
-    params: {threads: 64, splits: 1, chunk: depth, narrow: true, binds_operands: false}
+    params: {threads: 64, splits: 1, chunk: depth, narrow: true, binds_operands: false, rolled: on_cpu}
+    specialize: rolled
     score: -1e30
     steps:
       product:
@@ -230,6 +236,10 @@ parts:
       fragment_m: fragment[0]
       fragment_n: fragment[1]
       fragment_k: fragment[2]
+      # A lane keeps its share of the sums and of the next round's runs. With 8 columns to a
+      # fragment, it has the registers for no tile at all.
+      kept: (tile.tm * tile.tn + (tile.m + tile.n) * tile.k // (subgroups * (1 if narrow else 2))) // max(lanes, 1)
+      spilling: 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
       # A software driver only imitates tensor cores. Where `mma` runs, it wins a near tie.
       slowdown: 1000 if on_cpu else 1.12 if 'cooperative_matrix2' in device.features else 1
     specialize: [fragment_m, fragment_n, fragment_k, lanes]

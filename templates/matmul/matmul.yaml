@@ -33,6 +33,7 @@ values:
   columns: N
   depth: K
   across: not transpose_b and N > 1  # a single column is contiguous either way
+  plain_operands: true
   work: batches * rows * N * K  # multiply-adds, so that long batches are submitted in parts
 assert:
   - that: K == (b_columns if transpose_b else b_rows)

@@ -3,6 +3,7 @@
 parts:
   # The kernel. The op says whether the weight is `packed`, and how many `runs` a row of it has.
   matvec:
+    include: common/registers.yaml:registers
     template: matvec.wgsl.j2
     axes:
       dtype: [f32, f16]
@@ -16,7 +17,9 @@ parts:
       # Many rows to a thread save work, as long as there are threads enough to fill the device.
       # Floats take little work, and want many more loads in flight.
       rows_each: N * lanes // ((480 if packed else 2048) * device.multiprocessors)
-      preference: 1 + tile.n / (16 if rows_each >= (2 if packed else 4) else -16)
+      large_runs: false  # four of them are too many where registers are few
+      four_rows: rows_each >= (2 if packed else 4) and not (large_runs and few_registers)
+      preference: 1 + tile.n / (16 if four_rows else -16)
       most_passes: 4 if packed and tile.n == 4 else 1
       passes: 2 ** log2(max(1, min(most_passes, rows_each // tile.n, lanes // tile.n)))
       results: passes * (tile.n // 2 if gated else tile.n)  # of a team

@@ -44,6 +44,7 @@ parts:
       rows: M
       columns: N
       depth: K
+      plain_operands: true
     typical:
       ...: 2..2048
       N: 512..16384
@@ -51,11 +52,10 @@ parts:
     kernels:
       vector:
         doc: One row of `a`, at the speed that the weights can be read.
-        include: [decoding, matvec/matvec.yaml:matvec]
+        include: [floats, matvec/matvec.yaml:matvec]
         # This is a rank, and for one row it is above every estimate of a time.
         score: (1 if M == 1 else -1e20) * preference
         params: {normed: false, gated: false, F: N}
-        specialize: depth_step
 
       vector_dot:
         doc: The same, with the device's integer dot product.
@@ -159,9 +159,15 @@ parts:
       first_step: cost.decode * (decode_work * rounds * load)
     specialize: half_scales
 
+  # One row, in floats.
+  floats:
+    include: decoding
+    params: {large_runs: rows_at_once < 8}
+    specialize: depth_step
+
   # One row, with the device's integer dot product. It keeps more of `a` than f16 does, and too little for f32.
   integer_dots:
-    include: decoding
+    include: [decoding, common/registers.yaml:registers]
     template: one_row.glsl.j2
     requires: dot_product
     axes:
@@ -184,7 +190,7 @@ parts:
       share: max(ceil_div(N, max(512 // threads, 1) * device.multiprocessors), 1)
       group_rows: round_up(ceil_div(share, ceil_div(share, most_rows)), rows_at_once)
       # Other makes have too few registers for subgroups of full width, or no such instruction.
-      suits: device.vendor in ['nvidia', 'amd'] and 4 * runs >= 3 * rounds * threads and scale_span > 8
+      suits: many_registers and 4 * runs >= 3 * rounds * threads and scale_span > 8
     specialize: [depth_step, has_bias, lanes, subgroups, rounds, all_live]
     strided: [y]
     workgroup: threads
@@ -197,7 +203,7 @@ parts:
       runs: ceil_div(K, 32)
       depth_step: 32 if K % 32 == 0 else 8
     kernels:
-      vector: {include: decoding, specialize: depth_step}
+      vector: {include: floats}
       # Preparing `a` takes longer here, and a thread with few rows does not gain that back.
       vector_dot: {include: integer_dots, score: 2 if suits and share >= 4 else 0.5, specialize: gated}
 

@@ -68,6 +68,7 @@ values:
   batches: D
   columns: G * H
   depth: round_up(H, 32)
+  plain_operands: true
 assert:
   - {that: D <= 2, else: there are at most two directions}
 faults:
@@ -80,6 +81,7 @@ each_kernel:
 kernels:
   resident:
     doc: A workgroup keeps the state of a few sequences in its memory, and takes all their steps.
+    include: common/registers.yaml:registers
     template: resident.wgsl.j2
     axes:
       dtype: [f32, f16]
@@ -92,8 +94,7 @@ kernels:
         weight: 6e-6  # to multiply by one
         megabyte: 22  # of the weights that are loaded in every step
     params:
-      # On Adreno, a larger workgroup leaves each thread too few registers.
-      most_units: 64 if device.vendor == 'qualcomm' else 256
+      most_units: 64 if pooled_registers else 256
       units: 2 ** log2(max(8, min(2 * H - 1, most_units, device.max_workgroup_threads // 4)))
       threads: 4 * units
       slice_depth: round_up(ceil_div(H, 4), 4)
@@ -101,7 +102,7 @@ kernels:
       members: >-
         max([1] + [n for n in [2, 4] if n // 2 * device.multiprocessors < B * D and n // 2 < B
         and n * (48 * slice_depth + 16 * threads) <= device.max_workgroup_memory])
-      registers: 16 if device.vendor not in ['nvidia', 'amd'] else 32 if threads > 512 else 96
+      registers: 16 if not many_registers else 32 if threads > 512 else 96
       in_registers: min(slice_depth, registers // G // 4 * 4) if units >= H else 0
       banks_size: 12 * members * max(slice_depth, 1)
       partial_size: members * threads

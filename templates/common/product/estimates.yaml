@@ -4,6 +4,7 @@ parts:
   # A kernel says how many `workgroups` it starts, how many `rounds` each takes, and how many
   # `elements` it reads.
   rounds:
+    include: ../registers.yaml:registers
     costs:
       micros:
         launch: 3
@@ -21,10 +22,6 @@ parts:
       narrow: true  # it loads or stores one element at a time
       sums: 0  # that a thread keeps in registers
       kept: sums  # those, and any other values that it keeps for a whole round
-      # With more than this, a device's compiler spills registers to memory in the inner loop.
-      most_kept: >-
-        32 if device.vendor == 'intel' else 64 if device.vendor == 'apple'
-        else 160 if device.kind == 'discrete' else 96
       spilling: 4 if kept > 32 and kept > most_kept else 1
       # The busiest multiprocessor gets `load` workgroups. In a round it does the arithmetic of each,
       # and waits for loads once for every `resident` of them.

@@ -67,7 +67,7 @@ def test_distances_from_wide_loads_after_a_step_of_their_own(library, device, rn
     [
         ("h100", "padded workgroup_matrix", None),
         ("amd_rdna3", "fragments", [16, 16, 16]),
-        ("intel_arc", "fragments", [8, 8, 16]),
+        ("intel_arc", "tiled", None),  # every tile of `fragments` spills there
         ("intel_lunar_lake", "fragments", [8, 16, 16]),
         ("intel_iris_xe", "tiled", None),
     ],

@@ -1,6 +1,7 @@
 """The costs are fitted on one large GPU, and must still choose sanely on smaller ones."""
 
 from dataclasses import replace
+from fnmatch import fnmatch
 
 import pytest
 from export_harness import DEVICES
@@ -69,6 +70,34 @@ def test_a_device_with_the_registers_keeps_the_large_tiles():
     chosen = list(defaults_on(load_profile("amd_rdna3")))
     assert any(spills_heavily(variant, "apple") for variant in chosen)
     assert any(spills_heavily(v, "intel") and not spills_heavily(v, "apple") for v in chosen)
+
+
+@pytest.mark.parametrize(
+    ("profile", "line", "spilling"),
+    [
+        ("intel_arc", "matmul 2048x2048 2048x2048 f16", "*fragments*"),
+        ("intel_lunar_lake", "matmul 4x49x80 4x80x64 f16", "*fragments*32x32x128"),
+        ("intel_lunar_lake", "attention 4x16x512x64 4x16x512x64 4x16x512x64 f16", "*fragments*"),
+        ("intel_iris_xe", "attention 4x16x512x128 4x16x512x128 4x16x512x128 f32", "*32x128*"),
+        ("intel_iris_xe", "matmul_q5_k 1x3072 16384x2112:u8 f32", "*vector*4x128"),
+    ],
+)
+def test_intel_avoids_a_variant_that_suits_a_device_with_more_registers(profile, line, spilling):
+    device = load_profile(profile)
+    (call,) = words.calls(open_library(None), line, device)
+
+    def chosen(vendor):
+        return Dispatcher(replace(device, vendor=vendor), LIBRARY, []).choose(*call).variant.name
+
+    assert fnmatch(chosen("other"), spilling) and not fnmatch(chosen("intel"), spilling)
+
+
+def test_tensor_cores_that_spill_can_still_be_asked_for():
+    device = load_profile("intel_arc")
+    (call,) = words.calls(open_library(None), "matmul 2048x2048 2048x2048 f16", device)
+    choice = Dispatcher(device, LIBRARY, []).choose(*call, "matmul_fragments_f16_*_vector_64x64x32")
+    values = [constant.value for constant in choice.dispatches[0].constants]
+    assert sorted(value for value in values if value in (8, 16)) == [8, 8, 16]
 
 
 @pytest.mark.parametrize(

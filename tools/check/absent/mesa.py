@@ -19,6 +19,7 @@ from shaderloom.tools.profiles import Mesa
 from ..report import Usage
 
 _WORKER = f"{__package__}.mesa_worker"
+_BUILD = "build that from Mesa's source, as docs/other-gpus.md says"
 _INSTALL = (
     "install Mesa's Vulkan drivers and its drm-shim, or unpack them into a folder and name that in "
     "SHADERLOOM_MESA"
@@ -28,16 +29,16 @@ _INSTALL = (
 class _Driver(NamedTuple):
     shim: str
     variable: str  # which tells the shim what to pretend to be
-    registers: tuple[str, ...]  # the statistics that count them, of which a version has one
+    registers: str  # the statistic that counts them
     spills: tuple[str, ...]  # those that add up to its spills
 
 
 _DRIVERS = {
-    "radeon": _Driver("amdgpu", "AMDGPU_GPU_ID", ("VGPRs",), ("Spilled VGPRs",)),
-    "freedreno": _Driver("freedreno", "FD_GPU_ID", ("Registers used",), ("STP Count",)),
-    "asahi": _Driver("asahi", "", ("GPRs",), ("Spills",)),
+    "radeon": _Driver("amdgpu", "AMDGPU_GPU_ID", "VGPRs", ("Spilled VGPRs",)),
+    "freedreno": _Driver("freedreno", "FD_GPU_ID", "Registers used", ("STP Count",)),
+    "asahi": _Driver("asahi", "", "GPRs", ("Spills",)),
     "intel": _Driver(
-        "intel", "INTEL_STUB_GPU_PLATFORM", ("GRF registers",), ("Spill Count", "Spills")
+        "intel", "INTEL_STUB_GPU_PLATFORM", "Max live registers", ("Spill Count", "Spills")
     ),
 }
 
@@ -71,9 +72,8 @@ class MesaCompiler:
             raise Crashed(f"{self.info.driver} crashed while it compiled {source.label}")
         if isinstance(answer, str):
             raise Error(answer)
-        registers = next((answer[name] for name in self._driver.registers if name in answer), None)
         spills = sum(answer.get(name, 0) for name in self._driver.spills)
-        return Usage(registers, spills)
+        return Usage(answer.get(self._driver.registers), spills)
 
     def close(self) -> None:
         if process := self._process:
@@ -113,7 +113,8 @@ def _launch(mesa: Mesa, driver: _Driver) -> tuple[list[str], dict[str, str]]:
     manifests = [str(path) for path in sorted(folder.glob(f"{mesa.driver}_icd*.json"))]
     if not (shims and manifests):
         missing = f"Mesa's {mesa.driver} driver" if shims else name
-        raise Unavailable(f"{missing} is not under {root / 'usr'}: {_INSTALL}")
+        fix = _BUILD if manifests and mesa.driver == "intel" else _INSTALL  # Debian leaves it out
+        raise Unavailable(f"{missing} is not under {root / 'usr'}: {fix}")
     shim, drivers = shims[0], os.pathsep.join(manifests)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("VK_")}
     variables |= {"VK_DRIVER_FILES": drivers, "VK_ICD_FILENAMES": drivers}
