@@ -111,7 +111,7 @@ def spills(session: nox.Session) -> None:
     mesa = provide_mesa(session, ROOT / ".nox" / "tools" / "mesa-compilers")
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.run("pytest", "-m", "mesa", "tests/unit/tools/test_mesa.py", SHADERLOOM_MESA=str(mesa))
-    profiles = ["amd_rdna3", "adreno_740", "apple_m1"]
+    profiles = ["amd_rdna3", "adreno_740", "adreno_630", "apple_m1"]
     if any(mesa.glob("usr/lib*/**/libintel_noop_drm_shim.so")):
         profiles += ["intel_iris_xe", "intel_lunar_lake", "intel_arc"]
     else:

@@ -40,7 +40,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     suits_1 = 16 == t_7
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_9 = N * e.H * e.W * C
     elements_1 = t_9 + depth * _O
@@ -316,7 +318,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     columns = e.columns
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -402,7 +406,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_10 = N * e.H * e.W
     t_11 = t_10 * C
@@ -1036,7 +1042,9 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     columns = e.columns
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -1191,7 +1199,9 @@ def _im2col_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1210,7 +1220,9 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1229,7 +1241,9 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1278,7 +1292,9 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1297,7 +1313,9 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1331,7 +1349,9 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1350,7 +1370,9 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1399,7 +1421,9 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1418,7 +1442,9 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1452,7 +1478,9 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1471,7 +1499,9 @@ def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1520,7 +1550,9 @@ def _pointwise_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1554,7 +1586,9 @@ def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1573,7 +1607,9 @@ def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1622,7 +1658,9 @@ def _pointwise_score_10(_costs: r.Costs, e: r.Env) -> float:
 def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1657,7 +1695,9 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1677,7 +1717,9 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1697,7 +1739,9 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1717,7 +1761,9 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1737,7 +1783,9 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1757,7 +1805,9 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1777,7 +1827,9 @@ def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1797,7 +1849,9 @@ def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1817,7 +1871,9 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1837,7 +1893,9 @@ def _ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1857,7 +1915,9 @@ def _ragged_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 64 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1877,7 +1937,9 @@ def _ragged_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1896,7 +1958,9 @@ def _ragged_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1972,7 +2036,9 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2024,7 +2090,9 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2100,7 +2168,9 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2152,7 +2222,9 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -2175,7 +2247,9 @@ def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -2198,7 +2272,9 @@ def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -2221,7 +2297,9 @@ def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -2244,7 +2322,9 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -2269,7 +2349,9 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -2294,7 +2376,9 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -2319,7 +2403,9 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -2352,7 +2438,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2379,7 +2467,9 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2406,7 +2496,9 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2433,7 +2525,9 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2460,7 +2554,9 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2487,7 +2583,9 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2514,7 +2612,9 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2541,7 +2641,9 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2577,7 +2679,9 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2613,7 +2717,9 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2975,7 +3081,9 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3005,7 +3113,9 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3035,7 +3145,9 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3065,7 +3177,9 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3095,7 +3209,9 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3134,7 +3250,9 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -3693,77 +3811,77 @@ MODEL = r.CostModel(
         'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='33823f6ff8560030'),
         'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='72f1e2b721216b1c'),
         'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='5c81931322d8c201'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='632a30fa3b149d9b'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='bb6a503e78fea74a'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='16134ed1f84129b0'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='38df39bdaef2d080'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='73f2cfd73cae6561'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='a6628973938c0ecd'),
         'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='d6e9c6c0130f3873'),
         'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='70842d0034960f4e'),
-        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='c0e42cb731b79318'),
-        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='bff6cd05643de789'),
+        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='5b2a919c9890e68e'),
+        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='726cefc62b5d74ad'),
         'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='f095708307588dca'),
-        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='d202f00027fe6081'),
+        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='59be3990e2113b24'),
         'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='f381a06ed4645024'),
-        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='4c313e62db54e91b'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='6adf1b4da3268242'),
+        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='0c3b8725bc7a9c19'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='ee00fd22d661d810'),
         'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='25ca23c61523adf5'),
         'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='dc67473bdb6b74ec'),
-        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='810aee7bb5b997a2'),
-        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='e15edf74d3e55d04'),
+        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='c266d32695be4486'),
+        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='2d3b3ba1bd86390c'),
         'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='f24aa1f68f8890c1'),
-        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='e2ec7f97f3df591d'),
+        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='b8326b4d658bcc47'),
         'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='f584e77e8d4bce35'),
-        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='7576f87ba1dbe3a7'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='3f97b5bf36ac594f'),
+        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='365bb2717949f32c'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='ead60f2c4c78fa31'),
         'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='b47b1db923b70e53'),
         'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='3a7f3a5e26b39534'),
-        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='0c192649ac46488a'),
+        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='51b62a48d0277dc9'),
         'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='2674deaf13e05330'),
-        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='73cf04a6d0108745'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='d5cade18f668257b'),
+        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='a786fa95138394d9'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='e91e07f9259d871f'),
         'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='32e8c1608886489e'),
         'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='f5fd01625fc7b078'),
-        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='dac2997e077d9ae6'),
+        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='a2e3103e679964eb'),
         'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='a03f7ec804671f8d'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='c326711399079a13'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='7fc0e52f967458d0'),
-        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='848f184ed6281345'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='cf6fad53b5ccb523'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='bf6507011cf86fe5'),
-        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='c84d1a952a6ca573'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='39b62099a2847b07'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='b7dd8d241f398c02'),
-        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='5d0b3a4c4aa832e3'),
-        'conv2d_ragged_f32_channels_last_novector_64x16x32': r.Estimate(_ragged_score_1, scores=_scores_1, entry='ragged.64x16x32', key='99485f15d387ebf1'),
-        'conv2d_ragged_f32_channels_last_novector_64x64x32': r.Estimate(_ragged_score_2, scores=_scores_1, entry='ragged.64x64x32', key='163ee3ef5fb9b465'),
-        'conv2d_ragged_f16_channels_last_novector_64x16x32': r.Estimate(_ragged_score_3, scores=_scores_3, entry='ragged.64x16x32', key='7309c3a3698b24f1'),
-        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='c10ee6ff08dd0f64', fixed=('resident',)),
+        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='2dd71c3ec702d95a'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='a762700b9531b00f'),
+        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='afdeb69647e3e4ad'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='5b582a3f60025638'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='6503511c034565f4'),
+        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='10ca804450a482c2'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='7096bcf591bded09'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='5b63a32403dbe935'),
+        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='4cd403333d9e75b0'),
+        'conv2d_ragged_f32_channels_last_novector_64x16x32': r.Estimate(_ragged_score_1, scores=_scores_1, entry='ragged.64x16x32', key='d3b6977ab58f76db'),
+        'conv2d_ragged_f32_channels_last_novector_64x64x32': r.Estimate(_ragged_score_2, scores=_scores_1, entry='ragged.64x64x32', key='b6f641838cd64c5a'),
+        'conv2d_ragged_f16_channels_last_novector_64x16x32': r.Estimate(_ragged_score_3, scores=_scores_3, entry='ragged.64x16x32', key='151f1f70e862ac45'),
+        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='822d6d4a99eae9da', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='148baff411447cae', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='a4b04e619bfde269', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='a3f4fe5f185fe375', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='05f3cbbbe58c3763', fixed=('resident',)),
         'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='69ebc850cf837f17', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='bfb8505d158269b0', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='e497c8a15ab180ac', fixed=('resident',)),
         'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='46d8cdb99f8676b9', fixed=('resident',)),
         'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='b586cbb5b71d4b0b', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='1e3ad64a757e8d79', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='598205f8d5a8c59d', fixed=('resident',)),
         'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='5c8a12b073c7b75e', fixed=('resident',)),
-        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='c7717dc0a52ca08f'),
-        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='07f90cc6892c6a95'),
-        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='fc3153b978ac506e'),
-        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='05d57ee503b10447'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='ee6925634830bf9e'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='0d75d9c2ef73b8c1'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='c061be29814e8015'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='9038e61e53049c25'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='f64f7a7ccad2f211'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='e737b571f7c193a7'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='8904d4b0dd226aeb'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='ad5572b7dd136bd1'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='a27a78ccfad23640'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='62c2edd844530958'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='c82f12da4fb16025'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='4a752425336031e7', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='fc34fc4bb5105dc6', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='fb51cd535cfc7a4c', fixed=('resident',)),
+        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='165ca126a866aaf1'),
+        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='00e964fb340b07d8'),
+        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='ed81e30f1106ec93'),
+        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='6e916525011fbb9a'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='69b641bb9ad54031'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='f310811123924d9a'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='43af45d6811d0088'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='e4839979a191e022'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='131e572b6333e645'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='63eb85fdddf35952'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='dc2e7d9e911ea1e9'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='5369741d1dd7dc0f'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='85d3472f9b0b0435'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='28b1890889b7e997'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='e3f5940a2bdf4123'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='7cc560b3819ebf1b', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='100b064a888d3070', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='ab8c60a4683cfe6f', fixed=('resident',)),
         'conv2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x256x64', key='4e0c8d084fb22e43'),
         'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='5ccb49c68ea7e992'),
         'conv2d_mma_f16_channels_last_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='638ebe8dbd1ac2a6'),
@@ -3777,12 +3895,12 @@ MODEL = r.CostModel(
         'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='fcbbc3280d971b9c'),
         'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='882a10eeb9ec2069'),
         'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='60031bcaf7d6a808'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='9bdfa20d7407e85a'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='7a3ec6211d1c8070'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='e175595003d12768'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='55f5acfd40df0a9e'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='541cd6ee2c67e007', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='6757e3cafc018585', fixed=('resident',)),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='01e1017cef6aa71c'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='583741218ec2521c'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='f14977bfd6b0cbc3'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='8bc66a196dcc382d'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='09d49d7c529b4488', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='63206cd52bff1515', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

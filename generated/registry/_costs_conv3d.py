@@ -158,7 +158,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         few_registers = vendor == 'intel'
                         fragment_n = fragment[1]
                         kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                        pooled_registers = vendor == 'qualcomm'
+                        small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                         spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                         reading_4 = _costs[39] * t_11
                         rounds_3 = (depth_1 + 31) // 32
@@ -345,7 +347,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -583,7 +587,7 @@ MODEL = r.CostModel(
         'conv3d_tiled_f16_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.32x32x32', key='b53e7ce6b9a6bd41'),
         'conv3d_split_f32_novector_32x32x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.32x32x32', key='26e4775da7a4b9b8', fixed=('resident',)),
         'conv3d_split_f16_novector_32x32x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.32x32x32', key='0829f4237c9ba001', fixed=('resident',)),
-        'conv3d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='e9a4178fb7b7384e'),
+        'conv3d_fragments_f16_novector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='35445aab785a9f02'),
         'conv3d_mma_f16_vector_96x128x64': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.96x128x64', key='d3a5bf85c9f149fe'),
         'conv3d_mma_f16_novector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.96x128x64', key='976ad5d1ab61b8d8'),
         'conv3d_mma_f16_novector_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='633e7c6d71c646e1'),

@@ -43,7 +43,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             if t_1:
                 vendor = e.device.vendor
                 few_registers = vendor == 'intel'
-                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                pooled_registers = vendor == 'qualcomm'
+                small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = _costs[8] * t_2
                 rounds_1 = (depth + 15) // 16
@@ -102,7 +104,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t_3 = _I % 4 == 0
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -316,7 +320,9 @@ def _direct_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -412,7 +418,9 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -598,7 +606,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -635,7 +645,9 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -1077,11 +1089,11 @@ MODEL = r.CostModel(
         'conv_transpose2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='f78c22f5eabdb172'),
         'conv_transpose2d_direct_f16_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='280c153a8a321d8a'),
         'conv_transpose2d_direct_f16_channels_last': r.Estimate(_direct_score_1, scores=_scores_2, entry='direct.all', key='e1859337c3451903'),
-        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='f4b29894c8add9f4'),
+        'conv_transpose2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='dd43cb673c485460'),
         'conv_transpose2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='bd0fd6575e7af598'),
         'conv_transpose2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='9ca7a90a36af14bb'),
         'conv_transpose2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.32x32x32', key='a80df254b3f78bcd'),
-        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='a477a7cee68ebe46'),
+        'conv_transpose2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.128x128x16', key='377d0367f2b0acdf'),
         'conv_transpose2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.64x64x32', key='f3bffdb1873b4811'),
         'conv_transpose2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.32x32x32', key='9b1ac80b94649678'),
         'conv_transpose2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='3676691d4d22ac5f'),
@@ -1089,8 +1101,8 @@ MODEL = r.CostModel(
         'conv_transpose2d_terms_f32_channels_last_novector_64x64x32': r.Estimate(_terms_score_2, scores=_scores_1, entry='terms.64x64x32', key='d2c3cd9c9488a0a2'),
         'conv_transpose2d_terms_f16_channels_last_vector_64x64x32': r.Estimate(_terms_score_3, scores=_scores_2, entry='terms.64x64x32', key='36ca00f70123cee6'),
         'conv_transpose2d_terms_f16_channels_last_novector_64x64x32': r.Estimate(_terms_score_4, scores=_scores_2, entry='terms.64x64x32', key='d5165974da848c72'),
-        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='5682f61eea64739a'),
-        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='b6d93725ebf28531'),
+        'conv_transpose2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x32', key='f7c42c0b99cee10d'),
+        'conv_transpose2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='77e293180f41b4d2'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='1e6e8083376cf84b'),
         'conv_transpose2d_mma_f16_channels_last_vector_128x256x64': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x256x64', key='72f9f9003ca0354a'),
         'conv_transpose2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.96x128x64', key='5ef04d13fad6b72c'),

@@ -11,7 +11,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = e.device.max_workgroup_threads // 4
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = max_workgroup_threads // 4
     t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -75,7 +76,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_1 = (_costs[19] + 0.0 * _costs[20]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[30])
         each_workgroup_1 = _costs[18] + 0.0 * _costs[27]
         few_registers = vendor == 'intel'
-        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        small_pool = pooled_registers and max_workgroup_threads <= 1024
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         other_steps_2 = _costs[42] * t_5
         reading_2 = _costs[37] * t_6
@@ -105,7 +107,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = e.device.max_workgroup_threads // 4
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = max_workgroup_threads // 4
     t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -173,7 +176,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_1 = (_costs[19] + 0.0 * _costs[20]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[30])
         each_workgroup_1 = _costs[18] + 0.0 * _costs[27]
         few_registers = vendor == 'intel'
-        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        small_pool = pooled_registers and max_workgroup_threads <= 1024
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         other_steps_2 = _costs[42] * t_6
         reading_2 = _costs[37] * t_9
@@ -412,7 +416,9 @@ def _matvec_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = _costs[42] * (T + 1)
@@ -435,7 +441,9 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     T = e.T
     other_steps = _costs[42] * (T + 1)
@@ -641,8 +649,8 @@ MODEL = r.CostModel(
         'lstm_matvec_1x256_f16': r.Estimate(_matvec_score_2, scores=_scores_2, entry='matvec.1x256', key='1f811bec01dbaf9d'),
         'lstm_matvec_4x256_f32': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='3c5ec279b95cf769'),
         'lstm_matvec_4x256_f16': r.Estimate(_matvec_score_4, scores=_scores_2, entry='matvec.4x256', key='0c978797d05a0299'),
-        'lstm_sliced_48x64x32_f32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='92f750c096b57ac1'),
-        'lstm_sliced_48x64x32_f16': r.Estimate(_sliced_score_2, scores=_scores_2, entry='sliced.48x64x32', key='c943dd22978de0f9'),
+        'lstm_sliced_48x64x32_f32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='a9ef3aa0e4022019'),
+        'lstm_sliced_48x64x32_f16': r.Estimate(_sliced_score_2, scores=_scores_2, entry='sliced.48x64x32', key='007cd7a788f2225a'),
         'lstm_sliced_16x32x128_f32': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='185fedcdee591daf'),
         'lstm_sliced_16x32x128_f16': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.16x32x128', key='02790d885a290a09'),
         'lstm_mma_40x64x256_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.40x64x256', key='f54aff8bc3073b52'),

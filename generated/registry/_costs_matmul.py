@@ -12,7 +12,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -275,6 +277,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         rounds_12 = (t_31 + 2047) // 2048
         each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_32
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
+        spilling_2 = 4 if pooled_registers else 1
         t_62 = t - _costs[137] / 1000.0
         spilled_3 = 0.0 if t_62 < 0.0 else t_62
         t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
@@ -290,7 +293,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_38
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
         scores[22] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_12 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
-        scores[23] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_13 * each_round_25 + reading_16) - (0.0 + 0.0 * _costs[132])
+        scores[23] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_13 * each_round_25 + reading_16) * (1 * spilling_2) - (0.0 + 0.0 * _costs[132])
         scores[24] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_14 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
         if t_39:
             rounds_15 = (t_44 + 2047) // 2048
@@ -309,7 +312,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -345,7 +350,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -602,6 +609,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         rounds_12 = (t_32 + 2047) // 2048
         each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_33
         each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
+        spilling_2 = 4 if pooled_registers else 1
         t_62 = t_1 - _costs[137] / 1000.0
         spilled_3 = 0.0 if t_62 < 0.0 else t_62
         t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
@@ -617,7 +625,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_39
         each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
         scores[19] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_12 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
-        scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_16) - (0.0 + 0.0 * _costs[132])
+        scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_16) * (1 * spilling_2) - (0.0 + 0.0 * _costs[132])
         scores[21] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
         if t_40:
             rounds_15 = (t_45 + 2047) // 2048
@@ -681,11 +689,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             load_14 = -(-tiles_9 // multiprocessors)
             t_80 = -(-load_14 // _costs[227])
             kept = 3072 // t_70
-            spilling_2 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
-            t_81 = slowdown_3 * spilling_2
+            spilling_3 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+            t_81 = slowdown_3 * spilling_3
             kept_1 = 1536 // t_70
-            spilling_3 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
-            t_82 = slowdown_3 * spilling_3
+            spilling_4 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
+            t_82 = slowdown_3 * spilling_4
             t_83 = depth > 64
             t_84 = multiprocessors * _costs[268] // tiles_1
             t_85 = depth // 128
@@ -744,11 +752,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     t_101 = fragment_m_4 >= 16
                     fragment_n_4 = fragment_4[1]
                     kept_2 = 5120 // t_70
-                    spilling_4 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
-                    t_102 = slowdown_3 * spilling_4
+                    spilling_5 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
+                    t_102 = slowdown_3 * spilling_5
                     kept_3 = 2048 // t_70
-                    spilling_5 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
-                    t_103 = slowdown_3 * spilling_5
+                    spilling_6 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
+                    t_103 = slowdown_3 * spilling_6
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
@@ -763,11 +771,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             if fragment_m_5 >= 16:
                                 fragment_n_5 = fragment_5[1]
                                 kept_4 = 2816 // t_70
-                                spilling_6 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
+                                spilling_7 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
                                 reading_23 = _costs[192] * t_1
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * (slowdown_3 * spilling_6) - (0.0 + 0.0 * _costs[193])
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * (slowdown_3 * spilling_7) - (0.0 + 0.0 * _costs[193])
                         if t_72:
                             if t_73:
                                 each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_74
@@ -775,22 +783,22 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * t_103 - (0.0 + 0.0 * _costs[203])
                         if t_75:
                             kept_5 = 768 // t_70
-                            spilling_7 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+                            spilling_8 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
                             each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_76
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_7) - (0.0 + 0.0 * _costs[213])
+                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_8) - (0.0 + 0.0 * _costs[213])
                         if t_77:
                             kept_6 = 1280 // t_70
-                            spilling_8 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
+                            spilling_9 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
                             each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_78
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_8) - (0.0 + 0.0 * _costs[223])
+                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_9) - (0.0 + 0.0 * _costs[223])
                         if t_79:
                             kept_7 = 896 // t_70
-                            spilling_9 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
+                            spilling_10 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
                             each_round_31 = (_costs[230] + 0.0 * _costs[235]) * load_14 + (_costs[231] + 0.0 * _costs[236]) * t_80
                             each_workgroup_31 = _costs[229] + 0.0 * _costs[234]
-                            scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * (slowdown_3 * spilling_9) - (0.0 + 0.0 * _costs[233])
+                            scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * (slowdown_3 * spilling_10) - (0.0 + 0.0 * _costs[233])
                     if t_19:
                         if t_68:
                             if t_100:
@@ -822,7 +830,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             if fragment_m_6 > 0:
                                 fragment_n_6 = fragment_6[1]
                                 kept_8 = 1664 // t_70
-                                spilling_10 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
+                                spilling_11 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
                                 tiles_13 = t_2 * t_12 * batches
                                 t_106 = multiprocessors * _costs[279] // tiles_13
                                 t_107 = t_85 if t_106 > t_85 else t_106
@@ -837,7 +845,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 load_20 = -(-workgroups_7 // multiprocessors)
                                 each_round_34 = (_costs[282] + 0.0 * _costs[286]) * load_20 + (_costs[283] + 0.0 * _costs[287]) * -(-load_20 // _costs[279])
                                 each_workgroup_34 = _costs[281] + 0.0 * _costs[289]
-                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * (slowdown_3 * spilling_10) - (0.0 + other_steps_6 + 0.0 * _costs[285])
+                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0 * _costs[285])
                 if t_68:
                     if t_79:
                         reading_26 = _costs[252] * t_1
@@ -855,16 +863,16 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         scores[34] = -(_costs[198] + each_workgroup_36 * load_1 + rounds_2 * each_round_36 + reading_17) * t_81 - (0.0 + 1.0 * _costs[203])
                 if t_75:
                     kept_9 = 1024 // t_70
-                    spilling_11 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
+                    spilling_12 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
                     each_round_37 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_76
                     each_workgroup_37 = _costs[208] + 1.0 * _costs[214]
-                    scores[35] = -(_costs[210] + each_workgroup_37 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_11) - (0.0 + 1.0 * _costs[213])
+                    scores[35] = -(_costs[210] + each_workgroup_37 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_12) - (0.0 + 1.0 * _costs[213])
                 if t_77:
                     kept_10 = 2304 // t_70
-                    spilling_12 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
+                    spilling_13 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
                     each_round_38 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_78
                     each_workgroup_38 = _costs[219] + 1.0 * _costs[226]
-                    scores[36] = -(_costs[218] + each_workgroup_38 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_12) - (0.0 + 1.0 * _costs[223])
+                    scores[36] = -(_costs[218] + each_workgroup_38 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_13) - (0.0 + 1.0 * _costs[223])
                 if t_79:
                     each_round_39 = (_costs[230] + 1.0 * _costs[235]) * load_14 + (_costs[231] + 1.0 * _costs[236]) * t_80
                     each_workgroup_39 = _costs[229] + 1.0 * _costs[234]
@@ -872,11 +880,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 if fragment_m_7 > 0:
                     fragment_n_7 = fragment_7[1]
                     kept_11 = 1792 // t_70
-                    spilling_13 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
+                    spilling_14 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
                     reading_27 = _costs[242] * t_1
                     each_round_40 = (_costs[240] + 1.0 * _costs[245]) * load_3 + (_costs[241] + 1.0 * _costs[246]) * -(-load_3 // _costs[237])
                     each_workgroup_40 = _costs[239] + 1.0 * _costs[244]
-                    scores[38] = -(_costs[238] + each_workgroup_40 * load_3 + rounds_2 * each_round_40 + reading_27) * (slowdown_3 * spilling_13) - (0.0 + 1.0 * _costs[243])
+                    scores[38] = -(_costs[238] + each_workgroup_40 * load_3 + rounds_2 * each_round_40 + reading_27) * (slowdown_3 * spilling_14) - (0.0 + 1.0 * _costs[243])
             if t_83:
                 if t_68:
                     if t_72:
@@ -1182,7 +1190,9 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1212,7 +1222,9 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1233,7 +1245,9 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1254,7 +1268,9 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1309,7 +1325,9 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1330,7 +1348,9 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1385,7 +1405,9 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1406,7 +1428,9 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1427,7 +1451,9 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1482,7 +1508,9 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1503,7 +1531,9 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1558,7 +1588,9 @@ def _tiled_score_18(_costs: r.Costs, e: r.Env) -> float:
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1613,7 +1645,9 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1668,7 +1702,9 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1725,7 +1761,9 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1807,7 +1845,9 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1863,7 +1903,9 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -1945,7 +1987,9 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -2058,6 +2102,8 @@ def _matvec_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _matvec_score_2(_costs: r.Costs, e: r.Env) -> float:
+    pooled_registers = e.device.vendor == 'qualcomm'
+    spilling = 4 if pooled_registers else 1
     depth = e.depth
     rows = e.rows
     batches = e.batches
@@ -2083,7 +2129,7 @@ def _matvec_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
     each_workgroup = _costs[128] + 0.0 * _costs[138]
-    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[132]))
+    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[132]))
 
 
 def _matvec_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2205,6 +2251,8 @@ def _matvec_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _matvec_score_7(_costs: r.Costs, e: r.Env) -> float:
+    pooled_registers = e.device.vendor == 'qualcomm'
+    spilling = 4 if pooled_registers else 1
     depth = e.depth
     rows = e.rows
     batches = e.batches
@@ -2230,7 +2278,7 @@ def _matvec_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
     each_workgroup = _costs[128] + 0.0 * _costs[138]
-    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[132]))
+    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[132]))
 
 
 def _matvec_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -2565,7 +2613,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2594,7 +2644,9 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2623,7 +2675,9 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2652,7 +2706,9 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2681,7 +2737,9 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2710,7 +2768,9 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 896 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2739,7 +2799,9 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2768,7 +2830,9 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2797,7 +2861,9 @@ def _fragments_score_9(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2826,7 +2892,9 @@ def _fragments_score_10(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2855,7 +2923,9 @@ def _fragments_score_11(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1792 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2884,7 +2954,9 @@ def _fragments_ragged_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2913,7 +2985,9 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -2951,7 +3025,9 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -2989,7 +3065,9 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1664 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3027,7 +3105,9 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -4378,58 +4458,58 @@ MODEL = r.CostModel(
     ),
     usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.08, 2.85, 0.211, 34.6, 0.301, 1.1, 0.28, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 4, 3.02, 0.312, 0.118, 0.161, 14.7, 0.146, 0.0444, 0.104, 0.445, 6, 3.15, 0.217, 0.0803, 0.203, 7.19, 0.135, 0.0291, 0.0854, 0.437, 2, 3.12, 0.398, 0.0363, 0.135, 6.66, 0.1, 0.0101, 0.0505, 0.0673, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='f8bbc58ab6bd28a9'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='119d8cbad236c2c2'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='d7906d99721e3d87'),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='73b8e13b196032c1'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='0f5d4f2c853f8e53'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='345271fbe12f8ea1'),
         'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='d0967a3f6243bad1'),
         'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='b549f71d34cb6016'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='07412014b1faf6f4'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='17e308d619190c0b'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='d8247afe6c2cdc32'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='c92ab39fc7522111'),
         'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='6961d63fa28abe48'),
         'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='a91828662797cce7'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='896b85faa8c6a466'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='f49a6b7d725e4219'),
         'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='f190ed27eac8ec08'),
-        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='2c2fcccf8ee08cc5'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='0effce43bfacdc5d'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='ae64d01b5d9baea3'),
+        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='f85c4c8bd0fc3192'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='80ece3e57d0f37da'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='64be8ac124420a86'),
         'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='25fbb06bff36d9b2'),
         'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='a4df3df4681fdd29'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='c4590172b2478cbf'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='20b86d7f96d4c6fc'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='a3f133c195eae122'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='988022996400afbb'),
         'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='a4fdcd8bb1de9b33'),
         'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='bd71b5070c5826da'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='d3315be25bfce847'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='33d2295e25b334ea'),
         'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='df47c734b77b1a30'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='c76171d7d3494898'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='b86e9a91c86de0d9'),
         'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='1b901e26465dd54b'),
         'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='e0bcaee9c7244519'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='a879634923cc33fe'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='4dc7173b5189dd21'),
         'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='dba276fc9a88b969'),
         'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='1dddb63e343820cc'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='374c02892fb03f42'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='cd9ab5342fffcc13'),
         'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='8d003cb84aec4db9'),
         'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='6a64fcd79e3ca65a'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='1c0d2de0dbb2401b', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='2f3a9d80fbb87f76', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='a085648635b7f9e3', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='21a8e0399939e97c', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='cf108d4cf165e251', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='e25d4b56cc02175b', fixed=('resident',)),
         'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='c7978d39de0c35dd', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='c2171945e1826a1a', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='304d90afcffec029', fixed=('resident',)),
         'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='43f1b7c28efd9476', fixed=('resident',)),
         'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='8f0496e549730c39', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='dd32d3e987d8872a', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='bf1c638586175cba', fixed=('resident',)),
         'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='9c21c1aa2bcfd8eb', fixed=('resident',)),
         'matmul_row_f32_2x256': r.Estimate(_row_score_1, scores=_scores_1),
         'matmul_row_f32_4x128': r.Estimate(_row_score_2, scores=_scores_1),
         'matmul_row_f16_2x256': r.Estimate(_row_score_1, scores=_scores_3),
         'matmul_row_f16_4x128': r.Estimate(_row_score_2, scores=_scores_3),
         'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='5f4ebc653cfb4e2a'),
-        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='e7e4e2787cef59ff'),
+        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='45dcf9f08918972f'),
         'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='fc7af5a870977a99'),
         'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='ac30f014161a8c6c'),
         'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='c05f2f9e6308e790'),
         'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='9ff0ae777d9db5b6'),
-        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='8f3ea0442166677b'),
+        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='b5445ad3ae37b119'),
         'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='00754902c012d8d0'),
         'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='6d2dcc68dbc4e0aa'),
         'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='2eb18ce3ba0205ae'),
@@ -4441,22 +4521,22 @@ MODEL = r.CostModel(
         'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='fa79fd58870b8430'),
         'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='bb130ca3b34a275d'),
         'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='1a0549b8d84f4490'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='4cee8fcacf259313'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='fed7fdecfcb8b92e'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='d49abe2ffb6dbb0b'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='300db47e494cbd02'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='f71b4800b50e282d'),
-        'matmul_fragments_f16_row_major_vector_16x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.16x64x64', key='ccaf696fd314bcdf'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x64', key='dd112ce31ca7d106'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.64x64x32', key='d300e9617205ed0f'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_9, scores=_scores_3, entry='fragments.32x32x128', key='5266e00980f088dd'),
-        'matmul_fragments_f16_row_major_novector_16x64x64': r.Estimate(_fragments_score_10, scores=_scores_3, entry='fragments.16x64x64', key='c713bc40a47cef78'),
-        'matmul_fragments_f16_row_major_novector_16x32x64': r.Estimate(_fragments_score_11, scores=_scores_3, entry='fragments.16x32x64', key='27b5724ed7521991'),
-        'matmul_fragments_ragged_f16_row_major_16x64x64': r.Estimate(_fragments_ragged_score_1, scores=_scores_3, entry='fragments_ragged.16x64x64', key='5932d4c6e2f3c5c7'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='f39ba47f7a5d65a4', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='8c14c7104f0579f5', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='4d29d7df9369ca57', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='2b62d3e5728f00f5', fixed=('resident',)),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='6602f8492716ace3'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='5d187ef3119b6fcb'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='40ca139bb8490b1a'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='0ef67d4e2f83eaa7'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='51f8b21130c4b5a5'),
+        'matmul_fragments_f16_row_major_vector_16x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.16x64x64', key='6c2e5398d5987de7'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x64', key='9ea4d9ca79a08b30'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.64x64x32', key='9b9bb191dda2a1fc'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_9, scores=_scores_3, entry='fragments.32x32x128', key='c24a5972f522b436'),
+        'matmul_fragments_f16_row_major_novector_16x64x64': r.Estimate(_fragments_score_10, scores=_scores_3, entry='fragments.16x64x64', key='7d25d89225c06ae2'),
+        'matmul_fragments_f16_row_major_novector_16x32x64': r.Estimate(_fragments_score_11, scores=_scores_3, entry='fragments.16x32x64', key='a8f92879cfa85939'),
+        'matmul_fragments_ragged_f16_row_major_16x64x64': r.Estimate(_fragments_ragged_score_1, scores=_scores_3, entry='fragments_ragged.16x64x64', key='1077c04bad480cec'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='cf6df8dc7c0f20ca', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='869e2f9849687c81', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='0f5a05b269e24485', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='152f4de09ba2b17b', fixed=('resident',)),
         'matmul_mma_f16_row_major_vector_176x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.176x256x32', key='2cfc8b199ce6c1b2'),
         'matmul_mma_f16_row_major_vector_144x256x64': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.144x256x64', key='d5657040a998eac0'),
         'matmul_mma_f16_row_major_vector_160x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.160x128x64', key='ac2aaee3acee8050'),

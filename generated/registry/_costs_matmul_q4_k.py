@@ -16,8 +16,11 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
@@ -26,7 +29,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
@@ -67,7 +70,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     rows_each = N * lanes // t_3
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = M == 1
@@ -77,7 +82,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     t_7 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     t_8 = 'subgroups' in features
@@ -114,9 +119,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 if K % 8 == 0:
                     if t_9:
                         if subgroup_size >= 8:
+                            max_workgroup_threads = e.device.max_workgroup_threads
                             many_registers = vendor in ('nvidia', 'amd')
                             t_12 = 32 * t_10
-                            max_workgroup_threads = e.device.max_workgroup_threads
                             t_13 = t_12 if 512 > t_12 else 512
                             t_14 = -(-runs // (max_workgroup_threads if t_13 > max_workgroup_threads else t_13))
                             rounds_4 = 1 if t_14 < 1 else t_14
@@ -146,23 +151,22 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 if fragment_m > 0:
-                    t_24 = not few_registers
                     slowdown = 1000 if e.on_cpu else 2
                     fragment_n = fragment[1]
                     kept = 1024 // t_10
-                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-                    spilling = 1 if t_24 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_2 = _costs[25] * t_11
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
                     scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
                 strips = 1 if t_19 < 1 else t_19
-                t_25 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_25 < 1 else t_25
+                t_24 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_24 < 1 else t_24
                 tiles_down_1 = waves * multiprocessors // strips
-                t_26 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                tile_rows = ((42 if t_26 < 42 else t_26) + 15) // 16 * 16
+                t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
                 tiles_1 = t_19 * -(-rows // tile_rows)
                 load_2 = -(-tiles_1 // multiprocessors)
                 fill = tile_rows / 128.0
@@ -170,28 +174,28 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 if t_16:
                     if t_17:
                         if t_18:
-                            t_27 = 0.75 * rounds_5
-                            first_step = _costs[30] * (t_27 * load_2)
+                            t_26 = 0.75 * rounds_5
+                            first_step = _costs[30] * (t_26 * load_2)
                             reading_3 = _costs[41] * t_11 + _costs[34] * t_21
                             each_round_3 = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + t_22 * _costs[33]) * load_2 + (_costs[40] + 0.0 * _costs[43]) * -(-load_2 // _costs[44])
                             each_workgroup_3 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
-                            t_28 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_28 < 1 else t_28
+                            t_27 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_27 < 1 else t_27
                             tiles_down_2 = waves_1 * multiprocessors // strips_1
-                            t_29 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_1 = ((42 if t_29 < 42 else t_29) + 15) // 16 * 16
+                            t_28 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((42 if t_28 < 42 else t_28) + 15) // 16 * 16
                             tiles_2 = t_23 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            first_step_1 = _costs[45] * (t_27 * load_3)
+                            first_step_1 = _costs[45] * (t_26 * load_3)
                             reading_4 = _costs[56] * t_11 + _costs[49] * t_21
                             fill_1 = tile_rows_1 / 128.0
                             each_round_4 = (_costs[51] * fill_1 + 0.0 * _costs[53] + 0.0 * _costs[47] + t_22 * _costs[48]) * load_3 + (_costs[55] + 0.0 * _costs[58]) * -(-load_3 // _costs[59])
                             each_workgroup_4 = _costs[50] + (_costs[52] + 0.0 * _costs[46]) * fill_1
-                            t_30 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_2 = 1 if t_30 < 1 else t_30
+                            t_29 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_29 < 1 else t_29
                             tiles_down_3 = waves_2 * multiprocessors // strips_1
-                            t_31 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_2 = ((13 if t_31 < 13 else t_31) + 7) // 8 * 8
+                            t_30 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_30 < 13 else t_30) + 7) // 8 * 8
                             tiles_3 = t_23 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
@@ -209,36 +213,36 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_19 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_32 = r.prod(left_copy) + r.prod(right_copy)
+                    t_31 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_33 = elements_2 * megabytes
-                    t_34 = t_33 - 0.2
-                    t_35 = 0.0 if t_34 < 0.0 else t_34
-                    t_36 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_3 = 1 if t_36 < 1 else t_36
+                    t_32 = elements_2 * megabytes
+                    t_33 = t_32 - 0.2
+                    t_34 = 0.0 if t_33 < 0.0 else t_33
+                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_3 = 1 if t_35 < 1 else t_35
                     tiles_down_4 = waves_3 * multiprocessors // strips_1
-                    t_37 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((53 if t_37 < 53 else t_37) + 15) // 16 * 16
+                    t_36 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
                     padded_rows_1 = r.round_up(rows, tile_rows_3)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_23 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_38 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_32 <= 268435456:
+                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_31 <= 268435456:
                         if t_16:
                             if t_17:
                                 if t_18:
-                                    first_step_3 = _costs[122] * (t_32 * megabytes)
-                                    reading_6 = _costs[133] * t_33 + _costs[126] * t_35
+                                    first_step_3 = _costs[122] * (t_31 * megabytes)
+                                    reading_6 = _costs[133] * t_32 + _costs[126] * t_34
                                     each_round_6 = (_costs[128] * fill + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load_2 + (_costs[132] + 0.0 * _costs[135]) * -(-load_2 // _costs[136])
                                     each_workgroup_6 = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill
                                     scores[12] = -(_costs[131] + each_workgroup_6 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0 * _costs[134])
-                    if t_38 <= 268435456:
+                    if t_37 <= 268435456:
                         if t_16:
                             if t_17:
                                 if t_18:
-                                    first_step_4 = _costs[137] * (t_38 * megabytes)
-                                    reading_7 = _costs[148] * t_33 + _costs[141] * t_35
+                                    first_step_4 = _costs[137] * (t_37 * megabytes)
+                                    reading_7 = _costs[148] * t_32 + _costs[141] * t_34
                                     tiles_4 = t_23 * -(-rows // tile_rows_3)
                                     load_5 = -(-tiles_4 // multiprocessors)
                                     fill_3 = tile_rows_3 / 160.0
@@ -260,13 +264,13 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 if t_16:
                     if t_17:
                         if t_18:
-                            t_39 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_4 = ((42 if t_39 < 42 else t_39) + 15) // 16 * 16
+                            t_38 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_4 = ((42 if t_38 < 42 else t_38) + 15) // 16 * 16
                             tiles_6 = t_19 * -(-rows // tile_rows_4)
-                            t_40 = multiprocessors * _costs[105] // tiles_6
-                            t_41 = depth // 128
-                            t_42 = t_41 if t_40 > t_41 else t_40
-                            aim = 256 if t_42 > 256 else t_42
+                            t_39 = multiprocessors * _costs[105] // tiles_6
+                            t_40 = depth // 128
+                            t_41 = t_40 if t_39 > t_40 else t_39
+                            aim = 256 if t_41 > 256 else t_41
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
                             workgroups_1 = tiles_6 * splits
@@ -285,13 +289,13 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t_17:
                         if t_18:
                             tiles_down_5 = (rows + 79) // 80
-                            t_43 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_5 = ((26 if t_43 < 26 else t_43) + 15) // 16 * 16
+                            t_42 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_5 = ((26 if t_42 < 26 else t_42) + 15) // 16 * 16
                             tiles_7 = t_23 * -(-rows // tile_rows_5)
-                            t_44 = multiprocessors * _costs[121] // tiles_7
-                            t_45 = depth // 256
-                            t_46 = t_45 if t_44 > t_45 else t_44
-                            aim_1 = 256 if t_46 > 256 else t_46
+                            t_43 = multiprocessors * _costs[121] // tiles_7
+                            t_44 = depth // 256
+                            t_45 = t_44 if t_43 > t_44 else t_43
+                            aim_1 = 256 if t_45 > 256 else t_45
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
                             workgroups_2 = tiles_7 * splits_1
@@ -315,8 +319,11 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
@@ -328,8 +335,11 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
@@ -414,7 +424,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
@@ -817,7 +829,7 @@ MODEL = r.CostModel(
         'matmul_q4_k_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='d50a5832017dd96f'),
         'matmul_q4_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='9e5c0cddc3e7ef5f'),
         'matmul_q4_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='f2033b39b2bbe35d'),
-        'matmul_q4_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='35f851cbf2b36aef'),
+        'matmul_q4_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='e8e00dbe386c8afb'),
         'matmul_q4_k_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='fe0e70e770c4c6e6'),
         'matmul_q4_k_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x128x64', key='0b0676a2f6bfbdff'),
         'matmul_q4_k_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.40x128x256', key='659c893f58532fbf'),

@@ -148,7 +148,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     few_registers = vendor == 'intel'
                     fragment_n = fragment[1]
                     kept = 1024 // t_10
-                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    pooled_registers = vendor == 'qualcomm'
+                    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_2 = _costs[25] * t_11
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
@@ -410,7 +412,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
@@ -813,7 +817,7 @@ MODEL = r.CostModel(
         'matmul_q5_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='98ec8a2ce75dd082'),
         'matmul_q5_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='5a963f520f3997cf'),
         'matmul_q5_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='bb3889cd8cb38932'),
-        'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='2503c7d6925265bf'),
+        'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='1d8201ec50b3f31f'),
         'matmul_q5_0_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x256x64', key='799824ac252d4dd9'),
         'matmul_q5_0_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x128x64', key='52bb51b554946e94'),
         'matmul_q5_0_mma_40x128x256_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.40x128x256', key='b7bb265eae28a814'),

@@ -208,7 +208,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     few_registers = vendor == 'intel'
                     fragment_n = fragment[1]
                     kept = 1024 // t_11
-                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    pooled_registers = vendor == 'qualcomm'
+                    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_10 = _costs[115] * t_1
                     each_round_10 = (_costs[110] + 0.0 * _costs[112]) * load_1 + (_costs[114] + 0.0 * _costs[118]) * -(-load_1 // _costs[119])
@@ -583,7 +585,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
@@ -925,7 +929,7 @@ MODEL = r.CostModel(
         'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='288d750ada1779b0'),
         'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='df42c95e75faa037'),
         'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='78f03f95748828dc'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='4bf47f1d541e6109'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='3d0ac76e1986e94e'),
         'quantized_matmul_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.128x256x64', key='ae9d3250fe0379b2', fixed=('resident',)),
         'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_1, entry='mma_split.80x128x128', key='dfcb59d1a995840f', fixed=('resident',)),
         'quantized_matmul_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.128x256x64', key='34f0d16645bc5452'),

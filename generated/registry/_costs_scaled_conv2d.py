@@ -8,7 +8,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -85,7 +87,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 12
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -237,7 +241,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -257,7 +263,9 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -293,7 +301,9 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -313,7 +323,9 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -350,7 +362,9 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -371,7 +385,9 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -392,7 +408,9 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -413,7 +431,9 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -434,7 +454,9 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -512,7 +534,9 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -540,7 +564,9 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -568,7 +594,9 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -798,22 +826,22 @@ MODEL = r.CostModel(
     ),
     usual=(0.934, 1.25, 0.0039, 3.99, 0.348, 0.76, 0.593, 0.00538, 0.00268, 2, 0.45, 0.169, 0.00139, 4.7, 0.734, 1.34, 0.848, 0.00769, 0.00383, 4, 0.106, 0.0148, 0.000525, 3.68, 0.519, 5.46, 0.639, 0.00579, 0.00288, 2, 1.27, 1.29, 0.154, 2.58, 0.018, 7.38, 0.563, 0.00655, 0.0422, 2, 0.573, 0.451, 0.0319, 2.83, 0.301, 4.1, 0.584, 0.0064, 0.0512, 2, 1.34, 0.878, 0.0743, 2.5, 0.0203, 8.39, 0.43, 0.0065, 0.00331, 2, 0.182, 0.803, 0.769, 0.00197, 5.76, 0.338, 3.23, 0.646, 0.00634, 0.00266, 2, 0.213, 0.874, 0.00452, 4.17, 0.296, 10.0, 0.778, 0.00623, 0.00565, 3, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 0.2, 0.482, 0.00225, 2.58, 0.37, 17.7, 0.773, 0.0062, 0.00561, 2, 1.09, 0.041, 0.0212, 8.13, 0.381, 0.292, 1.18, 0.005, 2.68, 0.282, 2.3, 0.25, 0.005, 2, 0.273, 0.0102, 0.0152, 10.4, 0.253, 0.11, 0.2, 0.005, 2.81, 0.237, 2.12, 0.25, 0.005, 4, 0.0683, 0.0819, 0.043, 4.58, 0.514, 0.227, 0.0857, 0.005, 3.27, 0.369, 2.01, 0.25, 0.005, 2),
     estimates={
-        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='a223813fcfcdf052'),
-        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='9641c6d012f9a3d3'),
+        'scaled_conv2d_tiled_f32_channels_last_128x128x16': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x16', key='82b172f556477cb5'),
+        'scaled_conv2d_tiled_f32_channels_last_64x64x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x16', key='28bce77513922e13'),
         'scaled_conv2d_tiled_f32_channels_last_32x32x32': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.32x32x32', key='9f9e1557e9e39fb8'),
-        'scaled_conv2d_tiled_f16_channels_last_128x128x16': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.128x128x16', key='5c05c0067d17aebd'),
-        'scaled_conv2d_tiled_f16_channels_last_64x64x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.64x64x16', key='a9d59809754c13d6'),
+        'scaled_conv2d_tiled_f16_channels_last_128x128x16': r.Estimate(_tiled_score_4, scores=_scores_2, entry='tiled.128x128x16', key='b8faa373432a6c89'),
+        'scaled_conv2d_tiled_f16_channels_last_64x64x16': r.Estimate(_tiled_score_5, scores=_scores_2, entry='tiled.64x64x16', key='def3ece02de5472d'),
         'scaled_conv2d_tiled_f16_channels_last_32x32x32': r.Estimate(_tiled_score_6, scores=_scores_2, entry='tiled.32x32x32', key='149a77f94db1bad3'),
-        'scaled_conv2d_sliced_f32_channels_last_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='e5585453901e0901'),
-        'scaled_conv2d_sliced_f32_channels_last_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='2620fff27f47808f'),
-        'scaled_conv2d_sliced_f32_channels_last_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='22be8bb9d0da2b44'),
-        'scaled_conv2d_sliced_f16_channels_last_32x32x64': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.32x32x64', key='cf82dbefc6a208c2'),
-        'scaled_conv2d_sliced_f16_channels_last_16x32x128': r.Estimate(_sliced_score_5, scores=_scores_2, entry='sliced.16x32x128', key='ac8ef2e343baa264'),
+        'scaled_conv2d_sliced_f32_channels_last_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='d2ca53e96d777d26'),
+        'scaled_conv2d_sliced_f32_channels_last_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='a99b07f8677b005d'),
+        'scaled_conv2d_sliced_f32_channels_last_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='d1e374da005eab76'),
+        'scaled_conv2d_sliced_f16_channels_last_32x32x64': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.32x32x64', key='7571e397d6ef8b7b'),
+        'scaled_conv2d_sliced_f16_channels_last_16x32x128': r.Estimate(_sliced_score_5, scores=_scores_2, entry='sliced.16x32x128', key='c26d3dc32cf724be'),
         'scaled_conv2d_split_f32_channels_last_64x64x32': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x32', key='e6f23601be1bd56f', fixed=('resident',)),
         'scaled_conv2d_split_f16_channels_last_64x64x32': r.Estimate(_split_score_2, scores=_scores_2, entry='split.64x64x32', key='b75c9434b6b825b6', fixed=('resident',)),
-        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='3cdc25bfc304fa2e'),
-        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='1e68a7d1824a0fc0'),
-        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='ec42034f2f65d242'),
+        'scaled_conv2d_fragments_f16_channels_last_128x64x32': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.128x64x32', key='ba8673bc46e9f975'),
+        'scaled_conv2d_fragments_f16_channels_last_64x64x32': r.Estimate(_fragments_score_2, scores=_scores_2, entry='fragments.64x64x32', key='c77d27cba3f5a705'),
+        'scaled_conv2d_fragments_f16_channels_last_32x32x128': r.Estimate(_fragments_score_3, scores=_scores_2, entry='fragments.32x32x128', key='114b9c3a1852a2e0'),
         'scaled_conv2d_mma_f16_channels_last_128x128x32': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.128x128x32', key='03f6277fcd1d3429'),
         'scaled_conv2d_mma_f16_channels_last_128x32x32': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.128x32x32', key='974ec37a9b841c10'),
         'scaled_conv2d_mma_f16_channels_last_32x32x256': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.32x32x256', key='7bf0056757061b17'),

@@ -191,7 +191,9 @@ def _scores_2(e: r.Env) -> list[float]:
                         few_registers = vendor == 'intel'
                         fragment_n = fragment[1]
                         kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                        pooled_registers = vendor == 'qualcomm'
+                        small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                         spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                         reading_4 = 12.1 * t_11
                         rounds_3 = (depth_1 + 31) // 32
@@ -739,7 +741,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors

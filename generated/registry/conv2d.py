@@ -76,7 +76,9 @@ def _scores_1(e: r.Env) -> list[float]:
     t_10 = 3.6 if suits_1 else 3.7
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_11 = N * e.H * e.W * C
     elements_1 = t_11 + depth * _O
@@ -324,7 +326,9 @@ def _scores_2(e: r.Env) -> list[float]:
     columns = e.columns
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -409,7 +413,9 @@ def _scores_3(e: r.Env) -> list[float]:
     min_subgroup_size = e.device.min_subgroup_size
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     t_12 = N * e.H * e.W
     t_13 = t_12 * C
@@ -977,7 +983,9 @@ def _scores_4(e: r.Env) -> list[float]:
     columns = e.columns
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
@@ -1717,7 +1725,9 @@ def _tiled_when_1(e: r.Env) -> bool:
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1796,7 +1806,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1871,7 +1883,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2088,7 +2102,9 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2106,7 +2122,9 @@ def _tiled_score_6(e: r.Env) -> float:
 def _tiled_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2208,7 +2226,9 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2282,7 +2302,9 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_10(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2496,7 +2518,9 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_13(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2514,7 +2538,9 @@ def _tiled_score_13(e: r.Env) -> float:
 def _tiled_score_14(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2618,7 +2644,9 @@ def _pointwise_when_2(e: r.Env) -> bool:
 def _pointwise_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2693,7 +2721,9 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -2910,7 +2940,9 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3008,7 +3040,9 @@ def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3082,7 +3116,9 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_8(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3296,7 +3332,9 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_11(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3393,7 +3431,9 @@ def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3468,7 +3508,9 @@ def _sliced_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3543,7 +3585,9 @@ def _sliced_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3618,7 +3662,9 @@ def _sliced_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3637,7 +3683,9 @@ def _sliced_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3656,7 +3704,9 @@ def _sliced_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3675,7 +3725,9 @@ def _sliced_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3694,7 +3746,9 @@ def _sliced_score_8(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3713,7 +3767,9 @@ def _sliced_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3732,7 +3788,9 @@ def _ragged_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3810,7 +3868,9 @@ def _ragged_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 64 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3888,7 +3948,9 @@ def _ragged_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (8 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -3928,7 +3990,9 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 def _split_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4306,7 +4370,9 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4356,7 +4422,9 @@ def _split_score_5(e: r.Env) -> float:
 def _split_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4528,7 +4596,9 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -4602,7 +4672,9 @@ def _winograd_weights_1(e: r.Env) -> dict[str, object]:
 def _winograd_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -4683,7 +4755,9 @@ def _winograd_weights_2(e: r.Env) -> dict[str, object]:
 def _winograd_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -4760,7 +4834,9 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _winograd_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
@@ -4782,7 +4858,9 @@ def _winograd_score_3(e: r.Env) -> float:
 def _winograd_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
@@ -4811,7 +4889,9 @@ def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
 def _winograd_widened_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -4853,7 +4933,9 @@ def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
 def _winograd_widened_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -4888,7 +4970,9 @@ def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 def _winograd_widened_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
@@ -4912,7 +4996,9 @@ def _winograd_widened_score_3(e: r.Env) -> float:
 def _winograd_widened_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
@@ -4974,7 +5060,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5084,7 +5172,9 @@ def _fragments_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5189,7 +5279,9 @@ def _fragments_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5285,7 +5377,9 @@ def _fragments_score_4(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5386,7 +5480,9 @@ def _fragments_score_5(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5473,7 +5569,9 @@ def _fragments_score_6(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5499,7 +5597,9 @@ def _fragments_score_7(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5547,7 +5647,9 @@ def _fragments_split_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5697,7 +5799,9 @@ def _fragments_split_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -5825,7 +5929,9 @@ def _fragments_split_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -6829,7 +6935,9 @@ def _padded_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -6915,7 +7023,9 @@ def _padded_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -7001,7 +7111,9 @@ def _padded_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -7030,7 +7142,9 @@ def _padded_score_4(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -7116,7 +7230,9 @@ def _padded_split_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 6144 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
@@ -7243,7 +7359,9 @@ def _padded_split_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors

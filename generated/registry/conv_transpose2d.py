@@ -66,7 +66,9 @@ def _scores_1(e: r.Env) -> list[float]:
             if t_1:
                 vendor = e.device.vendor
                 few_registers = vendor == 'intel'
-                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                pooled_registers = vendor == 'qualcomm'
+                small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                 spilling = 4 if 64 > most_kept else 1
                 reading_1 = 8.04 * t_2
                 rounds_1 = (depth + 15) // 16
@@ -120,7 +122,9 @@ def _scores_2(e: r.Env) -> list[float]:
     t_3 = _I % 4 == 0
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     elements = r.prod(e.x) + r.prod(e.weight)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -366,7 +370,9 @@ def _pack_transposed_filters_1(e: r.Env) -> dict[str, object]:
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -611,7 +617,9 @@ def _tiled_score_4(e: r.Env) -> float:
 def _tiled_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -1048,7 +1056,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors
@@ -1141,7 +1151,9 @@ def _fragments_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = r.prod(e.x) + r.prod(e.weight)
     multiprocessors = e.device.multiprocessors

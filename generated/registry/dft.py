@@ -31,7 +31,8 @@ def _scores_1(e: r.Env) -> list[float]:
     t_2 = True == t_1
     t_3 = False == t_1
     t_4 = 8192 if e.device.kind == 'discrete' else 4096
-    t_5 = 16 * e.device.max_workgroup_threads
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_5 = 16 * max_workgroup_threads
     t_6 = max_workgroup_memory // 4
     t_7 = t_5 if t_4 > t_5 else t_4
     room = r.power(2, r.log2(t_6 if t_7 > t_6 else t_7))
@@ -78,10 +79,13 @@ def _scores_1(e: r.Env) -> list[float]:
         octave = r.power(2, 0 if t_14 < 0 else t_14)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
         if points <= (4096 if room > 4096 else room):
+            pooled_registers = e.device.vendor == 'qualcomm'
+            small_pool = pooled_registers and max_workgroup_threads <= 1024
+            t_15 = 0.4 if small_pool else 0.6
             if t_2:
-                scores[8] = 0.6
+                scores[8] = t_15
             if t_3:
-                scores[9] = 0.6
+                scores[9] = t_15
         if rows_2 <= most:
             if t_2:
                 scores[10] = 0.5
@@ -427,7 +431,9 @@ def _chirp_tables_1(e: r.Env) -> r.Shape:
 
 
 def _chirp_score_1(e: r.Env) -> float:
-    return float(0.6)
+    pooled_registers = e.device.vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    return float(0.4 if small_pool else 0.6)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:

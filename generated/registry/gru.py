@@ -35,7 +35,8 @@ def _scores_1(e: r.Env) -> list[float]:
     most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = e.device.max_workgroup_threads // 4
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = max_workgroup_threads // 4
     t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -96,7 +97,8 @@ def _scores_1(e: r.Env) -> list[float]:
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
         few_registers = vendor == 'intel'
-        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        small_pool = pooled_registers and max_workgroup_threads <= 1024
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_5
         rounds_2 = (depth + 31) // 32
@@ -121,7 +123,8 @@ def _scores_2(e: r.Env) -> list[float]:
     most_units = 64 if pooled_registers else 256
     H = e.H
     t = 2 * H - 1
-    t_1 = e.device.max_workgroup_threads // 4
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = max_workgroup_threads // 4
     t_2 = most_units if t > most_units else t
     t_3 = t_1 if t_2 > t_1 else t_2
     units = r.power(2, r.log2(t_3 if 8 < t_3 else 8))
@@ -186,7 +189,8 @@ def _scores_2(e: r.Env) -> list[float]:
         load_1 = -(-tiles_1 // multiprocessors)
         each_round_1 = 0.00652 * load_1 + 0.546 * ((load_1 + 1) // 2)
         few_registers = vendor == 'intel'
-        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+        small_pool = pooled_registers and max_workgroup_threads <= 1024
+        most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
         spilling = 4 if 48 > most_kept else 1
         reading_2 = 11.6 * t_9
         rounds_2 = (depth + 31) // 32
@@ -564,7 +568,9 @@ def _sliced_score_1(e: r.Env) -> float:
     slowdown = e.T * e.phases
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     other_steps = 2.5 * (slowdown + 1)
     depth = e.depth
@@ -599,7 +605,9 @@ def _sliced_score_2(e: r.Env) -> float:
     slowdown = e.T * e.phases
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     other_steps = 2.5 * (slowdown + 1)
     depth = e.depth

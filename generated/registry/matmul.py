@@ -42,7 +42,9 @@ def _scores_1(e: r.Env) -> list[float]:
     aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -276,6 +278,7 @@ def _scores_1(e: r.Env) -> list[float]:
     if aligned_1:
         rounds_12 = (t_30 + 2047) // 2048
         each_round_24 = 0.00592 * load_7 + 0.431 * t_31
+        spilling_2 = 4 if pooled_registers else 1
         t_60 = t - 0.2
         spilled_2 = 0.0 if t_60 < 0.0 else t_60
         t_61 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
@@ -289,7 +292,7 @@ def _scores_1(e: r.Env) -> list[float]:
         rounds_14 = (t_36 + 2047) // 2048
         each_round_26 = 0.00652 * load_8 + 0.546 * t_37
         scores[22] = -(3.4 + 0.155 * load_7 + rounds_12 * each_round_24 + reading_8) - 0.0
-        scores[23] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_25 + reading_15) - 0.0
+        scores[23] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_25 + reading_15) * (1 * spilling_2) - 0.0
         scores[24] = -(2.6 + 1.06 * load_8 + rounds_14 * each_round_26 + reading_9) * slowdown - 0.0
         if t_38:
             rounds_15 = (t_42 + 2047) // 2048
@@ -306,7 +309,9 @@ def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -340,7 +345,9 @@ def _scores_3(e: r.Env) -> list[float]:
     aligned = K % 4 == 0 and (not across or t)
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -575,6 +582,7 @@ def _scores_3(e: r.Env) -> list[float]:
     if aligned_1:
         rounds_12 = (t_33 + 2047) // 2048
         each_round_21 = 0.00592 * load_6 + 0.431 * t_34
+        spilling_2 = 4 if pooled_registers else 1
         t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
         width_2 = t_31 if t_63 > t_31 else t_63
         pace_2 = 1.0 + 1.0 / (4 * width_2)
@@ -586,7 +594,7 @@ def _scores_3(e: r.Env) -> list[float]:
         rounds_14 = (t_40 + 2047) // 2048
         each_round_23 = 0.00652 * load_7 + 0.546 * t_41
         scores[19] = -(3.4 + 0.155 * load_6 + rounds_12 * each_round_21 + reading_7) - 0.0
-        scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_15) - 0.0
+        scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_15) * (1 * spilling_2) - 0.0
         scores[21] = -(2.6 + 1.06 * load_7 + rounds_14 * each_round_23 + reading_8) * slowdown - 0.0
         if t_42:
             rounds_15 = (t_46 + 2047) // 2048
@@ -645,11 +653,11 @@ def _scores_3(e: r.Env) -> list[float]:
             load_14 = -(-tiles_9 // multiprocessors)
             t_77 = (load_14 + 3) // 4
             kept = 3072 // t_70
-            spilling_2 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
-            t_78 = slowdown_3 * spilling_2
+            spilling_3 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+            t_78 = slowdown_3 * spilling_3
             kept_1 = 1536 // t_70
-            spilling_3 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
-            t_79 = slowdown_3 * spilling_3
+            spilling_4 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_1 > most_kept else 1
+            t_79 = slowdown_3 * spilling_4
             t_80 = depth > 64
             t_81 = multiprocessors * 3
             t_82 = t_81 // tiles_1
@@ -708,11 +716,11 @@ def _scores_3(e: r.Env) -> list[float]:
                     t_98 = fragment_m_4 >= 16
                     fragment_n_4 = fragment_4[1]
                     kept_2 = 5120 // t_70
-                    spilling_4 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
-                    t_99 = slowdown_3 * spilling_4
+                    spilling_5 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
+                    t_99 = slowdown_3 * spilling_5
                     kept_3 = 2048 // t_70
-                    spilling_5 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
-                    t_100 = slowdown_3 * spilling_5
+                    spilling_6 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
+                    t_100 = slowdown_3 * spilling_6
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
@@ -726,29 +734,29 @@ def _scores_3(e: r.Env) -> list[float]:
                             if fragment_m_5 >= 16:
                                 fragment_n_5 = fragment_5[1]
                                 kept_4 = 2816 // t_70
-                                spilling_6 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
+                                spilling_7 = 1 if t_71 else 32 if fragment_n_5 == 8 else 4 if kept_4 > most_kept else 1
                                 reading_22 = 21.2 * t_1
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * (slowdown_3 * spilling_6) - 0.0
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * (slowdown_3 * spilling_7) - 0.0
                         if t_72:
                             if t_73:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_7
                                 scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * t_100 - 0.0
                         if t_74:
                             kept_5 = 768 // t_70
-                            spilling_7 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
+                            spilling_8 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
                             each_round_29 = 0.111 * load_1 + 0.211 * t_7
-                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_7) - 0.0
+                            scores[31] = -(2.85 + 0.58 * load_1 + rounds * each_round_29 + reading_18) * (slowdown_3 * spilling_8) - 0.0
                         if t_75:
                             kept_6 = 1280 // t_70
-                            spilling_8 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
+                            spilling_9 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_6 > most_kept else 1
                             each_round_30 = 0.25 * load_2 + 0.161 * t_11
-                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_8) - 0.0
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_19) * (slowdown_3 * spilling_9) - 0.0
                         if t_76:
                             kept_7 = 896 // t_70
-                            spilling_9 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
+                            spilling_10 = 1 if t_71 else 32 if fragment_n_3 == 8 else 4 if kept_7 > most_kept else 1
                             each_round_31 = 0.118 * load_14 + 0.161 * t_77
-                            scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * (slowdown_3 * spilling_9) - 0.0
+                            scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * (slowdown_3 * spilling_10) - 0.0
                     if t_19:
                         if t_68:
                             if t_97:
@@ -778,7 +786,7 @@ def _scores_3(e: r.Env) -> list[float]:
                             if fragment_m_6 > 0:
                                 fragment_n_6 = fragment_6[1]
                                 kept_8 = 1664 // t_70
-                                spilling_10 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
+                                spilling_11 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
                                 tiles_13 = t_2 * t_12 * batches
                                 t_103 = t_81 // tiles_13
                                 t_104 = t_83 if t_103 > t_83 else t_103
@@ -792,7 +800,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                 workgroups_7 = tiles_13 * splits_6
                                 load_20 = -(-workgroups_7 // multiprocessors)
                                 each_round_34 = 0.334 * load_20 + 0.0121 * ((load_20 + 2) // 3)
-                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * (slowdown_3 * spilling_10) - (0.0 + other_steps_6 + 0.0)
+                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0)
                 if t_68:
                     if t_76:
                         reading_25 = 6.66 * t_1
@@ -808,24 +816,24 @@ def _scores_3(e: r.Env) -> list[float]:
                         scores[34] = -(2.68 + 1.726 * load_1 + rounds_2 * each_round_36 + reading_17) * t_78 - 0.414
                 if t_74:
                     kept_9 = 1024 // t_70
-                    spilling_11 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
+                    spilling_12 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_9 > most_kept else 1
                     each_round_37 = 0.191 * load_1 + 0.491 * t_7
-                    scores[35] = -(2.85 + 1.6800000000000002 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_11) - 0.301
+                    scores[35] = -(2.85 + 1.6800000000000002 * load_1 + rounds * each_round_37 + reading_18) * (slowdown_3 * spilling_12) - 0.301
                 if t_75:
                     kept_10 = 2304 // t_70
-                    spilling_12 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
+                    spilling_13 = 1 if t_71 else 32 if fragment_n_2 == 8 else 4 if kept_10 > most_kept else 1
                     each_round_38 = 0.374 * load_2 + 1.059 * t_11
-                    scores[36] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_12) - 0.289
+                    scores[36] = -(2.6 + 0.708 * load_2 + rounds_3 * each_round_38 + reading_19) * (slowdown_3 * spilling_13) - 0.289
                 if t_76:
                     each_round_39 = 0.22199999999999998 * load_14 + 0.606 * t_77
                     scores[37] = -(3.02 + 0.3564 * load_14 + rounds_2 * each_round_39 + reading) * t_79 - 0.146
                 if fragment_m_7 > 0:
                     fragment_n_7 = fragment_7[1]
                     kept_11 = 1792 // t_70
-                    spilling_13 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
+                    spilling_14 = 1 if t_71 else 32 if fragment_n_7 == 8 else 4 if kept_11 > most_kept else 1
                     reading_26 = 7.19 * t_1
                     each_round_40 = 0.16570000000000001 * load_3 + 0.64 * ((load_3 + 5) // 6)
-                    scores[38] = -(3.15 + 0.24609999999999999 * load_3 + rounds_2 * each_round_40 + reading_26) * (slowdown_3 * spilling_13) - 0.135
+                    scores[38] = -(3.15 + 0.24609999999999999 * load_3 + rounds_2 * each_round_40 + reading_26) * (slowdown_3 * spilling_14) - 0.135
             if t_80:
                 if t_68:
                     if t_72:
@@ -1114,7 +1122,9 @@ def _scores_4(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1163,7 +1173,9 @@ def _needs_3(e: r.Env) -> r.Shape:
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1251,7 +1263,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1335,7 +1349,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1595,7 +1611,9 @@ def _needs_5(e: r.Env) -> r.Shape:
 def _tiled_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1615,7 +1633,9 @@ def _tiled_score_6(e: r.Env) -> float:
 def _tiled_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1735,7 +1755,9 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_10(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1815,7 +1837,9 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_11(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1895,7 +1919,9 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_12(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2127,7 +2153,9 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_15(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2209,7 +2237,9 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_16(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2511,7 +2541,9 @@ def _tiled_launch_18(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2743,7 +2775,9 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _sliced_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2795,7 +2829,9 @@ def _sliced_score_6(e: r.Env) -> float:
 def _sliced_score_7(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -2868,7 +2904,9 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 def _split_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3257,7 +3295,9 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3311,7 +3351,9 @@ def _split_score_5(e: r.Env) -> float:
 def _split_score_6(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3501,7 +3543,9 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_9(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -3942,6 +3986,8 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matvec_score_2(e: r.Env) -> float:
+    pooled_registers = e.device.vendor == 'qualcomm'
+    spilling = 4 if pooled_registers else 1
     depth = e.depth
     rows = e.rows
     batches = e.batches
@@ -3966,7 +4012,7 @@ def _matvec_score_2(e: r.Env) -> float:
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
     each_round = 0.00975 * load + 1.14 * ((load + 1) // 2)
-    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -4370,6 +4416,8 @@ def _matvec_score_6(e: r.Env) -> float:
 
 
 def _matvec_score_7(e: r.Env) -> float:
+    pooled_registers = e.device.vendor == 'qualcomm'
+    spilling = 4 if pooled_registers else 1
     depth = e.depth
     rows = e.rows
     batches = e.batches
@@ -4394,7 +4442,7 @@ def _matvec_score_7(e: r.Env) -> float:
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
     each_round = 0.00975 * load + 1.14 * ((load + 1) // 2)
-    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _matvec_score_8(e: r.Env) -> float:
@@ -4992,7 +5040,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5110,7 +5160,9 @@ def _fragments_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5223,7 +5275,9 @@ def _fragments_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5327,7 +5381,9 @@ def _fragments_score_4(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5436,7 +5492,9 @@ def _fragments_score_5(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5540,7 +5598,9 @@ def _fragments_score_6(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 896 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5635,7 +5695,9 @@ def _fragments_score_7(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5663,7 +5725,9 @@ def _fragments_score_8(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5691,7 +5755,9 @@ def _fragments_score_9(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2304 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5719,7 +5785,9 @@ def _fragments_score_10(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5756,7 +5824,9 @@ def _fragments_score_11(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1792 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5856,7 +5926,9 @@ def _fragments_ragged_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1536 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -5966,7 +6038,9 @@ def _fragments_split_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 5120 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -6119,7 +6193,9 @@ def _fragments_split_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2048 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -6277,7 +6353,9 @@ def _fragments_split_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1664 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -6411,7 +6489,9 @@ def _fragments_split_score_4(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 3072 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     columns = e.columns
     rows = e.rows
@@ -9265,7 +9345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x741D1838D287CDA3,
+        basis=0x46653935D73DEA2B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
@@ -9303,7 +9383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0xD54EC0AD4B3E3E29,
+        basis=0xC652D9F3D3D1CF1E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
@@ -9341,7 +9421,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x950AF30C5C7B32F9,
+        basis=0x1C43A1F51CD09B97,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
@@ -9379,7 +9459,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x8FDCB224B1EB9060,
+        basis=0x97DF3B49ED06775F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
@@ -9417,7 +9497,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x9861D2836FA39E74,
+        basis=0x6FF10090C7002B0A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
@@ -9451,7 +9531,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x981F2933DA37CFA8,
+        basis=0x7D89A9234E209CAB,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
@@ -9485,7 +9565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0x7255E356BE2CEA41,
+        basis=0x8892BAF452649A1D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
@@ -9519,7 +9599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x5579029CA849C43F,
+        basis=0x0CD9CA0FB4B3A93A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
@@ -9553,7 +9633,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0xE60F29D39D9D1A1A,
+        basis=0x5BCA034886D66D6B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
@@ -9581,7 +9661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x69ED0B0E8A1FAF3F,
+        basis=0x20A6F37D96A18A37,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
@@ -9607,7 +9687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xAF65F1835AF3DF0F,
+        basis=0xD202CB12BF3EE8CE,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
@@ -9644,7 +9724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x6D47D7F6BD504967,
+        basis=0xDE9DD417C77C3551,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
@@ -9683,7 +9763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0xB30368A1072291F0,
+        basis=0xD48DFFE2C52E20B3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
@@ -9722,7 +9802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0x8D6EACD4720E5EF0,
+        basis=0x6CB129FB0351E1C1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
@@ -9761,7 +9841,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xA222DEEBBC86BEF5,
+        basis=0xAFC06450AF6B3ED1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
@@ -9800,7 +9880,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0xAED40F3E47BCEEA7,
+        basis=0xFC50C3A438950CD3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
@@ -9835,7 +9915,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xBEDFA4B46C634A35,
+        basis=0xF2097E54EB7D3AE1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
@@ -9870,7 +9950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0xE8625E8DB74C7329,
+        basis=0x63821406AEF98563,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
@@ -9905,7 +9985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0xFE848FCF7C9B852F,
+        basis=0x47BE224FD863BC00,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
@@ -9940,7 +10020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0xF0579CCA033EE6BF,
+        basis=0x4159A39CA314C1F0,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
@@ -9969,7 +10049,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0xDEEB77FA6F4A52C9,
+        basis=0x3B674226C56E2BEA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
@@ -9996,7 +10076,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0xBF7A6901E0CCE28B,
+        basis=0xA628720589497F3A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',

@@ -171,7 +171,9 @@ def _scores_2(e: r.Env) -> list[float]:
                     few_registers = vendor == 'intel'
                     fragment_n = fragment[1]
                     kept = 1024 // t_10
-                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+                    pooled_registers = vendor == 'qualcomm'
+                    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
                     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_2 = 24.4 * t_11
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
@@ -723,7 +725,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors

@@ -40,8 +40,11 @@ def _scores_1(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     t_3 = 480 * multiprocessors
     rows_each = N * lanes // t_3
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = 1.0 if M == 1 else -1e+20
@@ -50,7 +53,7 @@ def _scores_1(e: r.Env) -> list[float]:
     t_6 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     depth = e.depth
     rows = e.rows
@@ -90,7 +93,9 @@ def _scores_2(e: r.Env) -> list[float]:
     rows_each = N * lanes // t_3
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     M = e.M
     t_4 = M == 1
@@ -100,7 +105,7 @@ def _scores_2(e: r.Env) -> list[float]:
     t_7 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_7 < 1 else t_7, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     t_8 = 'subgroups' in features
@@ -136,9 +141,9 @@ def _scores_2(e: r.Env) -> list[float]:
                 if K % 8 == 0:
                     if t_9:
                         if subgroup_size >= 8:
+                            max_workgroup_threads = e.device.max_workgroup_threads
                             many_registers = vendor in ('nvidia', 'amd')
                             t_13 = 32 * t_10
-                            max_workgroup_threads = e.device.max_workgroup_threads
                             t_14 = t_13 if 512 > t_13 else 512
                             t_15 = -(-runs // (max_workgroup_threads if t_14 > max_workgroup_threads else t_14))
                             rounds_4 = 1 if t_15 < 1 else t_15
@@ -169,22 +174,21 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
                 fragment_m = fragment[0]
                 if fragment_m > 0:
-                    t_26 = not few_registers
                     slowdown = 1000 if e.on_cpu else 2
                     fragment_n = fragment[1]
                     kept = 1024 // t_10
-                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-                    spilling = 1 if t_26 else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
+                    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
+                    spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
                     reading_2 = 24.4 * t_11
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
                     scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - 0.0
             if N % 4 == 0:
                 strips = 1 if t_20 < 1 else t_20
-                t_27 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_27 < 1 else t_27
+                t_26 = -(-(strips * tiles_down) // multiprocessors)
+                waves = 1 if t_26 < 1 else t_26
                 tiles_down_1 = waves * multiprocessors // strips
-                t_28 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                tile_rows = ((42 if t_28 < 42 else t_28) + 15) // 16 * 16
+                t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                tile_rows = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
                 tiles_1 = t_20 * -(-rows // tile_rows)
                 load_2 = -(-tiles_1 // multiprocessors)
                 fill = tile_rows / 128.0
@@ -192,28 +196,28 @@ def _scores_2(e: r.Env) -> list[float]:
                 if t_17:
                     if t_18:
                         if t_19:
-                            t_29 = 1 * rounds_5
-                            first_step = 0.424 * (t_29 * load_2)
+                            t_28 = 1 * rounds_5
+                            first_step = 0.424 * (t_28 * load_2)
                             reading_3 = 6.74 * t_11 + 18.2 * t_22
                             each_round_3 = (1.05 * fill + 0.0 + 0.0 + t_24) * load_2 + 0.434 * load_2
                             each_workgroup = 0.495 + 2.59 * fill
-                            t_30 = -(-(strips_1 * tiles_down) // multiprocessors)
-                            waves_1 = 1 if t_30 < 1 else t_30
+                            t_29 = -(-(strips_1 * tiles_down) // multiprocessors)
+                            waves_1 = 1 if t_29 < 1 else t_29
                             tiles_down_2 = waves_1 * multiprocessors // strips_1
-                            t_31 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                            tile_rows_1 = ((42 if t_31 < 42 else t_31) + 15) // 16 * 16
+                            t_30 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows_1 = ((42 if t_30 < 42 else t_30) + 15) // 16 * 16
                             tiles_2 = t_25 * -(-rows // tile_rows_1)
                             load_3 = -(-tiles_2 // multiprocessors)
-                            first_step_1 = 0.233 * (t_29 * load_3)
+                            first_step_1 = 0.233 * (t_28 * load_3)
                             reading_4 = 4.98 * t_11 + 23.2 * t_22
                             fill_1 = tile_rows_1 / 128.0
                             each_round_4 = (0.617 * fill_1 + 0.0 + 0.0 + t_24) * load_3 + 0.269 * load_3
                             each_workgroup_1 = 0.593 + 1.39 * fill_1
-                            t_32 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
-                            waves_2 = 1 if t_32 < 1 else t_32
+                            t_31 = -(-(strips_1 * ((rows + 39) // 40)) // multiprocessors)
+                            waves_2 = 1 if t_31 < 1 else t_31
                             tiles_down_3 = waves_2 * multiprocessors // strips_1
-                            t_33 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-                            tile_rows_2 = ((13 if t_33 < 13 else t_33) + 7) // 8 * 8
+                            t_32 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+                            tile_rows_2 = ((13 if t_32 < 13 else t_32) + 7) // 8 * 8
                             tiles_3 = t_25 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_6 = (depth + 255) // 256
@@ -231,36 +235,36 @@ def _scores_2(e: r.Env) -> list[float]:
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_20 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_34 = r.prod(left_copy) + r.prod(right_copy)
+                    t_33 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_35 = elements_2 * megabytes
-                    t_36 = t_35 - 0.2
-                    t_37 = 0.0 if t_36 < 0.0 else t_36
-                    t_38 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_3 = 1 if t_38 < 1 else t_38
+                    t_34 = elements_2 * megabytes
+                    t_35 = t_34 - 0.2
+                    t_36 = 0.0 if t_35 < 0.0 else t_35
+                    t_37 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_3 = 1 if t_37 < 1 else t_37
                     tiles_down_4 = waves_3 * multiprocessors // strips_1
-                    t_39 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((53 if t_39 < 53 else t_39) + 15) // 16 * 16
+                    t_38 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
                     padded_rows_1 = r.round_up(rows, tile_rows_3)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_25 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_40 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_34 <= 268435456:
+                    t_39 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_33 <= 268435456:
                         if t_17:
                             if t_18:
                                 if t_19:
-                                    first_step_3 = 52.3 * (t_34 * megabytes)
-                                    reading_6 = 12.0 * t_35 + 32.5 * t_37
+                                    first_step_3 = 52.3 * (t_33 * megabytes)
+                                    reading_6 = 12.0 * t_34 + 32.5 * t_36
                                     each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
                                     each_workgroup_3 = 1.25 + 2.95 * fill
                                     scores[12] = -(4.01 + each_workgroup_3 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0)
-                    if t_40 <= 268435456:
+                    if t_39 <= 268435456:
                         if t_17:
                             if t_18:
                                 if t_19:
-                                    first_step_4 = 49.1 * (t_40 * megabytes)
-                                    reading_7 = 11.9 * t_35 + 86.6 * t_37
+                                    first_step_4 = 49.1 * (t_39 * megabytes)
+                                    reading_7 = 11.9 * t_34 + 86.6 * t_36
                                     tiles_4 = t_25 * -(-rows // tile_rows_3)
                                     load_5 = -(-tiles_4 // multiprocessors)
                                     fill_3 = tile_rows_3 / 160.0
@@ -281,13 +285,13 @@ def _scores_2(e: r.Env) -> list[float]:
                 if t_17:
                     if t_18:
                         if t_19:
-                            t_41 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_4 = ((42 if t_41 < 42 else t_41) + 15) // 16 * 16
+                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_4 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
                             tiles_6 = t_20 * -(-rows // tile_rows_4)
-                            t_42 = multiprocessors // tiles_6
-                            t_43 = depth // 128
-                            t_44 = t_43 if t_42 > t_43 else t_42
-                            aim = 256 if t_44 > 256 else t_44
+                            t_41 = multiprocessors // tiles_6
+                            t_42 = depth // 128
+                            t_43 = t_42 if t_41 > t_42 else t_41
+                            aim = 256 if t_43 > 256 else t_43
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
                             workgroups_1 = tiles_6 * splits
@@ -306,13 +310,13 @@ def _scores_2(e: r.Env) -> list[float]:
                     if t_18:
                         if t_19:
                             tiles_down_5 = (rows + 79) // 80
-                            t_45 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_5 = ((26 if t_45 < 26 else t_45) + 15) // 16 * 16
+                            t_44 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                            tile_rows_5 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
                             tiles_7 = t_25 * -(-rows // tile_rows_5)
-                            t_46 = multiprocessors // tiles_7
-                            t_47 = depth // 256
-                            t_48 = t_47 if t_46 > t_47 else t_46
-                            aim_1 = 256 if t_48 > 256 else t_48
+                            t_45 = multiprocessors // tiles_7
+                            t_46 = depth // 256
+                            t_47 = t_46 if t_45 > t_46 else t_45
+                            aim_1 = 256 if t_47 > 256 else t_47
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
                             workgroups_2 = tiles_7 * splits_1
@@ -344,8 +348,11 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
@@ -411,8 +418,11 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
@@ -729,7 +739,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1024 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors

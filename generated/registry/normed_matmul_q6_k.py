@@ -36,15 +36,18 @@ def _scores_1(e: r.Env) -> list[float]:
     N = e.N
     t_3 = 480 * e.device.multiprocessors
     rows_each = N * lanes // t_3
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_4 = (runs + 127) // 128
     rounds_1 = 1 if t_4 < 1 else t_4
     t_5 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     scores[0] = preference
     scores[1] = preference_1
@@ -65,14 +68,16 @@ def _scores_2(e: r.Env) -> list[float]:
     rows_each = N * lanes // t_3
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     t_4 = (runs + 127) // 128
     rounds_1 = 1 if t_4 < 1 else t_4
     t_5 = -(-runs // rounds_1)
     lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
     rows_each_1 = N * lanes_1 // t_3
-    four_rows_1 = rows_each_1 >= 2 and not few_registers
+    four_rows_1 = rows_each_1 >= 2 and not (few_registers or small_pool)
     preference_1 = 1.0 + 4.0 / (16 if four_rows_1 else -16)
     features = e.device.features
     scores[0] = preference
@@ -85,10 +90,10 @@ def _scores_2(e: r.Env) -> list[float]:
                     subgroup_size = e.device.subgroup_size
                     if e.device.min_subgroup_size == subgroup_size:
                         if subgroup_size >= 8:
+                            max_workgroup_threads = e.device.max_workgroup_threads
                             many_registers = vendor in ('nvidia', 'amd')
                             t_6 = 1 if subgroup_size < 1 else subgroup_size
                             t_7 = 32 * t_6
-                            max_workgroup_threads = e.device.max_workgroup_threads
                             t_8 = t_7 if 512 > t_7 else 512
                             t_9 = -(-runs // (max_workgroup_threads if t_8 > max_workgroup_threads else t_8))
                             rounds_2 = 1 if t_9 < 1 else t_9
@@ -118,8 +123,11 @@ def _vector_score_1(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 2.0 / (16 if four_rows else -16)
     return float(preference)
 
@@ -171,8 +179,11 @@ def _vector_score_2(e: r.Env) -> float:
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     rows_each = e.N * lanes // (480 * e.device.multiprocessors)
-    few_registers = e.device.vendor == 'intel'
-    four_rows = rows_each >= 2 and not few_registers
+    vendor = e.device.vendor
+    few_registers = vendor == 'intel'
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    four_rows = rows_each >= 2 and not (few_registers or small_pool)
     preference = 1.0 + 4.0 / (16 if four_rows else -16)
     return float(preference)
 

@@ -31,7 +31,9 @@ def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 7
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -102,7 +104,9 @@ def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 12
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -253,7 +257,9 @@ def _needs_2(e: r.Env) -> r.Shape:
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -324,7 +330,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 80 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -458,7 +466,9 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -524,7 +534,9 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -653,7 +665,9 @@ def _sliced_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 32 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -720,7 +734,9 @@ def _sliced_score_2(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -787,7 +803,9 @@ def _sliced_score_3(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -854,7 +872,9 @@ def _sliced_score_4(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (16 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -874,7 +894,9 @@ def _sliced_score_5(e: r.Env) -> float:
     vendor = e.device.vendor
     few_registers = vendor == 'intel'
     kept = 16 + (32 if few_registers else 0)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if kept > 32 and kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1100,7 +1122,9 @@ def _fragments_score_1(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 2816 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1193,7 +1217,9 @@ def _fragments_score_2(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 768 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows
@@ -1286,7 +1312,9 @@ def _fragments_score_3(e: r.Env) -> float:
     fragment_n = fragment[1]
     subgroup_size = e.device.subgroup_size
     kept = 1280 // (1 if subgroup_size < 1 else subgroup_size)
-    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    pooled_registers = vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    most_kept = 32 if few_registers else 64 if vendor == 'apple' else 80 if small_pool else 160 if e.device.kind == 'discrete' else 96
     spilling = 1 if not few_registers else 32 if fragment_n == 8 else 4 if kept > most_kept else 1
     depth = e.depth
     rows = e.rows

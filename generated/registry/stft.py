@@ -30,7 +30,8 @@ def _scores_1(e: r.Env) -> list[float]:
     n = e.n
     smooth = e.smooth
     t_1 = 8192 if e.device.kind == 'discrete' else 4096
-    t_2 = 16 * e.device.max_workgroup_threads
+    max_workgroup_threads = e.device.max_workgroup_threads
+    t_2 = 16 * max_workgroup_threads
     t_3 = max_workgroup_memory // 4
     t_4 = t_2 if t_1 > t_2 else t_1
     room = r.power(2, r.log2(t_3 if t_4 > t_3 else t_4))
@@ -65,7 +66,9 @@ def _scores_1(e: r.Env) -> list[float]:
         octave = r.power(2, 0 if t_10 < 0 else t_10)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
         if points <= (4096 if room > 4096 else room):
-            scores[4] = 0.6
+            pooled_registers = e.device.vendor == 'qualcomm'
+            small_pool = pooled_registers and max_workgroup_threads <= 1024
+            scores[4] = 0.4 if small_pool else 0.6
         if rows_2 <= most:
             scores[5] = 0.5
     return scores
@@ -396,7 +399,9 @@ def _chirp_tables_1(e: r.Env) -> r.Shape:
 
 
 def _chirp_score_1(e: r.Env) -> float:
-    return float(0.6)
+    pooled_registers = e.device.vendor == 'qualcomm'
+    small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
+    return float(0.4 if small_pool else 0.6)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:

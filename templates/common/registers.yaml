@@ -10,6 +10,8 @@ parts:
       few_registers: device.vendor == 'intel'
       # The more threads a workgroup has, the fewer registers each of them gets.
       pooled_registers: device.vendor == 'qualcomm'
+      small_pool: pooled_registers and device.max_workgroup_threads <= 1024  # as Adreno's 600s have
       # A product that keeps more values than this for a whole round spills in its inner loop.
       most_kept: >-
-        32 if few_registers else 64 if device.vendor == 'apple' else 160 if device.kind == 'discrete' else 96
+        32 if few_registers else 64 if device.vendor == 'apple' else 80 if small_pool
+        else 160 if device.kind == 'discrete' else 96

@@ -147,8 +147,9 @@ kernels:
 
   chirp:
     doc: Bluestein's method, for a length with a large prime factor.
+    include: common/registers.yaml:registers
     when: lines > 0 and points <= min(room, 4096)
-    score: 0.6
+    score: 0.4 if small_pool else 0.6  # it spills there, and `chirp_factored` does not
     params:
       points: 2 ** log2(max(2 * n - 1, 16))
       rows: 2

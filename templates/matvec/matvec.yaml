@@ -18,7 +18,7 @@ parts:
       # Floats take little work, and want many more loads in flight.
       rows_each: N * lanes // ((480 if packed else 2048) * device.multiprocessors)
       large_runs: false  # four of them are too many where registers are few
-      four_rows: rows_each >= (2 if packed else 4) and not (large_runs and few_registers)
+      four_rows: rows_each >= (2 if packed else 4) and not (large_runs and (few_registers or small_pool))
       preference: 1 + tile.n / (16 if four_rows else -16)
       most_passes: 4 if packed and tile.n == 4 else 1
       passes: 2 ** log2(max(1, min(most_passes, rows_each // tile.n, lanes // tile.n)))

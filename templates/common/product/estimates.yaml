@@ -119,6 +119,7 @@ parts:
       reading: >-
         cost.megabyte * (passes * depth * 4 * quads * megabytes * pace)
         + spilled * (cost.uncached_pieces if across and width < 16 else cost.uncached)
+      spilling: 4 if pooled_registers and tile.threads > 256 else 1
       # Idle rows cost a large GPU nothing, so a fit there cannot see what they cost a small one.
       slowdown: (2 if device.multiprocessors > 64 else 4) if rows == 1 and tile.rows > 1 else 1
 

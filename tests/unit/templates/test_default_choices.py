@@ -80,16 +80,20 @@ def test_a_device_with_the_registers_keeps_the_large_tiles():
         ("intel_lunar_lake", "attention 4x16x512x64 4x16x512x64 4x16x512x64 f16", "*fragments*"),
         ("intel_iris_xe", "attention 4x16x512x128 4x16x512x128 4x16x512x128 f32", "*32x128*"),
         ("intel_iris_xe", "matmul_q5_k 1x3072 16384x2112:u8 f32", "*vector*4x128"),
+        ("adreno_630", "matmul_q5_k 1x3072 16384x2112:u8 f32", "*vector*4x128"),
+        ("adreno_630", "conv2d 32x256x64x64 104x256x3x3 padding=1 f32", "*winograd*"),
+        ("adreno_630", "dft 16x1009x2 f32", "dft_chirp_complex"),
+        ("adreno_740", "matmul 1x4096 4096x3584 f32", "*1x1024"),
     ],
 )
-def test_intel_avoids_a_variant_that_suits_a_device_with_more_registers(profile, line, spilling):
+def test_a_default_avoids_a_variant_that_needs_more_registers(profile, line, spilling):
     device = load_profile(profile)
     (call,) = words.calls(open_library(None), line, device)
 
     def chosen(vendor):
         return Dispatcher(replace(device, vendor=vendor), LIBRARY, []).choose(*call).variant.name
 
-    assert fnmatch(chosen("other"), spilling) and not fnmatch(chosen("intel"), spilling)
+    assert fnmatch(chosen("other"), spilling) and not fnmatch(chosen(device.vendor), spilling)
 
 
 def test_tensor_cores_that_spill_can_still_be_asked_for():

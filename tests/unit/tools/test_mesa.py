@@ -70,6 +70,7 @@ def test_a_profile_says_what_its_driver_does(name):
 @pytest.mark.parametrize(
     ("profile", "op", "variant"),
     [
+        ("adreno_630", "dft", "*chirp*"),
         ("adreno_740", "dft", "*chirp*complex"),
         ("adreno_740", "rnn", "*"),
         ("adreno_740", "rotary_attention", "*whole_512*f32"),
