@@ -63,19 +63,20 @@ def test_distances_from_wide_loads_after_a_step_of_their_own(library, device, rn
 
 
 @pytest.mark.parametrize(
-    ("profile", "kernels", "fragment"),
+    ("profile", "asked", "kernels", "fragment"),
     [
-        ("h100", "padded workgroup_matrix", None),
-        ("amd_rdna3", "fragments", [16, 16, 16]),
-        ("intel_arc", "tiled", None),  # every tile of `fragments` spills there
-        ("intel_lunar_lake", "fragments", [8, 16, 16]),
-        ("intel_iris_xe", "tiled", None),
+        ("h100", None, "padded workgroup_matrix", None),
+        ("amd_rdna3", None, "fragments", [16, 16, 16]),
+        ("intel_arc", None, "tiled", None),  # every tile of `fragments` spills there
+        ("intel_arc", "causal_conv_fragments_*", "fragments", [8, 8, 16]),
+        ("intel_lunar_lake", None, "fragments", [8, 16, 16]),
+        ("intel_iris_xe", None, "tiled", None),
     ],
 )
-def test_a_large_call_reaches_the_devices_tensor_cores(library, profile, kernels, fragment):
+def test_a_large_call_reaches_the_devices_tensor_cores(library, profile, asked, kernels, fragment):
     dispatcher = Dispatcher(load_profile(profile), LIBRARY, [])
     forms = [Form(shape, "f16", "row_major") for shape in ((4, 512, 4096), (512, 512, 3))]
-    choice = dispatcher.choose(library.LIBRARY, "causal_conv", forms, (2,))
+    choice = dispatcher.choose(library.LIBRARY, "causal_conv", forms, (2,), asked)
     assert choice.variant.kernel in kernels.split()
     if fragment:
         values = [constant.value for constant in choice.dispatches[0].constants]

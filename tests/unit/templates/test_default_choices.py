@@ -96,14 +96,6 @@ def test_a_default_avoids_a_variant_that_needs_more_registers(profile, line, spi
     assert fnmatch(chosen("other"), spilling) and not fnmatch(chosen(device.vendor), spilling)
 
 
-def test_tensor_cores_that_spill_can_still_be_asked_for():
-    device = load_profile("intel_arc")
-    (call,) = words.calls(open_library(None), "matmul 2048x2048 2048x2048 f16", device)
-    choice = Dispatcher(device, LIBRARY, []).choose(*call, "matmul_fragments_f16_*_vector_64x64x32")
-    values = [constant.value for constant in choice.dispatches[0].constants]
-    assert sorted(value for value in values if value in (8, 16)) == [8, 8, 16]
-
-
 @pytest.mark.parametrize(
     ("q", "k", "kernel", "tile"),
     [
