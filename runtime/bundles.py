@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
+_SHARED = "_shared.sources"
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class BundledFile:
             raise FileNotFoundError(errno.ENOENT, cause, str(self)) from None
 
     def _source(self) -> bytes:
-        bundle = _sources(self.bundle, self.bundle.stat().st_mtime_ns)
-        digests = bundle["shaders"][self.name].split()
-        return "\n".join(line for digest in digests for line in bundle["pieces"][digest]).encode()
+        paths = self.bundle, self.folder / _SHARED
+        own, shared = (_sources(path, path.stat().st_mtime_ns) for path in paths)
+        digests = own["shaders"][self.name].split()
+        pieces = (own["pieces"].get(digest) or shared["pieces"][digest] for digest in digests)
+        return "\n".join(line for piece in pieces for line in piece).encode()
 
     def _spirv(self) -> bytes:
         with self.bundle.open("rb") as file:

@@ -58,20 +58,21 @@ def package(
 
     files: dict[str, bytes | None] = {name: text.encode() for name, text in texts.items()}
     records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
+    shaders = {}
     for name, items in members.items():
         pairs = (pair for item in items for pair in zip(item.shaders, item.binaries, strict=True))
-        binaries = {shader.source.name: binary for shader, binary in pairs}
-        files |= shader_files.files(name, binaries, folder, bundled=bundled)
+        shaders[name] = {shader.source.name: binary for shader, binary in pairs}
         for item in items:
             for written in (each for each in item.shaders if debugging.is_kept(each.source)):
                 path = f"shaders/{name}/{written.source.name}.{debugging.SUFFIX}"
                 files[path] = debugging.of(written, item.variant.signature.spec.root).to_json()
-        for shader, binary in binaries.items():
+        for shader, binary in shaders[name].items():
             records[shader_files.spirv_name(name, shader)] = shader_files.record(binary)
+    files |= shader_files.bundled(shaders, folder, kept) if bundled else shader_files.loose(shaders)
     if partial:
         files = {name: data for name, data in files.items() if data is not None}
     index = "registry/__init__.py"
-    names = [index, *files, *(name for name in folder.ours if output.op_of(name) in kept)]
+    names = {index, *files, *(name for name in folder.ours if output.op_of(name) in kept)}
     missing = left_out.find(names, records) if partial else left_out.LeftOut()
     files[index] = registry.index_module(
         callable_ops,

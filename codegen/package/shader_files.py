@@ -1,7 +1,8 @@
 """A package's shaders: a file for each or a pair of bundles for each op, and their records."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 
 from shaderloom.codegen.compilers.binaries import Binary
 from shaderloom.codegen.workgroup_memory import WorkgroupMemory
@@ -30,25 +31,40 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def files(
-    op: str, binaries: Mapping[str, Binary], folder: Folder, *, bundled: bool
+def loose(ops: Mapping[str, Mapping[str, Binary]]) -> dict[str, bytes | None]:
+    """A file for each shader of each op. One that needs SPIR-V which was not compiled is None."""
+    files: dict[str, bytes | None] = {}
+    for op, binaries in ops.items():
+        texts = _texts(binaries).items()
+        files |= {spirv_name(op, name): binary.spirv for name, binary in binaries.items()}
+        files |= {f"shaders/{op}/{name}": text.encode() for name, text in texts}
+    return files
+
+
+def bundled(
+    ops: Mapping[str, Mapping[str, Binary]], folder: Folder, kept: Collection[str]
 ) -> dict[str, bytes | None]:
-    """The files of an op's shaders. One that needs SPIR-V which was not compiled is None."""
-    sources = {f"{name}.glsl": binary.glsl for name, binary in binaries.items()}
-    sources |= {f"{name}.wgsl": binary.wgsl for name, binary in binaries.items() if binary.wgsl}
-    modules = {f"{name}.spv": binary.spirv for name, binary in binaries.items()}
-    if not bundled:
-        loose = modules | {name: text.encode() for name, text in sources.items()}
-        return {f"shaders/{op}/{name}": data for name, data in loose.items()}
-    if not binaries:
-        return {}
-    compiled = {name: module for name, module in modules.items() if module is not None}
-    complete = len(compiled) == len(modules)
-    spirv = f"shaders/{op}.{bundles.SPIRV}"
-    return {
-        f"shaders/{op}.{bundles.SOURCES}": bundles.pack_sources(sources),
-        spirv: bundles.pack_spirv(compiled, folder.read(spirv)) if complete else None,
-    }
+    """The same as bundles. They share pieces of source with the `kept` ops that `folder` has."""
+    files: dict[str, bytes | None] = {}
+    previous = PreviousBuild(folder)
+    sources = {op: found for op in kept if (found := previous.sources(op)).shaders}
+    for op, binaries in ops.items():
+        if binaries:
+            sources[op] = bundles.cut_sources(_texts(binaries))
+            modules = {f"{name}.spv": each.spirv for name, each in binaries.items() if each.spirv}
+            name, complete = _bundle_name(op, bundles.SPIRV), len(modules) == len(binaries)
+            files[name] = bundles.pack_spirv(modules, folder.read(name)) if complete else None
+    packed = bundles.pack_sources(sources).items()
+    return files | {_bundle_name(op, bundles.SOURCES): bundle for op, bundle in packed}
+
+
+def _texts(binaries: Mapping[str, Binary]) -> dict[str, str]:
+    texts = {f"{name}.glsl": binary.glsl for name, binary in binaries.items()}
+    return texts | {f"{name}.wgsl": each.wgsl for name, each in binaries.items() if each.wgsl}
+
+
+def _bundle_name(op: str, suffix: str) -> str:
+    return f"shaders/{op}.{suffix}"
 
 
 class PreviousBuild:
@@ -76,9 +92,17 @@ class PreviousBuild:
         )
         return binary if record(binary) == recorded else None
 
+    def sources(self, op: str) -> bundles.Sources:
+        return bundles.read_sources(self._bundle(op, bundles.SOURCES), self._shared)
+
+    @cached_property
+    def _shared(self) -> bundles.Sources:
+        return bundles.read_sources(self._bundle(bundles.SHARED, bundles.SOURCES))
+
+    def _bundle(self, op: str, suffix: str) -> bytes:
+        return self._folder.read(_bundle_name(op, suffix)) or b""
+
     def _read(self, op: str, name: str) -> bytes | None:
         if op not in self._unpacked:
-            sources = self._folder.read(f"shaders/{op}.{bundles.SOURCES}")
-            spirv = self._folder.read(f"shaders/{op}.{bundles.SPIRV}")
-            self._unpacked[op] = bundles.unpack(sources, spirv) if sources and spirv else {}
+            self._unpacked[op] = bundles.unpack(self.sources(op), self._bundle(op, bundles.SPIRV))
         return self._unpacked[op].get(name) or self._folder.read(f"shaders/{op}/{name}")

@@ -38,14 +38,20 @@ def test_any_text_and_any_words_come_back(tmp_path, monkeypatch):
     modules = {
         f"s{n}.spv": struct.pack(f"<{n}I", *random.choices(words, k=n)) for n in range(1, 99)
     }
-    packed = bundles.pack_sources(sources), bundles.pack_spirv(modules)
-    (tmp_path / "op.sources").write_bytes(packed[0].replace(b"\n", b"\r\n"))  # as git may
-    (tmp_path / "op.spirv").write_bytes(packed[1])
+    cut, spirv = bundles.cut_sources(sources), bundles.pack_spirv(modules)
+    half = bundles.cut_sources(dict(list(sources.items())[::2]))
+    packed = bundles.pack_sources({"op": cut, **dict.fromkeys("abc", half)})
+    for name, bundle in packed.items():
+        (tmp_path / f"{name}.sources").write_bytes(bundle.replace(b"\n", b"\r\n"))  # as git may
+    (tmp_path / "op.spirv").write_bytes(spirv)
+    shared = bundles.read_sources(packed[bundles.SHARED])
+    assert shared.pieces == half.pieces and not bundles.read_sources(packed["a"]).pieces
     expected = modules | {name: text.encode() for name, text in sources.items()}
-    assert bundles.unpack(*packed) == expected
+    assert bundles.unpack(bundles.read_sources(packed["op"], shared), spirv) == expected
     assert {name: BundledFile(tmp_path, "op", name).read_bytes() for name in expected} == expected
-    assert bundles.pack_sources(dict(reversed(sources.items()))) == packed[0]
-    assert bundles.pack_spirv(dict(reversed(modules.items()))) == packed[1]
+    backward = bundles.cut_sources(dict(reversed(sources.items())))
+    assert bundles.pack_sources({**dict.fromkeys("cba", half), "op": backward}) == packed
+    assert bundles.pack_spirv(dict(reversed(modules.items()))) == spirv
 
 
 def test_identical_modules_are_stored_once():
@@ -64,10 +70,12 @@ def test_another_compressors_bundle_is_not_stale(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[:-2], lambda b: b"", lambda b: b.replace(b'"format": 2', b'"format": 3')]
+    "damage", [lambda b: b[:-2], lambda b: b"", lambda b: b.replace(b'"format": 3', b'"format": 4')]
 )
 def test_a_damaged_or_newer_bundle_is_refused(tmp_path, damage):
-    (tmp_path / "op.sources").write_bytes(damage(bundles.pack_sources({"a.wgsl": "fn"})))
+    packed = bundles.pack_sources({"op": bundles.cut_sources({"a.wgsl": "fn"})})
+    (tmp_path / "_shared.sources").write_bytes(packed[bundles.SHARED])
+    (tmp_path / "op.sources").write_bytes(damage(packed["op"]))
     (tmp_path / "op.spirv").write_bytes(damage(bundles.pack_spirv({"a.spv": bytes(16)})))
     for name in ("a.wgsl", "a.spv"):
         with pytest.raises(OSError, match="damaged, or is of another version"):
@@ -81,7 +89,7 @@ def test_a_bundled_package_gives_back_its_shaders_and_is_checked_with_no_compile
     out, cache = tmp_path / "bundled", tmp_path / "cache"
     generate(specs, out, builtin=specs, cache=cache)
     names = sorted(path.name for path in (out / "shaders").iterdir())
-    assert names == ["a.sources", "a.spirv", "b.sources", "b.spirv"]
+    assert names == ["_shared.sources", "a.sources", "a.spirv", "b.sources", "b.spirv"]
     library = open_library(out).library
     steps = [step for variant in library.variants("b") for step in variant.steps]
     assert len(steps) == 4
@@ -98,6 +106,21 @@ def test_a_bundled_package_gives_back_its_shaders_and_is_checked_with_no_compile
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"\x7f")
     stale = generate(specs, out, builtin=specs, cache=cache, check=True).written
     assert stale == ("shaders/a.spirv", "manifest.json")
+
+
+def test_editing_one_op_leaves_the_others_their_shared_pieces(write_specs, tmp_path):
+    files = {f"{op}.wgsl.j2": TEMPLATE for op in "abcd"}
+    for op in "abcd":
+        kernels = f"kernels: {{plain: {{template: {op}.wgsl.j2}}}}"
+        files[f"{op}.yaml"] = f"op: {op}\ninputs: {{x: N}}\noutputs: {{y: N}}\n{kernels}\n"
+    specs = write_specs(files).resolve()
+    build = partial(generate, specs, tmp_path / "bundled", builtin=specs, cache=tmp_path / "cache")
+    build()
+    (specs / "a.wgsl.j2").write_text("fn element(i: u32) -> f32 { return 1.0; }")
+    written = build().written
+    # What `a` no longer has is now too rare to be shared.
+    assert "shaders/b.sources" in written and "shaders/b.spirv" not in written
+    assert not build(check=True).written
 
 
 def test_the_built_in_package_is_within_its_budget():
