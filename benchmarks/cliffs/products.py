@@ -182,6 +182,9 @@ def convs(size: Sizes) -> Iterator[Case]:
     yield from floats("oihw_to_ohwi", (aligned(768), aligned(768), 3, 3))
     yield from floats("oihw_to_ohwi", (odd(4096), odd(1024), 1, 1))
     yield case("winograd_weights", "f32", (aligned(512), odd(512), 3, 3))
+    for c, taps, stride in ((1, 3, 1), (2, 7, 2), (4, 5, 2)):
+        x = image(aligned(700 // c, 1), c, aligned(100), aligned(120))
+        yield from floats("conv2d", x, (c, 1, taps, taps), stride=stride, padding=1, groups=c)
 
 
 def attentions(size: Sizes) -> Iterator[Case]:

@@ -146,6 +146,8 @@ def norms(size: Sizes) -> Iterator[Case]:
     ):
         yield from floats("group_norm", shape, shape[1:2], shape[1:2], groups=32)
         yield from floats("instance_norm", shape, shape[1:2], shape[1:2])
+    for op in ("softmax", "argmax"):
+        yield from floats(op, (odd(LARGE), 1))
 
 
 def images(size: Sizes) -> Iterator[Case]:
@@ -244,6 +246,12 @@ def movement(size: Sizes) -> Iterator[Case]:
         yield from floats("trilu", shape)
     shape = (8, aligned(8192), 128)
     yield from floats("refit", shape, shape=(8, shape[1] * 4 // 3, 128))
+    # Bytes in rows of a few.
+    yield case("pad", "u8", (odd(2000), odd(2000), 2, 2), pads=(1, 0, 0, 1, 0, 2, 2, 1))
+    yield case("permute", "u8", (odd(2**18), 31, 2), axes=(1, 0, 2))
+    for widths in ((7, 8), (25, 26) * 6, (60, 61) * 6):
+        rows = odd(2 * LARGE // sum(widths))
+        yield case("concat", "u8", [(rows, size.exact(width)) for width in widths], axis=1)
 
 
 FAMILIES = (elementwise, checked, reductions, norms, images, movement)

@@ -80,6 +80,7 @@ def _long_indices(_: Any, x: Tensor, indices: Tensor, *rest: Tensor) -> list[Ten
 _LAYERS = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU, "rnn": torch.nn.RNN}
 FORMS: dict[str, Form] = {
     "topk": lambda call, x: x.topk(call.k),
+    "nonzero": lambda _, x: x.flatten().nonzero_static(size=x.numel()),
     "gather_elements": lambda call, x, indices: x.gather(call.axis, indices),
     "scatter": _scatter,
     "scatter_elements": _scatter_elements,
@@ -105,5 +106,5 @@ ANSWERS: dict[str, Form | None] = {
     "scatter": _last_wins,
     "scatter_elements": _last_wins,
     "max_pool_indices": _flat_indices,
-    **dict.fromkeys([*_LAYERS, "random_uniform", "random_normal"]),
+    **dict.fromkeys([*_LAYERS, "nonzero", "random_uniform", "random_normal"]),
 }

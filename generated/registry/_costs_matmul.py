@@ -342,7 +342,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 71
+    scores = [-r.inf] * 72
     K = e.K
     across = e.across
     N = e.N
@@ -511,7 +511,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[22] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
     scores[23] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
     scores[27] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
-    scores[70] = -1e+30
+    scores[71] = -1e+30
     if aligned:
         if t:
             reading_10 = _costs[5] * t_1
@@ -722,25 +722,41 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill = tile_rows / 176.0
-            t_95 = t_2 * batches
-            strips_1 = 1 if t_95 < 1 else t_95
-            t_96 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_96 < 1 else t_96
-            tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_97 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_97 < 26 else t_97) + 15) // 16 * 16
-            tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
+            t_95 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+            waves_1 = 1 if t_95 < 1 else t_95
+            tiles_down_3 = waves_1 * multiprocessors // strips
+            t_96 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((48 if t_96 < 48 else t_96) + 15) // 16 * 16
+            tiles_11 = t_66 * -(-rows // tile_rows_1) * batches
             load_17 = -(-tiles_11 // multiprocessors)
-            fill_1 = tile_rows_1 / 80.0
-            rounds_18 = (depth + 255) // 256
-            t_98 = -(-(strips * tiles_down) // multiprocessors)
+            fill_1 = tile_rows_1 / 144.0
+            t_97 = t_2 * batches
+            strips_1 = 1 if t_97 < 1 else t_97
+            t_98 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
             waves_2 = 1 if t_98 < 1 else t_98
-            tiles_down_4 = waves_2 * multiprocessors // strips
+            tiles_down_4 = waves_2 * multiprocessors // strips_1
             t_99 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_99 < 42 else t_99) + 15) // 16 * 16
-            tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
+            tile_rows_2 = ((53 if t_99 < 53 else t_99) + 15) // 16 * 16
+            tiles_12 = t_2 * -(-rows // tile_rows_2) * batches
             load_18 = -(-tiles_12 // multiprocessors)
-            fill_2 = tile_rows_2 / 128.0
+            fill_2 = tile_rows_2 / 160.0
+            t_100 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_3 = 1 if t_100 < 1 else t_100
+            tiles_down_5 = waves_3 * multiprocessors // strips_1
+            t_101 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+            tile_rows_3 = ((26 if t_101 < 26 else t_101) + 15) // 16 * 16
+            tiles_13 = t_2 * -(-rows // tile_rows_3) * batches
+            load_19 = -(-tiles_13 // multiprocessors)
+            fill_3 = tile_rows_3 / 80.0
+            rounds_18 = (depth + 255) // 256
+            t_102 = -(-(strips * tiles_down) // multiprocessors)
+            waves_4 = 1 if t_102 < 1 else t_102
+            tiles_down_6 = waves_4 * multiprocessors // strips
+            t_103 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+            tile_rows_4 = ((42 if t_103 < 42 else t_103) + 15) // 16 * 16
+            tiles_14 = t_66 * -(-rows // tile_rows_4) * batches
+            load_20 = -(-tiles_14 // multiprocessors)
+            fill_4 = tile_rows_4 / 128.0
             copies_left = K % 32 != 0
             copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
@@ -748,25 +764,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    t_100 = fragment_m_4 > 0
-                    t_101 = fragment_m_4 >= 16
+                    t_104 = fragment_m_4 > 0
+                    t_105 = fragment_m_4 >= 16
                     fragment_n_4 = fragment_4[1]
                     kept_2 = 5120 // t_70
                     spilling_5 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
-                    t_102 = slowdown_3 * spilling_5
+                    t_106 = slowdown_3 * spilling_5
                     kept_3 = 2048 // t_70
                     spilling_6 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
-                    t_103 = slowdown_3 * spilling_6
+                    t_107 = slowdown_3 * spilling_6
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                         fragment_m_5 = fragment_5[0]
-                        if t_100:
-                            if t_101:
+                        if t_104:
+                            if t_105:
                                 reading_22 = _costs[182] * t_1
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * t_102 - (0.0 + 0.0 * _costs[183])
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * t_106 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_5 > 0:
                             if fragment_m_5 >= 16:
                                 fragment_n_5 = fragment_5[1]
@@ -780,7 +796,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             if t_73:
                                 each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_74
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * t_103 - (0.0 + 0.0 * _costs[203])
+                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_17) * t_107 - (0.0 + 0.0 * _costs[203])
                         if t_75:
                             kept_5 = 768 // t_70
                             spilling_8 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
@@ -801,11 +817,11 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[33] = -(_costs[228] + each_workgroup_31 * load_14 + rounds_2 * each_round_31 + reading_20) * (slowdown_3 * spilling_10) - (0.0 + 0.0 * _costs[233])
                     if t_19:
                         if t_68:
-                            if t_100:
-                                if t_101:
-                                    t_104 = multiprocessors * _costs[257] // tiles
-                                    t_105 = t_20 if t_104 > t_20 else t_104
-                                    aim_5 = 256 if t_105 > 256 else t_105
+                            if t_104:
+                                if t_105:
+                                    t_108 = multiprocessors * _costs[257] // tiles
+                                    t_109 = t_20 if t_108 > t_20 else t_108
+                                    aim_5 = 256 if t_109 > 256 else t_109
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -813,10 +829,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     reading_24 = _costs[262] * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_19 = -(-workgroups_6 // multiprocessors)
-                                    each_round_32 = (_costs[260] + 0.0 * _costs[264]) * load_19 + (_costs[261] + 0.0 * _costs[265]) * -(-load_19 // _costs[257])
+                                    load_21 = -(-workgroups_6 // multiprocessors)
+                                    each_round_32 = (_costs[260] + 0.0 * _costs[264]) * load_21 + (_costs[261] + 0.0 * _costs[265]) * -(-load_21 // _costs[257])
                                     each_workgroup_32 = _costs[259] + 0.0 * _costs[267]
-                                    scores[40] = -(_costs[258] + each_workgroup_32 * load_19 + rounds_19 * each_round_32 + reading_24) * t_102 - (0.0 + other_steps_5 + 0.0 * _costs[263])
+                                    scores[40] = -(_costs[258] + each_workgroup_32 * load_21 + rounds_19 * each_round_32 + reading_24) * t_106 - (0.0 + other_steps_5 + 0.0 * _costs[263])
                     if t_83:
                         if t_68:
                             suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -826,26 +842,26 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 if t_73:
                                     each_round_33 = (_costs[271] + 0.0 * _costs[275]) * load_15 + (_costs[272] + 0.0 * _costs[276]) * t_87
                                     each_workgroup_33 = _costs[270] + 0.0 * _costs[278]
-                                    scores[41] = -(_costs[269] + each_workgroup_33 * load_15 + rounds_17 * each_round_33 + reading_21) * t_103 - (t_88 + 0.0 * _costs[274])
+                                    scores[41] = -(_costs[269] + each_workgroup_33 * load_15 + rounds_17 * each_round_33 + reading_21) * t_107 - (t_88 + 0.0 * _costs[274])
                             if fragment_m_6 > 0:
                                 fragment_n_6 = fragment_6[1]
                                 kept_8 = 1664 // t_70
                                 spilling_11 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
-                                tiles_13 = t_2 * t_12 * batches
-                                t_106 = multiprocessors * _costs[279] // tiles_13
-                                t_107 = t_85 if t_106 > t_85 else t_106
-                                aim_6 = 256 if t_107 > 256 else t_107
+                                tiles_15 = t_2 * t_12 * batches
+                                t_110 = multiprocessors * _costs[279] // tiles_15
+                                t_111 = t_85 if t_110 > t_85 else t_110
+                                aim_6 = 256 if t_111 > 256 else t_111
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = _costs[288] * -(-splits_6 // team_6)
                                 reading_25 = _costs[284] * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_13 * splits_6
-                                load_20 = -(-workgroups_7 // multiprocessors)
-                                each_round_34 = (_costs[282] + 0.0 * _costs[286]) * load_20 + (_costs[283] + 0.0 * _costs[287]) * -(-load_20 // _costs[279])
+                                workgroups_7 = tiles_15 * splits_6
+                                load_22 = -(-workgroups_7 // multiprocessors)
+                                each_round_34 = (_costs[282] + 0.0 * _costs[286]) * load_22 + (_costs[283] + 0.0 * _costs[287]) * -(-load_22 // _costs[279])
                                 each_workgroup_34 = _costs[281] + 0.0 * _costs[289]
-                                scores[42] = -(_costs[280] + each_workgroup_34 * load_20 + rounds_20 * each_round_34 + reading_25) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0 * _costs[285])
+                                scores[42] = -(_costs[280] + each_workgroup_34 * load_22 + rounds_20 * each_round_34 + reading_25) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0 * _costs[285])
                 if t_68:
                     if t_79:
                         reading_26 = _costs[252] * t_1
@@ -894,57 +910,41 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[43] = -(_costs[269] + each_workgroup_41 * load_15 + rounds_17 * each_round_41 + reading_21) * t_81 - (t_88 + 1.0 * _costs[274])
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_108 = int(across)
-                t_109 = int(straddles)
+                t_112 = int(across)
+                t_113 = int(straddles)
                 reading_28 = _costs[357] * t_1 + _costs[350] * t_91
-                t_110 = _costs[352] * fill_1
-                t_111 = t_108 * _costs[348]
-                t_112 = t_109 * _costs[349]
-                t_113 = -(-load_17 // _costs[346])
+                t_114 = _costs[352] * fill_3
+                t_115 = t_112 * _costs[348]
+                t_116 = t_113 * _costs[349]
+                t_117 = -(-load_19 // _costs[346])
                 reading_29 = _costs[397] * t_1 + _costs[391] * t_91
-                tiles_14 = t_9 * tiles_down * batches
-                load_21 = -(-tiles_14 // multiprocessors)
-                t_114 = t_108 * _costs[390]
-                t_115 = t_109 * _costs[400]
-                t_116 = -(-load_21 // _costs[388])
+                tiles_16 = t_9 * tiles_down * batches
+                load_23 = -(-tiles_16 // multiprocessors)
+                t_118 = t_112 * _costs[390]
+                t_119 = t_113 * _costs[400]
+                t_120 = -(-load_23 // _costs[388])
                 reading_30 = _costs[411] * t_1 + _costs[405] * t_91
-                t_117 = t_108 * _costs[404]
-                t_118 = t_109 * _costs[414]
-                t_119 = -(-load_2 // _costs[402])
+                t_121 = t_112 * _costs[404]
+                t_122 = t_113 * _costs[414]
+                t_123 = -(-load_2 // _costs[402])
                 reading_31 = _costs[425] * t_1 + _costs[419] * t_91
                 rounds_21 = (depth + 511) // 512
-                t_120 = t_108 * _costs[418]
-                t_121 = t_109 * _costs[428]
-                t_122 = -(-load_3 // _costs[416])
+                t_124 = t_112 * _costs[418]
+                t_125 = t_113 * _costs[428]
+                t_126 = -(-load_3 // _costs[416])
                 if t:
                     if t_89:
                         if t_64:
                             if t_65:
                                 reading_32 = _costs[300] * t_1 + _costs[293] * t_91
-                                each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_108 * _costs[291] + t_109 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
+                                each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_112 * _costs[291] + t_113 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
                                 each_workgroup_42 = _costs[294] + (_costs[296] + 0.0 * _costs[290]) * fill
                                 reading_33 = _costs[314] * t_1 + _costs[307] * t_91
-                                t_123 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_123 < 1 else t_123
-                                tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_124 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_124 < 48 else t_124) + 15) // 16 * 16
-                                tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
-                                load_22 = -(-tiles_15 // multiprocessors)
-                                fill_3 = tile_rows_3 / 144.0
-                                each_round_43 = (_costs[309] * fill_3 + 0.0 * _costs[311] + t_108 * _costs[305] + t_109 * _costs[306]) * load_22 + (_costs[313] + 0.0 * _costs[316]) * -(-load_22 // _costs[317])
-                                each_workgroup_43 = _costs[308] + (_costs[310] + 0.0 * _costs[304]) * fill_3
+                                each_round_43 = (_costs[309] * fill_1 + 0.0 * _costs[311] + t_112 * _costs[305] + t_113 * _costs[306]) * load_17 + (_costs[313] + 0.0 * _costs[316]) * -(-load_17 // _costs[317])
+                                each_workgroup_43 = _costs[308] + (_costs[310] + 0.0 * _costs[304]) * fill_1
                                 reading_34 = _costs[328] * t_1 + _costs[321] * t_91
-                                t_125 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_125 < 1 else t_125
-                                tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_126 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_126 < 53 else t_126) + 15) // 16 * 16
-                                tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
-                                load_23 = -(-tiles_16 // multiprocessors)
-                                fill_4 = tile_rows_4 / 160.0
-                                each_round_44 = (_costs[323] * fill_4 + 0.0 * _costs[325] + t_108 * _costs[319] + t_109 * _costs[320]) * load_23 + (_costs[327] + 0.0 * _costs[330]) * -(-load_23 // _costs[331])
-                                each_workgroup_44 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_4
+                                each_round_44 = (_costs[323] * fill_2 + 0.0 * _costs[325] + t_112 * _costs[319] + t_113 * _costs[320]) * load_18 + (_costs[327] + 0.0 * _costs[330]) * -(-load_18 // _costs[331])
+                                each_workgroup_44 = _costs[322] + (_costs[324] + 0.0 * _costs[318]) * fill_2
                                 reading_35 = _costs[341] * t_1 + _costs[335] * t_91
                                 t_127 = -(-(strips_1 * tiles_down) // multiprocessors)
                                 waves_5 = 1 if t_127 < 1 else t_127
@@ -954,10 +954,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
                                 fill_5 = tile_rows_5 / 128.0
-                                each_round_45 = (_costs[336] * fill_5 + 0.0 * _costs[338] + t_108 * _costs[334] + t_109 * _costs[344]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[332])
+                                each_round_45 = (_costs[336] * fill_5 + 0.0 * _costs[338] + t_112 * _costs[334] + t_113 * _costs[344]) * load_24 + (_costs[340] + 0.0 * _costs[343]) * -(-load_24 // _costs[332])
                                 each_workgroup_45 = _costs[345] + (_costs[337] + 0.0 * _costs[333]) * fill_5
-                                each_round_46 = (t_110 + 0.0 * _costs[354] + t_111 + t_112) * load_17 + (_costs[356] + 0.0 * _costs[359]) * t_113
-                                each_workgroup_46 = _costs[351] + (_costs[353] + 0.0 * _costs[347]) * fill_1
+                                each_round_46 = (t_114 + 0.0 * _costs[354] + t_115 + t_116) * load_19 + (_costs[356] + 0.0 * _costs[359]) * t_117
+                                each_workgroup_46 = _costs[351] + (_costs[353] + 0.0 * _costs[347]) * fill_3
                                 reading_36 = _costs[371] * t_1 + _costs[364] * t_91
                                 t_129 = (rows + 39) // 40
                                 t_130 = -(-(strips_1 * t_129) // multiprocessors)
@@ -968,7 +968,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
                                 fill_6 = tile_rows_6 / 40.0
-                                each_round_47 = (_costs[366] * fill_6 + 0.0 * _costs[368] + t_108 * _costs[362] + t_109 * _costs[363]) * load_25 + (_costs[370] + 0.0 * _costs[373]) * -(-load_25 // _costs[360])
+                                each_round_47 = (_costs[366] * fill_6 + 0.0 * _costs[368] + t_112 * _costs[362] + t_113 * _costs[363]) * load_25 + (_costs[370] + 0.0 * _costs[373]) * -(-load_25 // _costs[360])
                                 each_workgroup_47 = _costs[365] + (_costs[367] + 0.0 * _costs[361]) * fill_6
                                 reading_37 = _costs[385] * t_1 + _costs[378] * t_91
                                 t_132 = t_6 * batches
@@ -981,22 +981,22 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
                                 load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_48 = (_costs[380] * fill_7 + 0.0 * _costs[382] + t_108 * _costs[376] + t_109 * _costs[377]) * load_26 + (_costs[384] + 0.0 * _costs[387]) * -(-load_26 // _costs[374])
+                                each_round_48 = (_costs[380] * fill_7 + 0.0 * _costs[382] + t_112 * _costs[376] + t_113 * _costs[377]) * load_26 + (_costs[384] + 0.0 * _costs[387]) * -(-load_26 // _costs[374])
                                 each_workgroup_48 = _costs[379] + (_costs[381] + 0.0 * _costs[375]) * fill_7
-                                each_round_49 = (_costs[392] + 0.0 * _costs[394] + t_114 + t_115) * load_21 + (_costs[396] + 0.0 * _costs[399]) * t_116
+                                each_round_49 = (_costs[392] + 0.0 * _costs[394] + t_118 + t_119) * load_23 + (_costs[396] + 0.0 * _costs[399]) * t_120
                                 each_workgroup_49 = _costs[401] + (_costs[393] + 0.0 * _costs[389])
-                                each_round_50 = (_costs[406] + 0.0 * _costs[408] + t_117 + t_118) * load_2 + (_costs[410] + 0.0 * _costs[413]) * t_119
+                                each_round_50 = (_costs[406] + 0.0 * _costs[408] + t_121 + t_122) * load_2 + (_costs[410] + 0.0 * _costs[413]) * t_123
                                 each_workgroup_50 = _costs[415] + (_costs[407] + 0.0 * _costs[403])
-                                each_round_51 = (_costs[420] + 0.0 * _costs[422] + t_120 + t_121) * load_3 + (_costs[424] + 0.0 * _costs[427]) * t_122
+                                each_round_51 = (_costs[420] + 0.0 * _costs[422] + t_124 + t_125) * load_3 + (_costs[424] + 0.0 * _costs[427]) * t_126
                                 each_workgroup_51 = _costs[429] + (_costs[421] + 0.0 * _costs[417])
                                 scores[44] = -(_costs[298] + each_workgroup_42 * load_16 + rounds * each_round_42 + reading_32) - (0.0 + 0.0 * _costs[301])
-                                scores[45] = -(_costs[312] + each_workgroup_43 * load_22 + rounds_2 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[315])
-                                scores[46] = -(_costs[326] + each_workgroup_44 * load_23 + rounds_2 * each_round_44 + reading_34) - (0.0 + 0.0 * _costs[329])
+                                scores[45] = -(_costs[312] + each_workgroup_43 * load_17 + rounds_2 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[315])
+                                scores[46] = -(_costs[326] + each_workgroup_44 * load_18 + rounds_2 * each_round_44 + reading_34) - (0.0 + 0.0 * _costs[329])
                                 scores[47] = -(_costs[339] + each_workgroup_45 * load_24 + rounds * each_round_45 + reading_35) - (0.0 + 0.0 * _costs[342])
-                                scores[48] = -(_costs[355] + each_workgroup_46 * load_17 + rounds_3 * each_round_46 + reading_28) - (0.0 + 0.0 * _costs[358])
+                                scores[48] = -(_costs[355] + each_workgroup_46 * load_19 + rounds_3 * each_round_46 + reading_28) - (0.0 + 0.0 * _costs[358])
                                 scores[49] = -(_costs[369] + each_workgroup_47 * load_25 + rounds_18 * each_round_47 + reading_36) - (0.0 + 0.0 * _costs[372])
                                 scores[50] = -(_costs[383] + each_workgroup_48 * load_26 + rounds_18 * each_round_48 + reading_37) - (0.0 + 0.0 * _costs[386])
-                                scores[51] = -(_costs[395] + each_workgroup_49 * load_21 + rounds * each_round_49 + reading_29) - (0.0 + 0.0 * _costs[398])
+                                scores[51] = -(_costs[395] + each_workgroup_49 * load_23 + rounds * each_round_49 + reading_29) - (0.0 + 0.0 * _costs[398])
                                 scores[52] = -(_costs[409] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 0.0 * _costs[412])
                                 scores[53] = -(_costs[423] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 0.0 * _costs[426])
                     if t_83:
@@ -1018,7 +1018,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     workgroups_8 = tiles_20 * splits_7
                                     load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_52 = (_costs[451] * fill_8 + 0.0 * _costs[453] + t_108 * _costs[447] + t_109 * _costs[448]) * load_27 + (_costs[455] + 0.0 * _costs[458]) * -(-load_27 // _costs[444])
+                                    each_round_52 = (_costs[451] * fill_8 + 0.0 * _costs[453] + t_112 * _costs[447] + t_113 * _costs[448]) * load_27 + (_costs[455] + 0.0 * _costs[458]) * -(-load_27 // _costs[444])
                                     each_workgroup_52 = _costs[450] + (_costs[452] + 0.0 * _costs[446]) * fill_8
                                     t_138 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
                                     tile_rows_9 = ((21 if t_138 < 21 else t_138) + 15) // 16 * 16
@@ -1035,7 +1035,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     workgroups_9 = tiles_21 * splits_8
                                     load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_53 = (_costs[464] * fill_9 + 0.0 * _costs[466] + t_108 * _costs[462] + t_109 * _costs[472]) * load_28 + (_costs[468] + 0.0 * _costs[471]) * -(-load_28 // _costs[459])
+                                    each_round_53 = (_costs[464] * fill_9 + 0.0 * _costs[466] + t_112 * _costs[462] + t_113 * _costs[472]) * load_28 + (_costs[468] + 0.0 * _costs[471]) * -(-load_28 // _costs[459])
                                     each_workgroup_53 = _costs[473] + (_costs[465] + 0.0 * _costs[461]) * fill_9
                                     scores[59] = -(_costs[454] + each_workgroup_52 * load_27 + rounds_22 * each_round_52 + reading_38) - (0.0 + other_steps_7 + 0.0 * _costs[457])
                                     scores[60] = -(_costs[467] + each_workgroup_53 * load_28 + rounds_23 * each_round_53 + reading_39) - (0.0 + other_steps_8 + 0.0 * _costs[470])
@@ -1043,19 +1043,19 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t_64:
                         if t_65:
                             reading_40 = _costs[441] * t_1 + _costs[434] * t_91
-                            each_round_54 = (_costs[436] * fill_2 + 1.0 * _costs[438] + t_108 * _costs[432] + t_109 * _costs[433]) * load_18 + (_costs[440] + 1.0 * _costs[443]) * -(-load_18 // _costs[430])
-                            each_workgroup_54 = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill_2
-                            each_round_55 = (t_110 + 1.0 * _costs[354] + t_111 + t_112) * load_17 + (_costs[356] + 1.0 * _costs[359]) * t_113
-                            each_workgroup_55 = _costs[351] + (_costs[353] + 1.0 * _costs[347]) * fill_1
-                            each_round_56 = (_costs[392] + 1.0 * _costs[394] + t_114 + t_115) * load_21 + (_costs[396] + 1.0 * _costs[399]) * t_116
+                            each_round_54 = (_costs[436] * fill_4 + 1.0 * _costs[438] + t_112 * _costs[432] + t_113 * _costs[433]) * load_20 + (_costs[440] + 1.0 * _costs[443]) * -(-load_20 // _costs[430])
+                            each_workgroup_54 = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill_4
+                            each_round_55 = (t_114 + 1.0 * _costs[354] + t_115 + t_116) * load_19 + (_costs[356] + 1.0 * _costs[359]) * t_117
+                            each_workgroup_55 = _costs[351] + (_costs[353] + 1.0 * _costs[347]) * fill_3
+                            each_round_56 = (_costs[392] + 1.0 * _costs[394] + t_118 + t_119) * load_23 + (_costs[396] + 1.0 * _costs[399]) * t_120
                             each_workgroup_56 = _costs[401] + (_costs[393] + 1.0 * _costs[389])
-                            each_round_57 = (_costs[406] + 1.0 * _costs[408] + t_117 + t_118) * load_2 + (_costs[410] + 1.0 * _costs[413]) * t_119
+                            each_round_57 = (_costs[406] + 1.0 * _costs[408] + t_121 + t_122) * load_2 + (_costs[410] + 1.0 * _costs[413]) * t_123
                             each_workgroup_57 = _costs[415] + (_costs[407] + 1.0 * _costs[403])
-                            each_round_58 = (_costs[420] + 1.0 * _costs[422] + t_120 + t_121) * load_3 + (_costs[424] + 1.0 * _costs[427]) * t_122
+                            each_round_58 = (_costs[420] + 1.0 * _costs[422] + t_124 + t_125) * load_3 + (_costs[424] + 1.0 * _costs[427]) * t_126
                             each_workgroup_58 = _costs[429] + (_costs[421] + 1.0 * _costs[417])
-                            scores[54] = -(_costs[439] + each_workgroup_54 * load_18 + rounds_2 * each_round_54 + reading_40) - (0.0 + 1.0 * _costs[442])
-                            scores[55] = -(_costs[355] + each_workgroup_55 * load_17 + rounds_3 * each_round_55 + reading_28) - (0.0 + 1.0 * _costs[358])
-                            scores[56] = -(_costs[395] + each_workgroup_56 * load_21 + rounds * each_round_56 + reading_29) - (0.0 + 1.0 * _costs[398])
+                            scores[54] = -(_costs[439] + each_workgroup_54 * load_20 + rounds_2 * each_round_54 + reading_40) - (0.0 + 1.0 * _costs[442])
+                            scores[55] = -(_costs[355] + each_workgroup_55 * load_19 + rounds_3 * each_round_55 + reading_28) - (0.0 + 1.0 * _costs[358])
+                            scores[56] = -(_costs[395] + each_workgroup_56 * load_23 + rounds * each_round_56 + reading_29) - (0.0 + 1.0 * _costs[398])
                             scores[57] = -(_costs[409] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_30) - (0.0 + 1.0 * _costs[412])
                             scores[58] = -(_costs[423] + each_workgroup_58 * load_3 + rounds_21 * each_round_58 + reading_31) - (0.0 + 1.0 * _costs[426])
             if copies_left or copies_right:
@@ -1063,92 +1063,105 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_142 = batches if copies_right else 0
                 shuffles = across and not copies_right
                 t_143 = int(shuffles)
-                padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_141, padded_rows, padded_depth_1)
                 right_copy = (t_142, padded_columns, padded_depth_1)
-                t_144 = r.prod(left_copy) + r.prod(right_copy)
-                t_145 = t_144 <= 268435456
-                first_step = _costs[490] * (t_144 * megabytes)
-                reading_41 = _costs[501] * t_1 + _costs[494] * t_91
-                t_146 = _costs[496] * fill_2
-                t_147 = t_143 * _costs[492]
-                t_148 = 0.0 * _costs[493]
-                t_149 = -(-load_18 // _costs[489])
-                t_150 = first_step + 0.0
-                padded_rows_1 = r.round_up(rows, tile_rows_1)
-                padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_141, padded_rows_1, padded_depth_2)
+                t_144 = r.prod(right_copy)
                 padded_columns_1 = t_2 * 128
+                padded_rows = r.round_up(rows, tile_rows_3)
+                padded_depth_2 = rounds_3 * 128
+                left_copy = (t_141, padded_rows, padded_depth_2)
                 right_copy_1 = (t_142, padded_columns_1, padded_depth_2)
-                t_151 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_152 = t_151 <= 268435456
-                first_step_1 = _costs[505] * (t_151 * megabytes)
-                reading_42 = _costs[516] * t_1 + _costs[509] * t_91
-                t_153 = _costs[511] * fill_1
-                t_154 = t_143 * _costs[507]
-                t_155 = 0.0 * _costs[508]
-                t_156 = -(-load_17 // _costs[504])
-                t_157 = first_step_1 + 0.0
+                t_145 = r.prod(left_copy) + r.prod(right_copy_1)
+                t_146 = t_145 <= 268435456
+                first_step = _costs[520] * (t_145 * megabytes)
+                reading_41 = _costs[531] * t_1 + _costs[524] * t_91
+                t_147 = _costs[526] * fill_3
+                t_148 = t_143 * _costs[522]
+                t_149 = 0.0 * _costs[523]
+                t_150 = -(-load_19 // _costs[519])
+                t_151 = first_step + 0.0
                 if t:
                     if t_67:
-                        padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_141, padded_rows_2, padded_depth)
+                        padded_rows_1 = r.round_up(rows, tile_rows)
+                        left_copy_1 = (t_141, padded_rows_1, padded_depth)
                         right_copy_2 = (t_142, padded_columns, padded_depth)
-                        t_158 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_158 <= 268435456:
+                        t_152 = r.prod(left_copy_1) + r.prod(right_copy_2)
+                        padded_rows_2 = r.round_up(rows, tile_rows_1)
+                        left_copy_2 = (t_141, padded_rows_2, padded_depth_1)
+                        t_153 = r.prod(left_copy_2) + t_144
+                        padded_rows_3 = r.round_up(rows, tile_rows_2)
+                        left_copy_3 = (t_141, padded_rows_3, padded_depth_1)
+                        right_copy_3 = (t_142, padded_columns_1, padded_depth_1)
+                        t_154 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                        if t_152 <= 268435456:
                             if t_89:
                                 if t_64:
                                     if t_65:
-                                        first_step_2 = _costs[474] * (t_158 * megabytes)
-                                        reading_43 = _costs[485] * t_1 + _costs[478] * t_91
+                                        first_step_1 = _costs[474] * (t_152 * megabytes)
+                                        reading_42 = _costs[485] * t_1 + _costs[478] * t_91
                                         each_round_59 = (_costs[480] * fill + 0.0 * _costs[482] + t_143 * _costs[476] + 0.0 * _costs[477]) * load_16 + (_costs[484] + 0.0 * _costs[487]) * -(-load_16 // _costs[488])
                                         each_workgroup_59 = _costs[479] + (_costs[481] + 0.0 * _costs[475]) * fill
-                                        scores[61] = -(_costs[483] + each_workgroup_59 * load_16 + rounds * each_round_59 + reading_43) - (first_step_2 + 0.0 + 0.0 * _costs[486])
-                        if t_145:
+                                        scores[61] = -(_costs[483] + each_workgroup_59 * load_16 + rounds * each_round_59 + reading_42) - (first_step_1 + 0.0 + 0.0 * _costs[486])
+                        if t_153 <= 268435456:
                             if t_89:
                                 if t_64:
                                     if t_65:
-                                        each_round_60 = (t_146 + 0.0 * _costs[498] + t_147 + t_148) * load_18 + (_costs[500] + 0.0 * _costs[503]) * t_149
-                                        each_workgroup_60 = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill_2
-                                        scores[62] = -(_costs[499] + each_workgroup_60 * load_18 + rounds_2 * each_round_60 + reading_41) - (t_150 + 0.0 * _costs[502])
-                        if t_152:
+                                        first_step_2 = _costs[490] * (t_153 * megabytes)
+                                        reading_43 = _costs[501] * t_1 + _costs[494] * t_91
+                                        each_round_60 = (_costs[496] * fill_1 + 0.0 * _costs[498] + t_143 * _costs[492] + 0.0 * _costs[493]) * load_17 + (_costs[500] + 0.0 * _costs[503]) * -(-load_17 // _costs[489])
+                                        each_workgroup_60 = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill_1
+                                        scores[62] = -(_costs[499] + each_workgroup_60 * load_17 + rounds_2 * each_round_60 + reading_43) - (first_step_2 + 0.0 + 0.0 * _costs[502])
+                        if t_154 <= 268435456:
                             if t_89:
                                 if t_64:
                                     if t_65:
-                                        each_round_61 = (t_153 + 0.0 * _costs[513] + t_154 + t_155) * load_17 + (_costs[515] + 0.0 * _costs[518]) * t_156
-                                        each_workgroup_61 = _costs[510] + (_costs[512] + 0.0 * _costs[506]) * fill_1
-                                        scores[63] = -(_costs[514] + each_workgroup_61 * load_17 + rounds_3 * each_round_61 + reading_42) - (t_157 + 0.0 * _costs[517])
+                                        first_step_3 = _costs[504] * (t_154 * megabytes)
+                                        reading_44 = _costs[515] * t_1 + _costs[508] * t_91
+                                        each_round_61 = (_costs[510] * fill_2 + 0.0 * _costs[512] + t_143 * _costs[506] + 0.0 * _costs[507]) * load_18 + (_costs[514] + 0.0 * _costs[517]) * -(-load_18 // _costs[518])
+                                        each_workgroup_61 = _costs[509] + (_costs[511] + 0.0 * _costs[505]) * fill_2
+                                        scores[63] = -(_costs[513] + each_workgroup_61 * load_18 + rounds_2 * each_round_61 + reading_44) - (first_step_3 + 0.0 + 0.0 * _costs[516])
+                        if t_146:
+                            if t_89:
+                                if t_64:
+                                    if t_65:
+                                        each_round_62 = (t_147 + 0.0 * _costs[528] + t_148 + t_149) * load_19 + (_costs[530] + 0.0 * _costs[533]) * t_150
+                                        each_workgroup_62 = _costs[525] + (_costs[527] + 0.0 * _costs[521]) * fill_3
+                                        scores[64] = -(_costs[529] + each_workgroup_62 * load_19 + rounds_3 * each_round_62 + reading_41) - (t_151 + 0.0 * _costs[532])
                 if t_67:
-                    padded_rows_3 = t_10 * 32
+                    padded_rows_4 = r.round_up(rows, tile_rows_4)
+                    left_copy_4 = (t_141, padded_rows_4, padded_depth_1)
+                    t_155 = r.prod(left_copy_4) + t_144
+                    padded_rows_5 = t_10 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_141, padded_rows_3, padded_depth_3)
+                    left_copy_5 = (t_141, padded_rows_5, padded_depth_3)
                     padded_columns_2 = t_9 * 32
-                    right_copy_3 = (t_142, padded_columns_2, padded_depth_3)
-                    t_159 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_145:
+                    right_copy_4 = (t_142, padded_columns_2, padded_depth_3)
+                    t_156 = r.prod(left_copy_5) + r.prod(right_copy_4)
+                    if t_155 <= 268435456:
                         if t_89:
                             if t_64:
                                 if t_65:
-                                    each_round_62 = (t_146 + 1.0 * _costs[498] + t_147 + t_148) * load_18 + (_costs[500] + 1.0 * _costs[503]) * t_149
-                                    each_workgroup_62 = _costs[495] + (_costs[497] + 1.0 * _costs[491]) * fill_2
-                                    scores[64] = -(_costs[499] + each_workgroup_62 * load_18 + rounds_2 * each_round_62 + reading_41) - (t_150 + 1.0 * _costs[502])
-                    if t_152:
+                                    first_step_4 = _costs[535] * (t_155 * megabytes)
+                                    reading_45 = _costs[546] * t_1 + _costs[539] * t_91
+                                    each_round_63 = (_costs[541] * fill_4 + 1.0 * _costs[543] + t_143 * _costs[537] + 0.0 * _costs[538]) * load_20 + (_costs[545] + 1.0 * _costs[548]) * -(-load_20 // _costs[534])
+                                    each_workgroup_63 = _costs[540] + (_costs[542] + 1.0 * _costs[536]) * fill_4
+                                    scores[65] = -(_costs[544] + each_workgroup_63 * load_20 + rounds_2 * each_round_63 + reading_45) - (first_step_4 + 0.0 + 1.0 * _costs[547])
+                    if t_146:
                         if t_89:
                             if t_64:
                                 if t_65:
-                                    each_round_63 = (t_153 + 1.0 * _costs[513] + t_154 + t_155) * load_17 + (_costs[515] + 1.0 * _costs[518]) * t_156
-                                    each_workgroup_63 = _costs[510] + (_costs[512] + 1.0 * _costs[506]) * fill_1
-                                    scores[65] = -(_costs[514] + each_workgroup_63 * load_17 + rounds_3 * each_round_63 + reading_42) - (t_157 + 1.0 * _costs[517])
-                    if t_159 <= 268435456:
+                                    each_round_64 = (t_147 + 1.0 * _costs[528] + t_148 + t_149) * load_19 + (_costs[530] + 1.0 * _costs[533]) * t_150
+                                    each_workgroup_64 = _costs[525] + (_costs[527] + 1.0 * _costs[521]) * fill_3
+                                    scores[66] = -(_costs[529] + each_workgroup_64 * load_19 + rounds_3 * each_round_64 + reading_41) - (t_151 + 1.0 * _costs[532])
+                    if t_156 <= 268435456:
                         if t_89:
                             if t_64:
                                 if t_65:
-                                    first_step_3 = _costs[520] * (t_159 * megabytes)
-                                    reading_44 = _costs[529] * t_1 + _costs[523] * t_91
-                                    each_round_64 = (_costs[524] + 1.0 * _costs[526] + t_143 * _costs[522] + 0.0 * _costs[532]) * load_2 + (_costs[528] + 1.0 * _costs[531]) * -(-load_2 // _costs[519])
-                                    each_workgroup_64 = _costs[533] + (_costs[525] + 1.0 * _costs[521])
-                                    scores[66] = -(_costs[527] + each_workgroup_64 * load_2 + rounds_18 * each_round_64 + reading_44) - (first_step_3 + 0.0 + 1.0 * _costs[530])
+                                    first_step_5 = _costs[550] * (t_156 * megabytes)
+                                    reading_46 = _costs[559] * t_1 + _costs[553] * t_91
+                                    each_round_65 = (_costs[554] + 1.0 * _costs[556] + t_143 * _costs[552] + 0.0 * _costs[562]) * load_2 + (_costs[558] + 1.0 * _costs[561]) * -(-load_2 // _costs[549])
+                                    each_workgroup_65 = _costs[563] + (_costs[555] + 1.0 * _costs[551])
+                                    scores[67] = -(_costs[557] + each_workgroup_65 * load_2 + rounds_18 * each_round_65 + reading_46) - (first_step_5 + 0.0 + 1.0 * _costs[560])
         if t_64:
             tiles_22 = t_66 * tiles_down * batches
             load_29 = -(-tiles_22 // multiprocessors)
@@ -1160,29 +1173,29 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 if rows >= 128:
                                     slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_45 = _costs[539] * t_1
-                                        each_round_65 = (_costs[537] + 0.0 * _costs[541]) * load_29 + (_costs[538] + 0.0 * _costs[542]) * -(-load_29 // _costs[534])
-                                        each_workgroup_65 = _costs[536] + 0.0 * _costs[543]
-                                        scores[67] = -(_costs[535] + each_workgroup_65 * load_29 + rounds * each_round_65 + reading_45) * slowdown_4 - (0.0 + 0.0 * _costs[540])
+                                        reading_47 = _costs[569] * t_1
+                                        each_round_66 = (_costs[567] + 0.0 * _costs[571]) * load_29 + (_costs[568] + 0.0 * _costs[572]) * -(-load_29 // _costs[564])
+                                        each_workgroup_66 = _costs[566] + 0.0 * _costs[573]
+                                        scores[68] = -(_costs[565] + each_workgroup_66 * load_29 + rounds * each_round_66 + reading_47) * slowdown_4 - (0.0 + 0.0 * _costs[570])
                                     if N >= 64:
-                                        reading_46 = _costs[549] * t_1
-                                        each_round_66 = (_costs[547] + 0.0 * _costs[551]) * load_13 + (_costs[548] + 0.0 * _costs[552]) * -(-load_13 // _costs[544])
-                                        each_workgroup_66 = _costs[546] + 0.0 * _costs[553]
-                                        scores[68] = -(_costs[545] + each_workgroup_66 * load_13 + rounds_2 * each_round_66 + reading_46) * slowdown_4 - (0.0 + 0.0 * _costs[550])
+                                        reading_48 = _costs[579] * t_1
+                                        each_round_67 = (_costs[577] + 0.0 * _costs[581]) * load_13 + (_costs[578] + 0.0 * _costs[582]) * -(-load_13 // _costs[574])
+                                        each_workgroup_67 = _costs[576] + 0.0 * _costs[583]
+                                        scores[69] = -(_costs[575] + each_workgroup_67 * load_13 + rounds_2 * each_round_67 + reading_48) * slowdown_4 - (0.0 + 0.0 * _costs[580])
             if t_65:
                 if t_67:
-                    padded_rows_4 = tiles_down * 128
-                    left_copy_4 = (batches, padded_rows_4, padded_depth)
-                    right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_160 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_160 <= 268435456:
-                        first_step_4 = _costs[554] * (t_160 * megabytes)
+                    padded_rows_6 = tiles_down * 128
+                    left_copy_6 = (batches, padded_rows_6, padded_depth)
+                    right_copy_5 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                    t_157 = r.prod(left_copy_6) + r.prod(right_copy_5)
+                    if t_157 <= 268435456:
+                        first_step_6 = _costs[584] * (t_157 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
-                        other_steps_9 = _costs[565] * (4e-06 * r.prod(partial) / multiprocessors)
-                        reading_47 = _costs[560] * t_1
-                        each_round_67 = (_costs[555] + 1.0 * _costs[557]) * load_29 + (_costs[559] + 1.0 * _costs[563]) * -(-load_29 // _costs[564])
-                        each_workgroup_67 = _costs[556] + 1.0 * _costs[562]
-                        scores[69] = -(_costs[558] + each_workgroup_67 * load_29 + rounds * each_round_67 + reading_47) - (first_step_4 + other_steps_9 + 1.0 * _costs[561])
+                        other_steps_9 = _costs[595] * (4e-06 * r.prod(partial) / multiprocessors)
+                        reading_49 = _costs[590] * t_1
+                        each_round_68 = (_costs[585] + 1.0 * _costs[587]) * load_29 + (_costs[589] + 1.0 * _costs[593]) * -(-load_29 // _costs[594])
+                        each_workgroup_68 = _costs[586] + 1.0 * _costs[592]
+                        scores[70] = -(_costs[588] + each_workgroup_68 * load_29 + rounds * each_round_68 + reading_49) - (first_step_6 + other_steps_9 + 1.0 * _costs[591])
     return scores
 
 
@@ -3645,11 +3658,11 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 63) // 64
@@ -3668,13 +3681,51 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
-    fill = tile_rows / 128.0
+    fill = tile_rows / 144.0
     each_round = (_costs[496] * fill + 0.0 * _costs[498] + int(shuffles) * _costs[492] + 0.0 * _costs[493]) * load + (_costs[500] + 0.0 * _costs[503]) * -(-load // _costs[489])
     each_workgroup = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill
     return float(-(_costs[499] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[502]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = _costs[504] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = _costs[515] * t_4 + _costs[508] * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
+    fill = tile_rows / 160.0
+    each_round = (_costs[510] * fill + 0.0 * _costs[512] + int(shuffles) * _costs[506] + 0.0 * _costs[507]) * load + (_costs[514] + 0.0 * _costs[517]) * -(-load // _costs[518])
+    each_workgroup = _costs[509] + (_costs[511] + 0.0 * _costs[505]) * fill
+    return float(-(_costs[513] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[516]))
+
+
+def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -3698,21 +3749,21 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[505] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[520] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[516] * t_4 + _costs[509] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[531] * t_4 + _costs[524] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (_costs[511] * fill + 0.0 * _costs[513] + int(shuffles) * _costs[507] + 0.0 * _costs[508]) * load + (_costs[515] + 0.0 * _costs[518]) * -(-load // _costs[504])
-    each_workgroup = _costs[510] + (_costs[512] + 0.0 * _costs[506]) * fill
-    return float(-(_costs[514] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[517]))
+    each_round = (_costs[526] * fill + 0.0 * _costs[528] + int(shuffles) * _costs[522] + 0.0 * _costs[523]) * load + (_costs[530] + 0.0 * _costs[533]) * -(-load // _costs[519])
+    each_workgroup = _costs[525] + (_costs[527] + 0.0 * _costs[521]) * fill
+    return float(-(_costs[529] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[532]))
 
 
-def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -3736,21 +3787,21 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[490] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[535] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[501] * t_4 + _costs[494] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[546] * t_4 + _costs[539] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 128.0
-    each_round = (_costs[496] * fill + 1.0 * _costs[498] + int(shuffles) * _costs[492] + 0.0 * _costs[493]) * load + (_costs[500] + 1.0 * _costs[503]) * -(-load // _costs[489])
-    each_workgroup = _costs[495] + (_costs[497] + 1.0 * _costs[491]) * fill
-    return float(-(_costs[499] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[502]))
+    each_round = (_costs[541] * fill + 1.0 * _costs[543] + int(shuffles) * _costs[537] + 0.0 * _costs[538]) * load + (_costs[545] + 1.0 * _costs[548]) * -(-load // _costs[534])
+    each_workgroup = _costs[540] + (_costs[542] + 1.0 * _costs[536]) * fill
+    return float(-(_costs[544] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[547]))
 
 
-def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -3774,21 +3825,21 @@ def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[505] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[520] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = _costs[516] * t_4 + _costs[509] * (0.0 if t_5 < 0.0 else t_5)
+    reading = _costs[531] * t_4 + _costs[524] * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (_costs[511] * fill + 1.0 * _costs[513] + int(shuffles) * _costs[507] + 0.0 * _costs[508]) * load + (_costs[515] + 1.0 * _costs[518]) * -(-load // _costs[504])
-    each_workgroup = _costs[510] + (_costs[512] + 1.0 * _costs[506]) * fill
-    return float(-(_costs[514] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[517]))
+    each_round = (_costs[526] * fill + 1.0 * _costs[528] + int(shuffles) * _costs[522] + 0.0 * _costs[523]) * load + (_costs[530] + 1.0 * _costs[533]) * -(-load // _costs[519])
+    each_workgroup = _costs[525] + (_costs[527] + 1.0 * _costs[521]) * fill
+    return float(-(_costs[529] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[532]))
 
 
-def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_7(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -3805,18 +3856,18 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = _costs[520] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[550] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[529] * t_2 + _costs[523] * (0.0 if t_3 < 0.0 else t_3)
+    reading = _costs[559] * t_2 + _costs[553] * (0.0 if t_3 < 0.0 else t_3)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
-    each_round = (_costs[524] + 1.0 * _costs[526] + int(shuffles) * _costs[522] + 0.0 * _costs[532]) * load + (_costs[528] + 1.0 * _costs[531]) * -(-load // _costs[519])
-    each_workgroup = _costs[533] + (_costs[525] + 1.0 * _costs[521])
-    return float(-(_costs[527] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[530]))
+    each_round = (_costs[554] + 1.0 * _costs[556] + int(shuffles) * _costs[552] + 0.0 * _costs[562]) * load + (_costs[558] + 1.0 * _costs[561]) * -(-load // _costs[549])
+    each_workgroup = _costs[563] + (_costs[555] + 1.0 * _costs[551])
+    return float(-(_costs[557] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[560]))
 
 
 def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3828,13 +3879,13 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[539] * (elements * megabytes)
+    reading = _costs[569] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[537] + 0.0 * _costs[541]) * load + (_costs[538] + 0.0 * _costs[542]) * -(-load // _costs[534])
-    each_workgroup = _costs[536] + 0.0 * _costs[543]
-    return float(-(_costs[535] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[540]))
+    each_round = (_costs[567] + 0.0 * _costs[571]) * load + (_costs[568] + 0.0 * _costs[572]) * -(-load // _costs[564])
+    each_workgroup = _costs[566] + 0.0 * _costs[573]
+    return float(-(_costs[565] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[570]))
 
 
 def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -3846,13 +3897,13 @@ def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[549] * (elements * megabytes)
+    reading = _costs[579] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[547] + 0.0 * _costs[551]) * load + (_costs[548] + 0.0 * _costs[552]) * -(-load // _costs[544])
-    each_workgroup = _costs[546] + 0.0 * _costs[553]
-    return float(-(_costs[545] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[550]))
+    each_round = (_costs[577] + 0.0 * _costs[581]) * load + (_costs[578] + 0.0 * _costs[582]) * -(-load // _costs[574])
+    each_workgroup = _costs[576] + 0.0 * _costs[583]
+    return float(-(_costs[575] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[580]))
 
 
 def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3871,16 +3922,16 @@ def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    first_step = _costs[554] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[584] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     partial = (1, batches, rows, 4 * e.quads)
-    other_steps = _costs[565] * (4e-06 * r.prod(partial) / multiprocessors)
+    other_steps = _costs[595] * (4e-06 * r.prod(partial) / multiprocessors)
     elements = depth * (rows + columns) * batches
-    reading = _costs[560] * (elements * megabytes)
+    reading = _costs[590] * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[555] + 1.0 * _costs[557]) * load + (_costs[559] + 1.0 * _costs[563]) * -(-load // _costs[564])
-    each_workgroup = _costs[556] + 1.0 * _costs[562]
-    return float(-(_costs[558] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 1.0 * _costs[561]))
+    each_round = (_costs[585] + 1.0 * _costs[587]) * load + (_costs[589] + 1.0 * _costs[593]) * -(-load // _costs[594])
+    each_workgroup = _costs[586] + 1.0 * _costs[592]
+    return float(-(_costs[588] + each_workgroup * load + rounds * each_round + reading) - (first_step + other_steps + 1.0 * _costs[591]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -4378,21 +4429,36 @@ MODEL = r.CostModel(
         ('padded.176x256x32', 'narrow_launch'),
         ('padded.176x256x32', 'narrow_latency'),
         ('padded.176x256x32', 'resident'),
-        ('padded.128x256x64', 'resident'),
-        ('padded.128x256x64', 'copied_megabyte'),
-        ('padded.128x256x64', 'narrow_workgroup'),
-        ('padded.128x256x64', 'across'),
-        ('padded.128x256x64', 'unaligned'),
-        ('padded.128x256x64', 'uncached'),
-        ('padded.128x256x64', 'setup'),
-        ('padded.128x256x64', 'round'),
-        ('padded.128x256x64', 'workgroup'),
-        ('padded.128x256x64', 'narrow_round'),
-        ('padded.128x256x64', 'launch'),
-        ('padded.128x256x64', 'latency'),
-        ('padded.128x256x64', 'megabyte'),
-        ('padded.128x256x64', 'narrow_launch'),
-        ('padded.128x256x64', 'narrow_latency'),
+        ('padded.144x256x64', 'resident'),
+        ('padded.144x256x64', 'copied_megabyte'),
+        ('padded.144x256x64', 'narrow_workgroup'),
+        ('padded.144x256x64', 'across'),
+        ('padded.144x256x64', 'unaligned'),
+        ('padded.144x256x64', 'uncached'),
+        ('padded.144x256x64', 'setup'),
+        ('padded.144x256x64', 'round'),
+        ('padded.144x256x64', 'workgroup'),
+        ('padded.144x256x64', 'narrow_round'),
+        ('padded.144x256x64', 'launch'),
+        ('padded.144x256x64', 'latency'),
+        ('padded.144x256x64', 'megabyte'),
+        ('padded.144x256x64', 'narrow_launch'),
+        ('padded.144x256x64', 'narrow_latency'),
+        ('padded.160x128x64', 'copied_megabyte'),
+        ('padded.160x128x64', 'narrow_workgroup'),
+        ('padded.160x128x64', 'across'),
+        ('padded.160x128x64', 'unaligned'),
+        ('padded.160x128x64', 'uncached'),
+        ('padded.160x128x64', 'setup'),
+        ('padded.160x128x64', 'round'),
+        ('padded.160x128x64', 'workgroup'),
+        ('padded.160x128x64', 'narrow_round'),
+        ('padded.160x128x64', 'launch'),
+        ('padded.160x128x64', 'latency'),
+        ('padded.160x128x64', 'megabyte'),
+        ('padded.160x128x64', 'narrow_launch'),
+        ('padded.160x128x64', 'narrow_latency'),
+        ('padded.160x128x64', 'resident'),
         ('padded.80x128x128', 'resident'),
         ('padded.80x128x128', 'copied_megabyte'),
         ('padded.80x128x128', 'narrow_workgroup'),
@@ -4408,6 +4474,21 @@ MODEL = r.CostModel(
         ('padded.80x128x128', 'megabyte'),
         ('padded.80x128x128', 'narrow_launch'),
         ('padded.80x128x128', 'narrow_latency'),
+        ('padded.128x256x64', 'resident'),
+        ('padded.128x256x64', 'copied_megabyte'),
+        ('padded.128x256x64', 'narrow_workgroup'),
+        ('padded.128x256x64', 'across'),
+        ('padded.128x256x64', 'unaligned'),
+        ('padded.128x256x64', 'uncached'),
+        ('padded.128x256x64', 'setup'),
+        ('padded.128x256x64', 'round'),
+        ('padded.128x256x64', 'workgroup'),
+        ('padded.128x256x64', 'narrow_round'),
+        ('padded.128x256x64', 'launch'),
+        ('padded.128x256x64', 'latency'),
+        ('padded.128x256x64', 'megabyte'),
+        ('padded.128x256x64', 'narrow_launch'),
+        ('padded.128x256x64', 'narrow_latency'),
         ('padded.32x32x256', 'resident'),
         ('padded.32x32x256', 'copied_megabyte'),
         ('padded.32x32x256', 'narrow_workgroup'),
@@ -4456,7 +4537,7 @@ MODEL = r.CostModel(
         ('copied_matrix.128x256x32', 'resident'),
         ('copied_matrix.128x256x32', 'summed_megabyte'),
     ),
-    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.08, 2.85, 0.211, 34.6, 0.301, 1.1, 0.28, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 4, 3.02, 0.312, 0.118, 0.161, 14.7, 0.146, 0.0444, 0.104, 0.445, 6, 3.15, 0.217, 0.0803, 0.203, 7.19, 0.135, 0.0291, 0.0854, 0.437, 2, 3.12, 0.398, 0.0363, 0.135, 6.66, 0.1, 0.0101, 0.0505, 0.0673, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.178, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.33, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.181, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 90.8, 7.31, 0.222, 0.0447, 61.0, 0.842, 0.635, 5.13, 0.00998, 4.0, 0.265, 14.1, 0.223, 0.00456, 1, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 1, 96.1, 2.73, 0.587, 0.186, 16.9, 0.863, 0.925, 1.46, 0.00453, 5.52, 0.174, 11.8, 0.2, 0.00453, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 4.55, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 4.55, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 1.14, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 1.14, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.284, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.853, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.284, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.142, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.853, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.853, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.213, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 2.82, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 1.41, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.706, 0.111, 0.58, 0.08, 2.85, 0.211, 34.6, 0.301, 1.1, 0.28, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.177, 4, 3.02, 0.312, 0.118, 0.161, 14.7, 0.146, 0.0444, 0.104, 0.445, 6, 3.15, 0.217, 0.0803, 0.203, 7.19, 0.135, 0.0291, 0.0854, 0.437, 2, 3.12, 0.398, 0.0363, 0.135, 6.66, 0.1, 0.0101, 0.0505, 0.0673, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 2.28, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.569, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.284, 5.38, 0.0887, 0.0547, 55.7, 0.597, 0.612, 4.07, 0.0212, 1.74, 0.288, 12.6, 0.233, 0.00494, 1, 4.4, 0.253, 0.144, 7.42, 1.15, 1.03, 2.8, 0.0347, 2.67, 0.413, 3.64, 0.233, 0.00494, 1, 2.45, 0.0788, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2, 1.09, 0.0561, 63.4, 0.264, 1.22, 0.005, 2.93, 0.228, 4.01, 0.25, 0.005, 0.0525, 0.297, 1, 2.11, 0.274, 0.186, 13.8, 1.24, 0.731, 2.19, 0.00467, 2.36, 0.306, 10.2, 0.212, 0.00467, 1, 0.341, 0.532, 0.219, 11.7, 1.67, 0.548, 1.26, 0.005, 2.45, 0.893, 6.93, 0.25, 0.005, 1, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 4, 1.01, 0.0555, 48.5, 0.118, 0.196, 0.00789, 2.91, 0.162, 1.53, 0.27, 0.00636, 0.0194, 0.246, 3, 0.0588, 0.115, 17.8, 0.312, 0.0856, 0.00396, 3.29, 0.212, 3.04, 0.193, 0.00456, 0.032, 0.508, 1, 0.0283, 0.218, 14.1, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 0.0259, 0.666, 1, 6.23, 0.324, 0.141, 4.98, 1.07, 0.852, 2.61, 0.00486, 2.71, 0.442, 5.41, 0.246, 0.00486, 1, 0.0679, 6.23, 0.174, 0.0983, 4.89, 5.8, 1.06, 4.65, 0.00486, 1.59, 0.227, 16.4, 0.246, 0.00486, 2, 0.177, 0.546, 0.109, 18.6, 0.132, 1.94, 0.005, 4.48, 0.62, 3.88, 0.25, 0.005, 0.0683, 0.333, 71.9, 7.31, 0.222, 0.0447, 42.1, 0.645, 0.56, 3.89, 0.00998, 2.32, 0.352, 16.1, 0.223, 0.00456, 1, 1, 68.5, 5.3, 0.575, 0.167, 11.5, 0.564, 1.09, 3.93, 0.00461, 4.08, 0.358, 13.1, 0.276, 0.00461, 81.1, 3.31, 0.287, 0.167, 55.5, 0.909, 0.726, 3.13, 0.00288, 4.18, 0.144, 13.5, 0.276, 0.00461, 1, 1, 64.8, 2.73, 0.587, 0.186, 15.0, 1.16, 0.827, 1.87, 0.00453, 4.86, 0.189, 10.9, 0.2, 0.00453, 1, 75.5, 5.3, 0.575, 0.167, 12.7, 0.597, 1.07, 3.93, 0.00461, 5.8, 0.259, 12.2, 0.276, 0.00461, 3, 92.1, 0.0598, 0.0837, 15.3, 0.348, 0.0877, 0.00396, 5.75, 0.187, 2.66, 0.194, 0.00455, 0.032, 0.599, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2, 150.0),
     estimates={
         'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='73b8e13b196032c1'),
         'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='0f5d4f2c853f8e53'),
@@ -4554,12 +4635,13 @@ MODEL = r.CostModel(
         'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_15, scores=_scores_3, entry='mma.16x32x512', key='112984ac8e7d4aab'),
         'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='dfb9716935fcf8f7', fixed=('resident',)),
         'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='e4bfda47b2aca550', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='7e0c18a752d71667'),
-        'matmul_padded_f16_row_major_vector_128x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x256x64', key='72775872834fcbfd'),
-        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.80x128x128', key='16924d293e91a3a2'),
-        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x256x64', key='f8f2c5bf2bea41d8'),
-        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.80x128x128', key='10b54f60f2e9cd32'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='39a18b79245b339e'),
+        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='b51718bd81d91d5b'),
+        'matmul_padded_f16_row_major_vector_144x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.144x256x64', key='2f4ee99c17525fb5'),
+        'matmul_padded_f16_row_major_vector_160x128x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.160x128x64', key='45477ad665cd3d23'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='184d0c2f8adf8020'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.128x256x64', key='2102373fda31ca1b'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.80x128x128', key='1c2c9c86cee8b2c2'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_7, scores=_scores_3, entry='padded.32x32x256', key='bf0fdff2d9457c9c'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),
         'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='cb95bf298a2aea79'),

@@ -158,21 +158,21 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
                 strips = 1 if t_19 < 1 else t_19
-                t_24 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_24 < 1 else t_24
-                tiles_down_1 = waves * multiprocessors // strips
-                t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
-                tiles_1 = t_19 * -(-rows // tile_rows)
-                load_2 = -(-tiles_1 // multiprocessors)
-                fill = tile_rows / 128.0
                 strips_1 = 1 if t_23 < 1 else t_23
                 if t_16:
                     if t_17:
                         if t_18:
+                            t_24 = -(-(strips * tiles_down) // multiprocessors)
+                            waves = 1 if t_24 < 1 else t_24
+                            tiles_down_1 = waves * multiprocessors // strips
+                            t_25 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows = ((42 if t_25 < 42 else t_25) + 15) // 16 * 16
+                            tiles_1 = t_19 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
                             t_26 = 0 * rounds_5
                             first_step = _costs[30] * (t_26 * load_2)
                             reading_3 = _costs[41] * t_11 + _costs[34] * t_21
+                            fill = tile_rows / 128.0
                             each_round_3 = (_costs[36] * fill + 0.0 * _costs[38] + 0.0 * _costs[32] + t_22 * _costs[33]) * load_2 + (_costs[40] + 0.0 * _costs[43]) * -(-load_2 // _costs[44])
                             each_workgroup_3 = _costs[35] + (_costs[37] + 0.0 * _costs[31]) * fill
                             t_27 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -204,107 +204,115 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[7] = -(_costs[54] + each_workgroup_4 * load_3 + rounds_5 * each_round_4 + reading_4) - (first_step_1 + 0.0 + 0.0 * _costs[57])
                             scores[8] = -(_costs[69] + each_workgroup_5 * load_4 + rounds_6 * each_round_5 + reading_5) - (first_step_2 + 0.0 + 0.0 * _costs[72])
                 if depth > 0:
-                    padded_rows = r.round_up(rows, tile_rows)
+                    t_31 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                    waves_3 = 1 if t_31 < 1 else t_31
+                    tiles_down_4 = waves_3 * multiprocessors // strips
+                    t_32 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((48 if t_32 < 48 else t_32) + 15) // 16 * 16
+                    padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_19 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_31 = r.prod(left_copy) + r.prod(right_copy)
+                    t_33 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_32 = elements_2 * megabytes
-                    t_33 = t_32 - 0.2
-                    t_34 = 0.0 if t_33 < 0.0 else t_33
-                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_3 = 1 if t_35 < 1 else t_35
-                    tiles_down_4 = waves_3 * multiprocessors // strips_1
-                    t_36 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
-                    padded_rows_1 = r.round_up(rows, tile_rows_3)
+                    t_34 = elements_2 * megabytes
+                    t_35 = t_34 - 0.2
+                    t_36 = 0.0 if t_35 < 0.0 else t_35
+                    t_37 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_37 < 1 else t_37
+                    tiles_down_5 = waves_4 * multiprocessors // strips_1
+                    t_38 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                    tile_rows_4 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_23 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_31 <= 268435456:
+                    t_39 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_33 <= 268435456:
                         if t_16:
                             if t_17:
                                 if t_18:
-                                    first_step_3 = _costs[122] * (t_31 * megabytes)
-                                    reading_6 = _costs[133] * t_32 + _costs[126] * t_34
-                                    each_round_6 = (_costs[128] * fill + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load_2 + (_costs[132] + 0.0 * _costs[135]) * -(-load_2 // _costs[136])
-                                    each_workgroup_6 = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill
-                                    scores[12] = -(_costs[131] + each_workgroup_6 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0 * _costs[134])
-                    if t_37 <= 268435456:
-                        if t_16:
-                            if t_17:
-                                if t_18:
-                                    first_step_4 = _costs[137] * (t_37 * megabytes)
-                                    reading_7 = _costs[148] * t_32 + _costs[141] * t_34
-                                    tiles_4 = t_23 * -(-rows // tile_rows_3)
+                                    first_step_3 = _costs[122] * (t_33 * megabytes)
+                                    reading_6 = _costs[133] * t_34 + _costs[126] * t_36
+                                    tiles_4 = t_19 * -(-rows // tile_rows_3)
                                     load_5 = -(-tiles_4 // multiprocessors)
-                                    fill_3 = tile_rows_3 / 160.0
-                                    each_round_7 = (_costs[143] * fill_3 + 0.0 * _costs[145] + 0.0 * _costs[139] + 0.0 * _costs[140]) * load_5 + (_costs[147] + 0.0 * _costs[150]) * -(-load_5 // _costs[151])
-                                    each_workgroup_7 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_3
-                                    scores[13] = -(_costs[146] + each_workgroup_7 * load_5 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0 * _costs[149])
+                                    fill_3 = tile_rows_3 / 144.0
+                                    each_round_6 = (_costs[128] * fill_3 + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load_5 + (_costs[132] + 0.0 * _costs[135]) * -(-load_5 // _costs[136])
+                                    each_workgroup_6 = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill_3
+                                    scores[12] = -(_costs[131] + each_workgroup_6 * load_5 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0 * _costs[134])
+                    if t_39 <= 268435456:
+                        if t_16:
+                            if t_17:
+                                if t_18:
+                                    first_step_4 = _costs[137] * (t_39 * megabytes)
+                                    reading_7 = _costs[148] * t_34 + _costs[141] * t_36
+                                    tiles_5 = t_23 * -(-rows // tile_rows_4)
+                                    load_6 = -(-tiles_5 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 160.0
+                                    each_round_7 = (_costs[143] * fill_4 + 0.0 * _costs[145] + 0.0 * _costs[139] + 0.0 * _costs[140]) * load_6 + (_costs[147] + 0.0 * _costs[150]) * -(-load_6 // _costs[151])
+                                    each_workgroup_7 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_4
+                                    scores[13] = -(_costs[146] + each_workgroup_7 * load_6 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0 * _costs[149])
             if t_16:
                 if t_17:
                     if t_18:
-                        tiles_5 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_6 = -(-tiles_5 // multiprocessors)
+                        tiles_6 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        first_step_5 = _costs[75] * (0 * rounds_7 * load_6)
+                        first_step_5 = _costs[75] * (0 * rounds_7 * load_7)
                         reading_8 = _costs[86] * t_11 + _costs[79] * t_21
-                        each_round_8 = (_costs[81] + 0.0 * _costs[83] + 0.0 * _costs[77] + t_22 * _costs[78]) * load_6 + (_costs[85] + 0.0 * _costs[88]) * -(-load_6 // _costs[89])
+                        each_round_8 = (_costs[81] + 0.0 * _costs[83] + 0.0 * _costs[77] + t_22 * _costs[78]) * load_7 + (_costs[85] + 0.0 * _costs[88]) * -(-load_7 // _costs[89])
                         each_workgroup_8 = _costs[80] + (_costs[82] + 0.0 * _costs[76])
-                        scores[9] = -(_costs[84] + each_workgroup_8 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0 * _costs[87])
+                        scores[9] = -(_costs[84] + each_workgroup_8 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0 * _costs[87])
             if depth > 64:
                 if t_16:
                     if t_17:
                         if t_18:
-                            t_38 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_4 = ((42 if t_38 < 42 else t_38) + 15) // 16 * 16
-                            tiles_6 = t_19 * -(-rows // tile_rows_4)
-                            t_39 = multiprocessors * _costs[105] // tiles_6
-                            t_40 = depth // 128
-                            t_41 = t_40 if t_39 > t_40 else t_39
-                            aim = 256 if t_41 > 256 else t_41
+                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
+                            tiles_7 = t_19 * -(-rows // tile_rows_5)
+                            t_41 = multiprocessors * _costs[105] // tiles_7
+                            t_42 = depth // 128
+                            t_43 = t_42 if t_41 > t_42 else t_41
+                            aim = 256 if t_43 > 256 else t_43
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
-                            workgroups_1 = tiles_6 * splits
-                            load_7 = -(-workgroups_1 // multiprocessors)
+                            workgroups_1 = tiles_7 * splits
+                            load_8 = -(-workgroups_1 // multiprocessors)
                             rounds_8 = (chunk + 63) // 64
-                            first_step_6 = _costs[90] * (0 * rounds_8 * load_7)
+                            first_step_6 = _costs[90] * (0 * rounds_8 * load_8)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[91] * -(-splits // team)
                             reading_9 = _costs[102] * t_11 + _costs[95] * t_21
-                            fill_4 = tile_rows_4 / 128.0
-                            each_round_9 = (_costs[97] * fill_4 + 0.0 * _costs[99] + 0.0 * _costs[93] + t_22 * _costs[94]) * load_7 + (_costs[101] + 0.0 * _costs[104]) * -(-load_7 // _costs[105])
-                            each_workgroup_9 = _costs[96] + (_costs[98] + 0.0 * _costs[92]) * fill_4
-                            scores[10] = -(_costs[100] + each_workgroup_9 * load_7 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0 * _costs[103])
+                            fill_5 = tile_rows_5 / 128.0
+                            each_round_9 = (_costs[97] * fill_5 + 0.0 * _costs[99] + 0.0 * _costs[93] + t_22 * _costs[94]) * load_8 + (_costs[101] + 0.0 * _costs[104]) * -(-load_8 // _costs[105])
+                            each_workgroup_9 = _costs[96] + (_costs[98] + 0.0 * _costs[92]) * fill_5
+                            scores[10] = -(_costs[100] + each_workgroup_9 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0 * _costs[103])
             if depth > 128:
                 if t_16:
                     if t_17:
                         if t_18:
-                            tiles_down_5 = (rows + 79) // 80
-                            t_42 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_5 = ((26 if t_42 < 26 else t_42) + 15) // 16 * 16
-                            tiles_7 = t_23 * -(-rows // tile_rows_5)
-                            t_43 = multiprocessors * _costs[121] // tiles_7
-                            t_44 = depth // 256
-                            t_45 = t_44 if t_43 > t_44 else t_43
-                            aim_1 = 256 if t_45 > 256 else t_45
+                            tiles_down_6 = (rows + 79) // 80
+                            t_44 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                            tile_rows_6 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
+                            tiles_8 = t_23 * -(-rows // tile_rows_6)
+                            t_45 = multiprocessors * _costs[121] // tiles_8
+                            t_46 = depth // 256
+                            t_47 = t_46 if t_45 > t_46 else t_45
+                            aim_1 = 256 if t_47 > 256 else t_47
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
-                            workgroups_2 = tiles_7 * splits_1
-                            load_8 = -(-workgroups_2 // multiprocessors)
+                            workgroups_2 = tiles_8 * splits_1
+                            load_9 = -(-workgroups_2 // multiprocessors)
                             rounds_9 = (chunk_1 + 127) // 128
-                            first_step_7 = _costs[106] * (0 * rounds_9 * load_8)
+                            first_step_7 = _costs[106] * (0 * rounds_9 * load_9)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = _costs[107] * -(-splits_1 // team_1)
                             reading_10 = _costs[118] * t_11 + _costs[111] * t_21
-                            fill_5 = tile_rows_5 / 80.0
-                            each_round_10 = (_costs[113] * fill_5 + 0.0 * _costs[115] + 0.0 * _costs[109] + t_22 * _costs[110]) * load_8 + (_costs[117] + 0.0 * _costs[120]) * -(-load_8 // _costs[121])
-                            each_workgroup_10 = _costs[112] + (_costs[114] + 0.0 * _costs[108]) * fill_5
-                            scores[11] = -(_costs[116] + each_workgroup_10 * load_8 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0 * _costs[119])
+                            fill_6 = tile_rows_6 / 80.0
+                            each_round_10 = (_costs[113] * fill_6 + 0.0 * _costs[115] + 0.0 * _costs[109] + t_22 * _costs[110]) * load_9 + (_costs[117] + 0.0 * _costs[120]) * -(-load_9 // _costs[121])
+                            each_workgroup_10 = _costs[112] + (_costs[114] + 0.0 * _costs[108]) * fill_6
+                            scores[11] = -(_costs[116] + each_workgroup_10 * load_9 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0 * _costs[119])
     return scores
 
 
@@ -597,11 +605,11 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     t = (e.columns + 255) // 256
     strips = 1 if t < 1 else t
     rows = e.rows
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -615,7 +623,7 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[133] * t_3 + _costs[126] * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
+    fill = tile_rows / 144.0
     each_round = (_costs[128] * fill + 0.0 * _costs[130] + 0.0 * _costs[124] + 0.0 * _costs[125]) * load + (_costs[132] + 0.0 * _costs[135]) * -(-load // _costs[136])
     each_workgroup = _costs[127] + (_costs[129] + 0.0 * _costs[123]) * fill
     return float(-(_costs[131] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[134]))
@@ -775,21 +783,21 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'narrow_launch'),
         ('mma_split.80x128x128', 'narrow_latency'),
         ('mma_split.80x128x128', 'resident'),
-        ('decoded.128x256x64', 'copied_megabyte'),
-        ('decoded.128x256x64', 'narrow_workgroup'),
-        ('decoded.128x256x64', 'across'),
-        ('decoded.128x256x64', 'unaligned'),
-        ('decoded.128x256x64', 'uncached'),
-        ('decoded.128x256x64', 'setup'),
-        ('decoded.128x256x64', 'round'),
-        ('decoded.128x256x64', 'workgroup'),
-        ('decoded.128x256x64', 'narrow_round'),
-        ('decoded.128x256x64', 'launch'),
-        ('decoded.128x256x64', 'latency'),
-        ('decoded.128x256x64', 'megabyte'),
-        ('decoded.128x256x64', 'narrow_launch'),
-        ('decoded.128x256x64', 'narrow_latency'),
-        ('decoded.128x256x64', 'resident'),
+        ('decoded.144x256x64', 'copied_megabyte'),
+        ('decoded.144x256x64', 'narrow_workgroup'),
+        ('decoded.144x256x64', 'across'),
+        ('decoded.144x256x64', 'unaligned'),
+        ('decoded.144x256x64', 'uncached'),
+        ('decoded.144x256x64', 'setup'),
+        ('decoded.144x256x64', 'round'),
+        ('decoded.144x256x64', 'workgroup'),
+        ('decoded.144x256x64', 'narrow_round'),
+        ('decoded.144x256x64', 'launch'),
+        ('decoded.144x256x64', 'latency'),
+        ('decoded.144x256x64', 'megabyte'),
+        ('decoded.144x256x64', 'narrow_launch'),
+        ('decoded.144x256x64', 'narrow_latency'),
+        ('decoded.144x256x64', 'resident'),
         ('decoded.160x128x64', 'copied_megabyte'),
         ('decoded.160x128x64', 'narrow_workgroup'),
         ('decoded.160x128x64', 'across'),
@@ -806,7 +814,7 @@ MODEL = r.CostModel(
         ('decoded.160x128x64', 'narrow_latency'),
         ('decoded.160x128x64', 'resident'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.424, 2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 0.9, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 1.3, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.412, 0.111, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 0.42, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1, 52.3, 5.3, 0.575, 0.167, 32.5, 1.25, 0.98, 2.95, 0.00461, 4.01, 0.286, 12.0, 0.276, 0.00461, 1, 49.1, 3.31, 0.287, 0.167, 86.6, 0.83, 0.727, 2.56, 0.00288, 4.36, 0.205, 11.9, 0.276, 0.00461, 1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.414, 2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 0.9, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 1, 1.3, 0.0341, 0.164, 0.512, 23.7, 0.757, 0.35, 0.0437, 0.005, 3.08, 0.341, 6.12, 0.25, 0.005, 3, 0.413, 0.158, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 0.42, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 1, 48.6, 5.3, 0.575, 0.167, 15.2, 1.09, 1.05, 3.28, 0.00461, 2.66, 0.374, 11.7, 0.276, 0.00461, 1, 39.4, 3.31, 0.287, 0.167, 30.7, 0.706, 0.583, 2.74, 0.00288, 1.66, 0.378, 11.1, 0.276, 0.00461, 1),
     estimates={
         'matmul_q4_0_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_q4_0_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
@@ -824,7 +832,7 @@ MODEL = r.CostModel(
         'matmul_q4_0_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.16x32x512', key='38fcedca07417fe0'),
         'matmul_q4_0_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.128x256x64', key='68036e67cbc257df', fixed=('resident',)),
         'matmul_q4_0_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_2, entry='mma_split.80x128x128', key='d8dc9559fab993c0', fixed=('resident',)),
-        'matmul_q4_0_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.128x256x64', key='23946b5fd7c17d97'),
-        'matmul_q4_0_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='f4d6d84ed75783f8'),
+        'matmul_q4_0_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.144x256x64', key='99111d1718fa3927'),
+        'matmul_q4_0_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='5dcc467122fd01fc'),
     },
 )

@@ -75,21 +75,21 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             tiles_down_1 = (rows + 79) // 80
             if N % 4 == 0:
                 strips = 1 if t_15 < 1 else t_15
-                t_20 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_20 < 1 else t_20
-                tiles_down_2 = waves * multiprocessors // strips
-                t_21 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                tile_rows = ((42 if t_21 < 42 else t_21) + 15) // 16 * 16
-                tiles_1 = t_15 * -(-rows // tile_rows)
-                load_2 = -(-tiles_1 // multiprocessors)
-                fill = tile_rows / 128.0
                 strips_1 = 1 if t_19 < 1 else t_19
                 if t_12:
                     if t_13:
                         if t_14:
+                            t_20 = -(-(strips * tiles_down) // multiprocessors)
+                            waves = 1 if t_20 < 1 else t_20
+                            tiles_down_2 = waves * multiprocessors // strips
+                            t_21 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows = ((42 if t_21 < 42 else t_21) + 15) // 16 * 16
+                            tiles_1 = t_15 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
                             t_22 = 0 * rounds_4
                             first_step = _costs[14] * (t_22 * load_2)
                             reading_2 = _costs[10] * t_1 + _costs[3] * t_17
+                            fill = tile_rows / 128.0
                             each_round_2 = (_costs[5] * fill + 0.0 * _costs[7] + 0.0 * _costs[1] + t_18 * _costs[2]) * load_2 + (_costs[9] + 0.0 * _costs[12]) * -(-load_2 // _costs[13])
                             each_workgroup_2 = _costs[4] + (_costs[6] + 0.0 * _costs[0]) * fill
                             t_23 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -135,67 +135,75 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[2] = -(_costs[39] + each_workgroup_4 * load_4 + rounds_5 * each_round_4 + reading_4) - (first_step_2 + 0.0 + 0.0 * _costs[42])
                             scores[3] = -(_costs[54] + each_workgroup_5 * load_5 + rounds_6 * each_round_5 + reading_5) - (first_step_3 + 0.0 + 0.0 * _costs[57])
                 if depth > 0:
-                    padded_rows = r.round_up(rows, tile_rows)
+                    t_29 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                    waves_4 = 1 if t_29 < 1 else t_29
+                    tiles_down_6 = waves_4 * multiprocessors // strips
+                    t_30 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((48 if t_30 < 48 else t_30) + 15) // 16 * 16
+                    padded_rows = r.round_up(rows, tile_rows_4)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_15 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_29 = r.prod(left_copy) + r.prod(right_copy)
+                    t_31 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_30 = elements_2 * megabytes
-                    t_31 = t_30 - 0.2
-                    t_32 = 0.0 if t_31 < 0.0 else t_31
-                    t_33 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_4 = 1 if t_33 < 1 else t_33
-                    tiles_down_6 = waves_4 * multiprocessors // strips_1
-                    t_34 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((53 if t_34 < 53 else t_34) + 15) // 16 * 16
-                    padded_rows_1 = r.round_up(rows, tile_rows_4)
+                    t_32 = elements_2 * megabytes
+                    t_33 = t_32 - 0.2
+                    t_34 = 0.0 if t_33 < 0.0 else t_33
+                    t_35 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_5 = 1 if t_35 < 1 else t_35
+                    tiles_down_7 = waves_5 * multiprocessors // strips_1
+                    t_36 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                    tile_rows_5 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_5)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_19 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_35 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_29 <= 268435456:
+                    t_37 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_31 <= 268435456:
                         if t_12:
                             if t_13:
                                 if t_14:
-                                    first_step_4 = _costs[152] * (t_29 * megabytes)
-                                    reading_6 = _costs[163] * t_30 + _costs[156] * t_32
-                                    each_round_6 = (_costs[158] * fill + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load_2 + (_costs[162] + 0.0 * _costs[165]) * -(-load_2 // _costs[166])
-                                    each_workgroup_6 = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill
-                                    scores[15] = -(_costs[161] + each_workgroup_6 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0 * _costs[164])
-                    if t_35 <= 268435456:
-                        if t_12:
-                            if t_13:
-                                if t_14:
-                                    first_step_5 = _costs[167] * (t_35 * megabytes)
-                                    reading_7 = _costs[178] * t_30 + _costs[171] * t_32
-                                    tiles_5 = t_19 * -(-rows // tile_rows_4)
+                                    first_step_4 = _costs[152] * (t_31 * megabytes)
+                                    reading_6 = _costs[163] * t_32 + _costs[156] * t_34
+                                    tiles_5 = t_15 * -(-rows // tile_rows_4)
                                     load_6 = -(-tiles_5 // multiprocessors)
-                                    fill_4 = tile_rows_4 / 160.0
-                                    each_round_7 = (_costs[173] * fill_4 + 0.0 * _costs[175] + 0.0 * _costs[169] + 0.0 * _costs[170]) * load_6 + (_costs[177] + 0.0 * _costs[180]) * -(-load_6 // _costs[181])
-                                    each_workgroup_7 = _costs[172] + (_costs[174] + 0.0 * _costs[168]) * fill_4
-                                    scores[16] = -(_costs[176] + each_workgroup_7 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0 * _costs[179])
+                                    fill_4 = tile_rows_4 / 144.0
+                                    each_round_6 = (_costs[158] * fill_4 + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load_6 + (_costs[162] + 0.0 * _costs[165]) * -(-load_6 // _costs[166])
+                                    each_workgroup_6 = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill_4
+                                    scores[15] = -(_costs[161] + each_workgroup_6 * load_6 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0 * _costs[164])
+                    if t_37 <= 268435456:
+                        if t_12:
+                            if t_13:
+                                if t_14:
+                                    first_step_5 = _costs[167] * (t_37 * megabytes)
+                                    reading_7 = _costs[178] * t_32 + _costs[171] * t_34
+                                    tiles_6 = t_19 * -(-rows // tile_rows_5)
+                                    load_7 = -(-tiles_6 // multiprocessors)
+                                    fill_5 = tile_rows_5 / 160.0
+                                    each_round_7 = (_costs[173] * fill_5 + 0.0 * _costs[175] + 0.0 * _costs[169] + 0.0 * _costs[170]) * load_7 + (_costs[177] + 0.0 * _costs[180]) * -(-load_7 // _costs[181])
+                                    each_workgroup_7 = _costs[172] + (_costs[174] + 0.0 * _costs[168]) * fill_5
+                                    scores[16] = -(_costs[176] + each_workgroup_7 * load_7 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0 * _costs[179])
             if t_12:
                 if t_13:
                     if t_14:
-                        t_36 = (columns + 31) // 32
-                        tiles_6 = t_36 * ((rows + 15) // 16)
-                        load_7 = -(-tiles_6 // multiprocessors)
-                        rounds_7 = (depth + 511) // 512
-                        first_step_6 = _costs[74] * (0 * rounds_7 * load_7)
-                        reading_8 = _costs[65] * t_1 + _costs[67] * t_17
-                        each_round_8 = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + t_18 * _costs[69]) * load_7 + (_costs[64] + 0.0 * _costs[73]) * -(-load_7 // _costs[60])
-                        each_workgroup_8 = _costs[70] + (_costs[62] + 0.0 * _costs[68])
-                        tiles_7 = t_36 * ((rows + 7) // 8)
+                        t_38 = (columns + 31) // 32
+                        tiles_7 = t_38 * ((rows + 15) // 16)
                         load_8 = -(-tiles_7 // multiprocessors)
+                        rounds_7 = (depth + 511) // 512
+                        first_step_6 = _costs[74] * (0 * rounds_7 * load_8)
+                        reading_8 = _costs[65] * t_1 + _costs[67] * t_17
+                        each_round_8 = (_costs[63] + 0.0 * _costs[71] + 0.0 * _costs[66] + t_18 * _costs[69]) * load_8 + (_costs[64] + 0.0 * _costs[73]) * -(-load_8 // _costs[60])
+                        each_workgroup_8 = _costs[70] + (_costs[62] + 0.0 * _costs[68])
+                        tiles_8 = t_38 * ((rows + 7) // 8)
+                        load_9 = -(-tiles_8 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
-                        first_step_7 = _costs[89] * (0 * rounds_8 * load_8)
+                        first_step_7 = _costs[89] * (0 * rounds_8 * load_9)
                         reading_9 = _costs[80] * t_1 + _costs[82] * t_17
-                        each_round_9 = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + t_18 * _costs[84]) * load_8 + (_costs[79] + 0.0 * _costs[88]) * -(-load_8 // _costs[75])
+                        each_round_9 = (_costs[78] + 0.0 * _costs[86] + 0.0 * _costs[81] + t_18 * _costs[84]) * load_9 + (_costs[79] + 0.0 * _costs[88]) * -(-load_9 // _costs[75])
                         each_workgroup_9 = _costs[85] + (_costs[77] + 0.0 * _costs[83])
-                        scores[4] = -(_costs[61] + each_workgroup_8 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0 * _costs[72])
-                        scores[5] = -(_costs[76] + each_workgroup_9 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0 * _costs[87])
+                        scores[4] = -(_costs[61] + each_workgroup_8 * load_8 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0 * _costs[72])
+                        scores[5] = -(_costs[76] + each_workgroup_9 * load_9 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0 * _costs[87])
             if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -220,50 +228,50 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 if t_12:
                     if t_13:
                         if t_14:
-                            t_37 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_5 = ((42 if t_37 < 42 else t_37) + 15) // 16 * 16
-                            tiles_8 = t_15 * -(-rows // tile_rows_5)
-                            t_38 = multiprocessors * _costs[135] // tiles_8
-                            t_39 = depth // 128
-                            t_40 = t_39 if t_38 > t_39 else t_38
-                            aim = 256 if t_40 > 256 else t_40
+                            t_39 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_6 = ((42 if t_39 < 42 else t_39) + 15) // 16 * 16
+                            tiles_9 = t_15 * -(-rows // tile_rows_6)
+                            t_40 = multiprocessors * _costs[135] // tiles_9
+                            t_41 = depth // 128
+                            t_42 = t_41 if t_40 > t_41 else t_40
+                            aim = 256 if t_42 > 256 else t_42
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
-                            workgroups_1 = tiles_8 * splits
-                            load_9 = -(-workgroups_1 // multiprocessors)
+                            workgroups_1 = tiles_9 * splits
+                            load_10 = -(-workgroups_1 // multiprocessors)
                             rounds_9 = (chunk + 63) // 64
-                            first_step_8 = _costs[120] * (0 * rounds_9 * load_9)
+                            first_step_8 = _costs[120] * (0 * rounds_9 * load_10)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[121] * -(-splits // team)
                             reading_11 = _costs[132] * t_1 + _costs[125] * t_17
-                            fill_5 = tile_rows_5 / 128.0
-                            each_round_11 = (_costs[127] * fill_5 + 0.0 * _costs[129] + 0.0 * _costs[123] + t_18 * _costs[124]) * load_9 + (_costs[131] + 0.0 * _costs[134]) * -(-load_9 // _costs[135])
-                            each_workgroup_11 = _costs[126] + (_costs[128] + 0.0 * _costs[122]) * fill_5
-                            scores[13] = -(_costs[130] + each_workgroup_11 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0 * _costs[133])
+                            fill_6 = tile_rows_6 / 128.0
+                            each_round_11 = (_costs[127] * fill_6 + 0.0 * _costs[129] + 0.0 * _costs[123] + t_18 * _costs[124]) * load_10 + (_costs[131] + 0.0 * _costs[134]) * -(-load_10 // _costs[135])
+                            each_workgroup_11 = _costs[126] + (_costs[128] + 0.0 * _costs[122]) * fill_6
+                            scores[13] = -(_costs[130] + each_workgroup_11 * load_10 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0 * _costs[133])
             if depth > 128:
                 if t_12:
                     if t_13:
                         if t_14:
-                            t_41 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_6 = ((26 if t_41 < 26 else t_41) + 15) // 16 * 16
-                            tiles_9 = t_19 * -(-rows // tile_rows_6)
-                            t_42 = multiprocessors * _costs[136] // tiles_9
-                            t_43 = depth // 256
-                            t_44 = t_43 if t_42 > t_43 else t_42
-                            aim_1 = 256 if t_44 > 256 else t_44
+                            t_43 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_7 = ((26 if t_43 < 26 else t_43) + 15) // 16 * 16
+                            tiles_10 = t_19 * -(-rows // tile_rows_7)
+                            t_44 = multiprocessors * _costs[136] // tiles_10
+                            t_45 = depth // 256
+                            t_46 = t_45 if t_44 > t_45 else t_44
+                            aim_1 = 256 if t_46 > 256 else t_46
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
-                            workgroups_2 = tiles_9 * splits_1
-                            load_10 = -(-workgroups_2 // multiprocessors)
+                            workgroups_2 = tiles_10 * splits_1
+                            load_11 = -(-workgroups_2 // multiprocessors)
                             rounds_10 = (chunk_1 + 127) // 128
-                            first_step_9 = _costs[151] * (0 * rounds_10 * load_10)
+                            first_step_9 = _costs[151] * (0 * rounds_10 * load_11)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = _costs[137] * -(-splits_1 // team_1)
                             reading_12 = _costs[148] * t_1 + _costs[141] * t_17
-                            fill_6 = tile_rows_6 / 80.0
-                            each_round_12 = (_costs[143] * fill_6 + 0.0 * _costs[145] + 0.0 * _costs[139] + t_18 * _costs[140]) * load_10 + (_costs[147] + 0.0 * _costs[150]) * -(-load_10 // _costs[136])
-                            each_workgroup_12 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_6
-                            scores[14] = -(_costs[146] + each_workgroup_12 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0 * _costs[149])
+                            fill_7 = tile_rows_7 / 80.0
+                            each_round_12 = (_costs[143] * fill_7 + 0.0 * _costs[145] + 0.0 * _costs[139] + t_18 * _costs[140]) * load_11 + (_costs[147] + 0.0 * _costs[150]) * -(-load_11 // _costs[136])
+                            each_workgroup_12 = _costs[142] + (_costs[144] + 0.0 * _costs[138]) * fill_7
+                            scores[14] = -(_costs[146] + each_workgroup_12 * load_11 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0 * _costs[149])
     if 'dot_product' in features:
         if t:
             if K > 0:
@@ -271,13 +279,13 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     if t_10:
                         if subgroup_size >= 8:
                             many_registers = vendor in ('nvidia', 'amd')
-                            t_45 = 32 * t_11
+                            t_47 = 32 * t_11
                             max_workgroup_threads = e.device.max_workgroup_threads
-                            t_46 = t_45 if 512 > t_45 else 512
-                            t_47 = -(-runs // (max_workgroup_threads if t_46 > max_workgroup_threads else t_46))
-                            rounds_11 = 1 if t_47 < 1 else t_47
-                            t_48 = -(-runs // (rounds_11 * t_11))
-                            subgroups = 1 if t_48 < 1 else t_48
+                            t_48 = t_47 if 512 > t_47 else 512
+                            t_49 = -(-runs // (max_workgroup_threads if t_48 > max_workgroup_threads else t_48))
+                            rounds_11 = 1 if t_49 < 1 else t_49
+                            t_50 = -(-runs // (rounds_11 * t_11))
+                            subgroups = 1 if t_50 < 1 else t_50
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
                             suits = many_registers and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
                             scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
@@ -671,11 +679,11 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     t = (e.columns + 255) // 256
     strips = 1 if t < 1 else t
     rows = e.rows
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -689,7 +697,7 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[163] * t_3 + _costs[156] * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
+    fill = tile_rows / 144.0
     each_round = (_costs[158] * fill + 0.0 * _costs[160] + 0.0 * _costs[154] + 0.0 * _costs[155]) * load + (_costs[162] + 0.0 * _costs[165]) * -(-load // _costs[166])
     each_workgroup = _costs[157] + (_costs[159] + 0.0 * _costs[153]) * fill
     return float(-(_costs[161] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[164]))
@@ -879,21 +887,21 @@ MODEL = r.CostModel(
         ('mma_split.80x128x128', 'narrow_launch'),
         ('mma_split.80x128x128', 'narrow_latency'),
         ('mma_split.80x128x128', 'decode'),
-        ('decoded.128x256x64', 'copied_megabyte'),
-        ('decoded.128x256x64', 'narrow_workgroup'),
-        ('decoded.128x256x64', 'across'),
-        ('decoded.128x256x64', 'unaligned'),
-        ('decoded.128x256x64', 'uncached'),
-        ('decoded.128x256x64', 'setup'),
-        ('decoded.128x256x64', 'round'),
-        ('decoded.128x256x64', 'workgroup'),
-        ('decoded.128x256x64', 'narrow_round'),
-        ('decoded.128x256x64', 'launch'),
-        ('decoded.128x256x64', 'latency'),
-        ('decoded.128x256x64', 'megabyte'),
-        ('decoded.128x256x64', 'narrow_launch'),
-        ('decoded.128x256x64', 'narrow_latency'),
-        ('decoded.128x256x64', 'resident'),
+        ('decoded.144x256x64', 'copied_megabyte'),
+        ('decoded.144x256x64', 'narrow_workgroup'),
+        ('decoded.144x256x64', 'across'),
+        ('decoded.144x256x64', 'unaligned'),
+        ('decoded.144x256x64', 'uncached'),
+        ('decoded.144x256x64', 'setup'),
+        ('decoded.144x256x64', 'round'),
+        ('decoded.144x256x64', 'workgroup'),
+        ('decoded.144x256x64', 'narrow_round'),
+        ('decoded.144x256x64', 'launch'),
+        ('decoded.144x256x64', 'latency'),
+        ('decoded.144x256x64', 'megabyte'),
+        ('decoded.144x256x64', 'narrow_launch'),
+        ('decoded.144x256x64', 'narrow_latency'),
+        ('decoded.144x256x64', 'resident'),
         ('decoded.160x128x64', 'copied_megabyte'),
         ('decoded.160x128x64', 'narrow_workgroup'),
         ('decoded.160x128x64', 'across'),
@@ -910,7 +918,7 @@ MODEL = r.CostModel(
         ('decoded.160x128x64', 'narrow_latency'),
         ('decoded.160x128x64', 'resident'),
     ),
-    usual=(2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.424, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 0.66, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 0.9, 3, 3.08, 0.0437, 0.35, 0.341, 6.12, 0.164, 23.7, 0.0341, 0.512, 0.757, 0.005, 0.25, 0.005, 1.3, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 1.32, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.412, 0.111, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 1, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 0.42, 52.3, 5.3, 0.575, 0.167, 32.5, 1.25, 0.98, 2.95, 0.00461, 4.01, 0.286, 12.0, 0.276, 0.00461, 1, 49.1, 3.31, 0.287, 0.167, 86.6, 0.83, 0.727, 2.56, 0.00288, 4.36, 0.205, 11.9, 0.276, 0.00461, 1),
+    usual=(2.18, 0.164, 0.064, 18.2, 0.495, 1.05, 2.59, 0.005, 2.94, 0.434, 6.74, 0.25, 0.005, 1, 0.414, 0.233, 1.09, 0.082, 0.064, 23.2, 0.593, 0.617, 1.39, 0.00883, 2.63, 0.269, 4.98, 0.25, 0.005, 1, 1, 0.683, 0.164, 0.128, 15.8, 0.974, 0.856, 1.5, 0.005, 2.76, 0.301, 5.23, 0.25, 0.005, 0.6575000000000001, 1, 0.341, 0.328, 0.256, 13.9, 0.769, 0.836, 1.29, 0.005, 2.67, 0.449, 4.21, 0.25, 0.005, 0.9, 3, 3.08, 0.0437, 0.35, 0.341, 6.12, 0.164, 23.7, 0.0341, 0.512, 0.757, 0.005, 0.25, 0.005, 1.3, 4, 3.1, 0.0216, 0.404, 1.3, 6.11, 0.328, 16.5, 0.0171, 1.02, 0.729, 0.005, 0.25, 0.005, 1.3150000000000002, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.706, 0.703, 2, 0.413, 0.158, 2.19, 0.164, 0.064, 17.6, 2.62, 1.08, 8.31, 0.008, 2.36, 0.425, 4.84, 0.25, 0.005, 1, 1, 0.177, 0.683, 0.164, 0.128, 17.3, 1.39, 0.867, 3.47, 0.005, 4.26, 0.312, 5.58, 0.25, 0.005, 0.42, 48.6, 5.3, 0.575, 0.167, 15.2, 1.09, 1.05, 3.28, 0.00461, 2.66, 0.374, 11.7, 0.276, 0.00461, 1, 39.4, 3.31, 0.287, 0.167, 30.7, 0.706, 0.583, 2.74, 0.00288, 1.66, 0.378, 11.1, 0.276, 0.00461, 1),
     estimates={
         'quantized_matmul_mma_128x256x64_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.128x256x64', key='130e3b994ef94a56'),
         'quantized_matmul_mma_128x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.128x128x64', key='77851a92e035a469'),
@@ -932,7 +940,7 @@ MODEL = r.CostModel(
         'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='3d0ac76e1986e94e'),
         'quantized_matmul_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.128x256x64', key='ae9d3250fe0379b2', fixed=('resident',)),
         'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_1, entry='mma_split.80x128x128', key='dfcb59d1a995840f', fixed=('resident',)),
-        'quantized_matmul_decoded_128x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.128x256x64', key='34f0d16645bc5452'),
-        'quantized_matmul_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_1, entry='decoded.160x128x64', key='ce631337b8ffdecf'),
+        'quantized_matmul_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.144x256x64', key='1da865d156d3811b'),
+        'quantized_matmul_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_1, entry='decoded.160x128x64', key='4ce6d322e9f7d77d'),
     },
 )

@@ -101,7 +101,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 8
     vendor = e.device.vendor
     pooled_registers = vendor == 'qualcomm'
     most_units = 64 if pooled_registers else 256
@@ -227,13 +227,30 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             each_workgroup_4 = _costs[58] + (_costs[60] + 0.0 * _costs[54]) * fill
                             other_steps_5 = _costs[83] * t_6
                             reading_5 = _costs[79] * t_17 + _costs[72] * t_19
-                            rounds_5 = (depth + 511) // 512
-                            tiles_5 = t_8 * ((rows + 15) // 16) * batches
+                            rounds_5 = (depth + 63) // 64
+                            t_24 = (columns + 127) // 128
+                            t_25 = t_24 * batches
+                            strips_1 = 1 if t_25 < 1 else t_25
+                            t_26 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                            waves_1 = 1 if t_26 < 1 else t_26
+                            tiles_down_1 = waves_1 * multiprocessors // strips_1
+                            t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_1 = ((53 if t_27 < 53 else t_27) + 15) // 16 * 16
+                            tiles_5 = t_24 * -(-rows // tile_rows_1) * batches
                             load_5 = -(-tiles_5 // multiprocessors)
-                            each_round_5 = (_costs[74] + 0.0 * _costs[76] + 0.0 * _costs[70] + t_23 * _costs[71]) * load_5 + (_costs[78] + 0.0 * _costs[81]) * -(-load_5 // _costs[82])
-                            each_workgroup_5 = _costs[73] + (_costs[75] + 0.0 * _costs[69])
+                            fill_1 = tile_rows_1 / 160.0
+                            each_round_5 = (_costs[74] * fill_1 + 0.0 * _costs[76] + 0.0 * _costs[70] + t_23 * _costs[71]) * load_5 + (_costs[78] + 0.0 * _costs[81]) * -(-load_5 // _costs[82])
+                            each_workgroup_5 = _costs[73] + (_costs[75] + 0.0 * _costs[69]) * fill_1
+                            other_steps_6 = _costs[98] * t_6
+                            reading_6 = _costs[94] * t_17 + _costs[87] * t_19
+                            rounds_6 = (depth + 511) // 512
+                            tiles_6 = t_8 * ((rows + 15) // 16) * batches
+                            load_6 = -(-tiles_6 // multiprocessors)
+                            each_round_6 = (_costs[89] + 0.0 * _costs[91] + 0.0 * _costs[85] + t_23 * _costs[86]) * load_6 + (_costs[93] + 0.0 * _costs[96]) * -(-load_6 // _costs[97])
+                            each_workgroup_6 = _costs[88] + (_costs[90] + 0.0 * _costs[84])
                             scores[5] = -(_costs[62] + each_workgroup_4 * load_4 + rounds_4 * each_round_4 + reading_4) * T - (0.0 + other_steps_4 + 0.0 * _costs[65])
                             scores[6] = -(_costs[77] + each_workgroup_5 * load_5 + rounds_5 * each_round_5 + reading_5) * T - (0.0 + other_steps_5 + 0.0 * _costs[80])
+                            scores[7] = -(_costs[92] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_6) * T - (0.0 + other_steps_6 + 0.0 * _costs[95])
     return scores
 
 
@@ -545,13 +562,44 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[79] * t + _costs[72] * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 160.0
+    each_round = (_costs[74] * fill + 0.0 * _costs[76] + 0.0 * _costs[70] + int(straddles) * _costs[71]) * load + (_costs[78] + 0.0 * _costs[81]) * -(-load // _costs[82])
+    each_workgroup = _costs[73] + (_costs[75] + 0.0 * _costs[69]) * fill
+    return float(-(_costs[77] + each_workgroup * load + rounds * each_round + reading) * T - (0.0 + other_steps + 0.0 * _costs[80]))
+
+
+def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
+    T = e.T
+    other_steps = _costs[98] * (T + 1)
+    rows = e.B * 2
+    depth = e.depth
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[94] * t + _costs[87] * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
     straddles = depth % 32 != 0
-    each_round = (_costs[74] + 0.0 * _costs[76] + 0.0 * _costs[70] + int(straddles) * _costs[71]) * load + (_costs[78] + 0.0 * _costs[81]) * -(-load // _costs[82])
-    each_workgroup = _costs[73] + (_costs[75] + 0.0 * _costs[69])
-    return float(-(_costs[77] + each_workgroup * load + rounds * each_round + reading) * T - (0.0 + other_steps + 0.0 * _costs[80]))
+    each_round = (_costs[89] + 0.0 * _costs[91] + 0.0 * _costs[85] + int(straddles) * _costs[86]) * load + (_costs[93] + 0.0 * _costs[96]) * -(-load // _costs[97])
+    each_workgroup = _costs[88] + (_costs[90] + 0.0 * _costs[84])
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) * T - (0.0 + other_steps + 0.0 * _costs[95]))
 
 
 MODEL = r.CostModel(
@@ -625,6 +673,21 @@ MODEL = r.CostModel(
         ('mma.40x64x256', 'narrow_latency'),
         ('mma.40x64x256', 'resident'),
         ('mma.40x64x256', 'update'),
+        ('mma.160x128x64', 'narrow_workgroup'),
+        ('mma.160x128x64', 'across'),
+        ('mma.160x128x64', 'unaligned'),
+        ('mma.160x128x64', 'uncached'),
+        ('mma.160x128x64', 'setup'),
+        ('mma.160x128x64', 'round'),
+        ('mma.160x128x64', 'workgroup'),
+        ('mma.160x128x64', 'narrow_round'),
+        ('mma.160x128x64', 'launch'),
+        ('mma.160x128x64', 'latency'),
+        ('mma.160x128x64', 'megabyte'),
+        ('mma.160x128x64', 'narrow_launch'),
+        ('mma.160x128x64', 'narrow_latency'),
+        ('mma.160x128x64', 'resident'),
+        ('mma.160x128x64', 'update'),
         ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'unaligned'),
@@ -641,7 +704,7 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'resident'),
         ('mma.16x32x512', 'update'),
     ),
-    usual=(4.0, 0.5, 6e-06, 22.0, 0.155, 0.00592, 0.00401, 28.7, 37.7, 3.4, 0.431, 7.78, 0.388, 0.0258, 0.0599, 100, 8, 2.5, 1.06, 0.00652, 0.00441, 6.19, 21.4, 2.6, 0.546, 5.72, 0.15, 0.00991, 0.0108, 50, 2, 2.5, 0.676, 0.498, 0.0011, 3.82, 0.283, 11.6, 1.4, 0.853, 0.153, 3, 2.5, 1.22, 0.403, 0.0446, 2.37, 0.353, 11.6, 0.542, 0.142, 0.177, 1, 2.5, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 1, 2.5, 0.0283, 0.218, 0.0259, 14.1, 0.666, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 1, 2.5),
+    usual=(4.0, 0.5, 6e-06, 22.0, 0.155, 0.00592, 0.00401, 28.7, 37.7, 3.4, 0.431, 7.78, 0.388, 0.0258, 0.0599, 100, 8, 2.5, 1.06, 0.00652, 0.00441, 6.19, 21.4, 2.6, 0.546, 5.72, 0.15, 0.00991, 0.0108, 50, 2, 2.5, 0.676, 0.498, 0.0011, 3.82, 0.283, 11.6, 1.4, 0.853, 0.153, 3, 2.5, 1.22, 0.403, 0.0446, 2.37, 0.353, 11.6, 0.542, 0.142, 0.177, 1, 2.5, 0.171, 0.261, 0.0829, 18.7, 1.34, 0.351, 0.917, 0.005, 2.4, 0.509, 6.07, 0.25, 0.005, 1, 2.5, 2.45, 0.0788, 0.0988, 37.0, 0.904, 0.655, 3.24, 0.0193, 2.17, 0.27, 4.85, 0.233, 0.00494, 1, 2.5, 0.0283, 0.218, 0.0259, 14.1, 0.666, 0.161, 0.0435, 0.00405, 3.28, 0.446, 4.51, 0.193, 0.00405, 1, 2.5),
     estimates={
         'rnn_resident_f32': r.Estimate(_resident_score_1, scores=_scores_1, entry='resident.all', key='15082f8fb945d7e6'),
         'rnn_resident_f16': r.Estimate(_resident_score_2, scores=_scores_2, entry='resident.all', key='29ed47796cfbe337'),
@@ -654,6 +717,7 @@ MODEL = r.CostModel(
         'rnn_sliced_16x32x128_f32': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='4e6e22129f50be40'),
         'rnn_sliced_16x32x128_f16': r.Estimate(_sliced_score_4, scores=_scores_2, entry='sliced.16x32x128', key='4036ceceb95a822d'),
         'rnn_mma_40x64x256_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.40x64x256', key='b7b90e3d87c6f075'),
-        'rnn_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='b1497ff0355fbf20'),
+        'rnn_mma_160x128x64_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.160x128x64', key='b79e2e9d0c25edd5'),
+        'rnn_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='b1497ff0355fbf20'),
     },
 )

@@ -17,14 +17,14 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 3
+    length = e.length
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     inner = e.inner
     across = inner > 1
     multiprocessors = e.device.multiprocessors
     lines = e.lines
     most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * multiprocessors // (1 if lines < 1 else lines)) if across else threads
-    length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
     wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
@@ -37,7 +37,37 @@ def _scores_1(e: r.Env) -> list[float]:
     t_3 = t_2 if spare > t_2 else spare
     parts = t_3 if 1 < t_3 else 1
     scores[0] = 0.0
-    scores[1] = float(1 if parts >= 3 and loads >= 24 * lanes else -1)
+    scores[2] = float(1 if parts >= 3 and loads >= 24 * lanes else -1)
+    if length == 1:
+        scores[1] = 2.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    length = e.length
+    if 'f16' in e.device.features:
+        threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+        inner = e.inner
+        across = inner > 1
+        multiprocessors = e.device.multiprocessors
+        lines = e.lines
+        most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * multiprocessors // (1 if lines < 1 else lines)) if across else threads
+        width = 4 if length % 4 == 0 and not across else 1
+        loads = length // width
+        wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+        t = loads // wanted
+        t_1 = t if most_lanes > t else most_lanes
+        lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+        groups = -(-lines // (threads // lanes))
+        spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+        t_2 = loads // (4 * lanes)
+        t_3 = t_2 if spare > t_2 else spare
+        parts = t_3 if 1 < t_3 else 1
+        scores[0] = 0.0
+        scores[2] = float(1 if parts >= 3 and loads >= 24 * lanes else -1)
+    if length == 1:
+        scores[1] = 2.0
     return scores
 
 
@@ -68,6 +98,26 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (inner, length, lines, loads, t_2),
         (int(across), width, lanes),
         workgroup_bytes=((t_3 & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _single_when_1(e: r.Env) -> bool:
+    return bool(e.length == 1)
+
+
+def _single_score_1(e: r.Env) -> float:
+    return float(2.0)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _single_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 511) // 512, 1, 1),
+        (t,),
     )
 
 
@@ -219,7 +269,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='argmax_teams_f16',
@@ -256,6 +306,75 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='argmax_single_f32',
+        key=0x2F46DBA8C666756C,
+        kernel='single',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('length == 1', _single_when_1),
+        ),
+        score=_single_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='argmax_single_f32',
+                key=0x2F46DBA8C666756C,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_single_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='argmax_single_f16',
+        key=0x4636B7F8EAFCC85B,
+        kernel='single',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('length == 1', _single_when_1),
+        ),
+        score=_single_score_1,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='argmax_single_f16',
+                key=0x4636B7F8EAFCC85B,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_single_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='argmax_single_i32',
+        key=0x0736BA9E01665C9C,
+        kernel='single',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('length == 1', _single_when_1),
+        ),
+        score=_single_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='argmax_single_i32',
+                key=0x0736BA9E01665C9C,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_2, launch=_single_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
         name='argmax_split_f32',
         key=0xBCD1778851D5648D,
         kernel='split',
@@ -265,7 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'u32', _split_partial_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='argmax_split_f32_parts',
@@ -301,7 +420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'u32', _split_partial_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='argmax_split_f16_parts',
@@ -336,7 +455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'u32', _split_partial_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='argmax_split_i32_parts',

@@ -29,91 +29,97 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     depth = e.depth
-    t = r.span(depth)
+    last = depth - 1
     moves = e.moves
-    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_x = tuple([moves[i_] for i_ in others])
-    t_1 = r.prod(e.y)
-    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
+    t = r.prod(e.y)
+    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    rows = extents[last]
     columns = extents[inner]
-    row_step = moves[-1]
-    t_2 = (rows, columns, e.origin, row_step) + batch_x
-    t_3 = t_1 > 1
-    t_4 = row_step > 1
-    t_5 = moves[inner] == 1
-    t_6 = min(moves) >= 0
-    t_7 = rows * columns
-    t_8 = rows < 128
-    t_9 = rows >= 16
+    row_step = moves[last]
+    t_1 = (rows, columns, e.origin, row_step) + batch_x
+    t_2 = t > 1
+    t_3 = row_step > 1
+    t_4 = moves[inner] == 1
+    t_5 = min(moves) >= 0
+    t_6 = rows * columns
+    t_7 = rows < 128
+    t_8 = rows >= 16
     scores[0] = 0.0
     scores[1] = 0.0
     scores[2] = 0.0
-    if all([n_ % 4 == 0 for n_ in t_2]):
-        if t_3:
-            if t_4:
-                if t_5:
-                    if t_6:
-                        fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
-                        sparse = t_8 and fill < 0.4
-                        scores[3] = float(4 if t_9 and columns >= 16 and not sparse else -1)
-    if all([n_ % 1 == 0 for n_ in t_2]):
-        if t_3:
-            if t_4:
-                if t_5:
-                    if t_6:
-                        fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
-                        sparse_1 = t_8 and fill_1 < 0.75
-                        scores[4] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
+    if all([n_ % 4 == 0 for n_ in t_1]):
+        if t_2:
+            if t_3:
+                if t_4:
+                    if t_5:
+                        fill = t_6 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                        sparse = t_7 and fill < 0.4
+                        scores[3] = float(4 if t_8 and columns >= 16 and not sparse else -1)
+    if all([n_ % 1 == 0 for n_ in t_1]):
+        if t_2:
+            if t_3:
+                if t_4:
+                    if t_5:
+                        fill_1 = t_6 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                        sparse_1 = t_7 and fill_1 < 0.75
+                        scores[4] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     depth = e.depth
-    t = r.span(depth)
     moves = e.moves
-    inner = max((0,) + tuple([i_ for i_ in t if moves[i_] == 1]))
-    t_1 = r.prod(e.y)
-    extents = tuple([(t_1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    columns = extents[inner]
-    row_step = moves[-1]
-    t_2 = t_1 > 1
-    t_3 = row_step > 1
-    t_4 = moves[inner] == 1
-    t_5 = min(moves) >= 0
+    t = r.prod(e.y)
+    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    t_1 = t > 1
+    t_2 = min(moves) >= 0
     scores[1] = 0.0
     if 'f16' in e.device.features:
-        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+        last = depth - 1
+        inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if moves[i_] == 1]))
+        others = tuple([i_ for i_ in r.span(last) if i_ != inner])
         batch_x = tuple([moves[i_] for i_ in others])
-        t_6 = (rows, columns, e.origin, row_step) + batch_x
-        t_7 = rows * columns
-        t_8 = rows < 128
-        t_9 = rows >= 16
+        rows = extents[last]
+        columns = extents[inner]
+        row_step = moves[last]
+        t_3 = (rows, columns, e.origin, row_step) + batch_x
+        t_4 = row_step > 1
+        t_5 = moves[inner] == 1
+        t_6 = rows * columns
+        t_7 = rows < 128
+        t_8 = rows >= 16
         scores[0] = 0.75
-        if all([n_ % 4 == 0 for n_ in t_6]):
-            if t_2:
-                if t_3:
-                    if t_4:
-                        if t_5:
-                            fill = t_7 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
-                            sparse = t_8 and fill < 0.4
-                            scores[2] = float(4 if t_9 and columns >= 8 and not sparse else -1)
-        if all([n_ % 1 == 0 for n_ in t_6]):
-            if t_2:
-                if t_3:
-                    if t_4:
-                        if t_5:
-                            fill_1 = t_7 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
-                            sparse_1 = t_8 and fill_1 < 0.75
-                            scores[3] = float(1 if t_9 and columns >= 8 and not sparse_1 else -1)
-    if t_2:
-        if t_3:
-            if t_4:
-                if t_5:
-                    scores[4] = 0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0
+        if all([n_ % 4 == 0 for n_ in t_3]):
+            if t_1:
+                if t_4:
+                    if t_5:
+                        if t_2:
+                            fill = t_6 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
+                            sparse = t_7 and fill < 0.4
+                            scores[2] = float(4 if t_8 and columns >= 8 and not sparse else -1)
+        if all([n_ % 1 == 0 for n_ in t_3]):
+            if t_1:
+                if t_4:
+                    if t_5:
+                        if t_2:
+                            fill_1 = t_6 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
+                            sparse_1 = t_7 and fill_1 < 0.75
+                            scores[3] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
+    if t_1:
+        unit = e.spans[-2] if depth > 2 and moves[-1] == 1 and (0 < e.spans[-2] * 2 and e.spans[-2] * 2 < 8) else 1
+        last_1 = depth - 1 if unit == 1 else depth - 2
+        row_step_1 = moves[last_1]
+        if row_step_1 > unit:
+            inner_1 = max((0,) + tuple([i_ for i_ in r.span(last_1 + 1) if moves[i_] == unit]))
+            if moves[inner_1] == unit:
+                if t_2:
+                    rows_1 = extents[last_1] * unit
+                    columns_1 = extents[inner_1]
+                    scores[4] = 0.5 if rows_1 >= 256 and columns_1 >= 3 and row_step_1 * 2 >= 16 else -1.0
     return scores
 
 
@@ -122,15 +128,17 @@ def _scores_3(e: r.Env) -> list[float]:
     t = r.prod(e.y)
     scores[0] = 0.0
     if t > 1:
+        depth = e.depth
         moves = e.moves
-        row_step = moves[-1]
-        if row_step > 1:
-            t_1 = r.span(e.depth)
-            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
-            if moves[inner] == 1:
+        unit = e.spans[-2] if depth > 2 and moves[-1] == 1 and (0 < e.spans[-2] and e.spans[-2] < 8) else 1
+        last = depth - 1 if unit == 1 else depth - 2
+        row_step = moves[last]
+        if row_step > unit:
+            inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if moves[i_] == unit]))
+            if moves[inner] == unit:
                 if min(moves) >= 0:
-                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                    rows = extents[-1]
+                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+                    rows = extents[last] * unit
                     columns = extents[inner]
                     scores[1] = 0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0
     return scores
@@ -217,15 +225,15 @@ def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _tiled_when_1(e: r.Env) -> bool:
     depth = e.depth
-    t = r.span(depth)
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    last = depth - 1
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_x = tuple([e.moves[i_] for i_ in others])
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    rows = extents[last]
     columns = extents[inner]
     moves = e.moves
-    row_step = moves[-1]
+    row_step = moves[last]
     return bool(all([n_ % 4 == 0 for n_ in (rows, columns, e.origin, row_step) + batch_x]))
 
 
@@ -234,11 +242,13 @@ def _tiled_when_2(e: r.Env) -> bool:
 
 
 def _tiled_when_3(e: r.Env) -> bool:
-    return bool(e.moves[-1] > 1)
+    last = e.depth - 1
+    return bool(e.moves[last] > 1)
 
 
 def _tiled_when_4(e: r.Env) -> bool:
-    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    last = e.depth - 1
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     moves = e.moves
     return bool(moves[inner] == 1)
 
@@ -248,10 +258,11 @@ def _tiled_when_5(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    t = r.span(e.depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    depth = e.depth
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1
+    rows = extents[last]
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     columns = extents[inner]
     fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
     sparse = rows < 128 and fill < 0.4
@@ -260,12 +271,12 @@ def _tiled_score_1(e: r.Env) -> float:
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    t = r.span(depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     columns = extents[inner]
-    rows = extents[-1]
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    rows = extents[last]
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_shape = tuple([extents[i_] for i_ in others])
     batch_x = tuple([e.moves[i_] for i_ in others])
     batch_y = tuple([e.spans[i_] for i_ in others])
@@ -273,33 +284,34 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     spans = e.spans
     column_step = spans[inner]
     moves = e.moves
-    row_step = moves[-1]
-    t_1 = r.prod(e.y)
+    row_step = moves[last]
+    t = r.prod(e.y)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, t_1 // (rows * columns)),
+        ((columns + 63) // 64, (rows + 63) // 64, t // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, e.origin, row_step, rows),
     )
 
 
 def _tiled_when_6(e: r.Env) -> bool:
     depth = e.depth
-    t = r.span(depth)
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    last = depth - 1
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_x = tuple([e.moves[i_] for i_ in others])
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    rows = extents[last]
     columns = extents[inner]
     moves = e.moves
-    row_step = moves[-1]
+    row_step = moves[last]
     return bool(all([n_ % 1 == 0 for n_ in (rows, columns, e.origin, row_step) + batch_x]))
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    t = r.span(e.depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    depth = e.depth
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1
+    rows = extents[last]
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     columns = extents[inner]
     fill = rows * columns / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
     sparse = rows < 128 and fill < 0.75
@@ -308,12 +320,12 @@ def _tiled_score_2(e: r.Env) -> float:
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    t = r.span(depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     columns = extents[inner]
-    rows = extents[-1]
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    rows = extents[last]
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_shape = tuple([extents[i_] for i_ in others])
     batch_x = tuple([e.moves[i_] for i_ in others])
     batch_y = tuple([e.spans[i_] for i_ in others])
@@ -321,46 +333,67 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     spans = e.spans
     column_step = spans[inner]
     moves = e.moves
-    row_step = moves[-1]
-    t_1 = r.prod(e.y)
+    row_step = moves[last]
+    t = r.prod(e.y)
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, t_1 // (rows * columns)),
+        ((columns + 31) // 32, (rows + 31) // 32, t // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, e.origin, row_step, rows),
     )
 
 
 def _tiled_score_3(e: r.Env) -> float:
-    t = r.span(e.depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    depth = e.depth
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1
+    rows = extents[last]
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == 1]))
     columns = extents[inner]
     fill = rows * columns / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
     sparse = rows < 128 and fill < 0.4
     return float(float(4 if rows >= 16 and columns >= 8 and not sparse else -1))
 
 
+def _strips_when_1(e: r.Env) -> bool:
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] * 2 and e.spans[-2] * 2 < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    moves = e.moves
+    return bool(moves[last] > unit)
+
+
+def _strips_when_2(e: r.Env) -> bool:
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] * 2 and e.spans[-2] * 2 < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
+    moves = e.moves
+    return bool(moves[inner] == unit)
+
+
 def _strips_score_1(e: r.Env) -> float:
-    t = r.span(e.depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] * 2 and e.spans[-2] * 2 < 8) else 1
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1 if unit == 1 else depth - 2
+    rows = extents[last] * unit
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
     columns = extents[inner]
     moves = e.moves
-    row_step = moves[-1]
+    row_step = moves[last]
     return float(0.5 if rows >= 256 and columns >= 3 and row_step * 2 >= 16 else -1.0)
 
 
 def _strips_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    t = r.span(depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] * 2 and e.spans[-2] * 2 < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
     columns = extents[inner]
     wide = -(-columns // ((columns + 31) // 32))
-    rows = extents[-1]
+    rows = extents[last] * unit
     tall = (2240 // wide - 3) // 4 * 4
-    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
     batch_shape = tuple([extents[i_] for i_ in others])
     batch_x = tuple([e.moves[i_] for i_ in others])
     batch_y = tuple([e.spans[i_] for i_ in others])
@@ -368,24 +401,70 @@ def _strips_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     spans = e.spans
     column_step = spans[inner]
     moves = e.moves
-    row_step = moves[-1]
-    t_1 = r.prod(e.y)
+    row_step = moves[last]
+    t = r.prod(e.y)
     return r.Launch(
-        (-(-columns // wide), -(-rows // tall), t_1 // (rows * columns)),
-        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), *r.padded(moves, 6), *r.padded(spans, 6), batch_rank, column_step, columns, e.origin, row_step, rows, tall, wide, t_1),
-        (depth,),
+        (-(-columns // wide), -(-rows // tall), t // (rows * columns)),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), *r.padded(moves, 6), *r.padded(spans, 6), batch_rank, column_step, columns, e.origin, row_step, rows, tall, wide, t),
+        (depth, unit),
     )
 
 
+def _strips_when_3(e: r.Env) -> bool:
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] and e.spans[-2] < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    moves = e.moves
+    return bool(moves[last] > unit)
+
+
+def _strips_when_4(e: r.Env) -> bool:
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] and e.spans[-2] < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
+    moves = e.moves
+    return bool(moves[inner] == unit)
+
+
 def _strips_score_2(e: r.Env) -> float:
-    t = r.span(e.depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    rows = extents[-1]
-    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    depth = e.depth
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] and e.spans[-2] < 8) else 1
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    last = depth - 1 if unit == 1 else depth - 2
+    rows = extents[last] * unit
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
     columns = extents[inner]
     moves = e.moves
-    row_step = moves[-1]
+    row_step = moves[last]
     return float(0.5 if rows >= 256 and columns >= 3 and row_step >= 16 else -1.0)
+
+
+def _strips_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(depth)])
+    unit = e.spans[-2] if depth > 2 and e.moves[-1] == 1 and (0 < e.spans[-2] and e.spans[-2] < 8) else 1
+    last = depth - 1 if unit == 1 else depth - 2
+    inner = max((0,) + tuple([i_ for i_ in r.span(last + 1) if e.moves[i_] == unit]))
+    columns = extents[inner]
+    wide = -(-columns // ((columns + 31) // 32))
+    rows = extents[last] * unit
+    tall = (2240 // wide - 3) // 4 * 4
+    others = tuple([i_ for i_ in r.span(last) if i_ != inner])
+    batch_shape = tuple([extents[i_] for i_ in others])
+    batch_x = tuple([e.moves[i_] for i_ in others])
+    batch_y = tuple([e.spans[i_] for i_ in others])
+    batch_rank = len(others)
+    spans = e.spans
+    column_step = spans[inner]
+    moves = e.moves
+    row_step = moves[last]
+    t = r.prod(e.y)
+    return r.Launch(
+        (-(-columns // wide), -(-rows // tall), t // (rows * columns)),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), *r.padded(moves, 6), *r.padded(spans, 6), batch_rank, column_step, columns, e.origin, row_step, rows, tall, wide, t),
+        (depth, unit),
+    )
 
 
 OP = r.Op(
@@ -560,8 +639,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _tiled_when_3),
+            ('moves[inner] == unit', _tiled_when_4),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_1,
@@ -588,8 +667,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _tiled_when_3),
+            ('moves[inner] == unit', _tiled_when_4),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
@@ -617,8 +696,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_1),
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _tiled_when_3),
+            ('moves[inner] == unit', _tiled_when_4),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_3,
@@ -646,8 +725,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _tiled_when_3),
+            ('moves[inner] == unit', _tiled_when_4),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
@@ -667,15 +746,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='as_strided_strips_bf16',
-        key=0x03BC7CF3766C69AA,
+        key=0x947E95B27454F913,
         kernel='strips',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _strips_when_1),
+            ('moves[inner] == unit', _strips_when_2),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_strips_score_1,
@@ -683,27 +762,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strips_bf16',
-                key=0x03BC7CF3766C69AA,
+                key=0x947E95B27454F913,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8960,
             ),
         ),
     ),
     r.Variant(
         name='as_strided_strips_i8',
-        key=0xC964E994B17E3C97,
+        key=0x58E521E95BD3CCFA,
         kernel='strips',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('y.size > 1', _tiled_when_2),
-            ('moves[-1] > 1', _tiled_when_3),
-            ('moves[inner] == 1', _tiled_when_4),
+            ('moves[last] > unit', _strips_when_3),
+            ('moves[inner] == unit', _strips_when_4),
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_strips_score_2,
@@ -711,13 +790,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='as_strided_strips_i8',
-                key=0xC964E994B17E3C97,
+                key=0x58E521E95BD3CCFA,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xi12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'),), workgroup_bytes=8960,
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8960,
             ),
         ),
     ),

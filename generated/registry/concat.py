@@ -65,8 +65,10 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 12
-    inner = r.prod(e.first[e.along + 1:])
+    scores = [-r.inf] * 17
+    first = e.first
+    along = e.along
+    inner = r.prod(first[along + 1:])
     tensors = e.tensors
     axis = e.axis
     t = all([t_[axis] * inner % 4 == 0 for t_ in tensors])
@@ -77,41 +79,83 @@ def _scores_3(e: r.Env) -> list[float]:
     t_5 = 4 - t_4 - 0.16
     pitch = e.y[axis] * inner
     t_6 = pitch >= 60 * t_1
+    t_7 = 0 < pitch
+    t_8 = t_7 and pitch <= 128
+    height = r.prod(first[0:along])
+    t_9 = 0.5 if height >= 4096 else -0.25 if pitch < 256 * t_1 else -1.0
+    t_10 = t_7 and pitch <= 512
     scores[9] = 0.5 - t_2 - 0.03 if t_6 else -1000000000.0
     scores[10] = 0.5 - t_4 - 0.16 if t_6 else -1000000000.0
-    scores[11] = float(-t_2)
+    scores[16] = float(-t_2)
     if 'f16' in e.device.features:
-        t_7 = (t_1 + 63) // 64
+        t_11 = (t_1 + 63) // 64
         scores[3] = 1 - t_2 - 0.03
         scores[4] = 1 - t_4 - 0.16
-        scores[8] = 1 - t_7 - 0.64
+        scores[8] = 1 - t_11 - 0.64
         if t:
             scores[0] = t_3
             scores[1] = 4 - (t_1 + 6) // 7 - 0.07
             scores[2] = t_5
-            scores[7] = 4 - t_7 - 0.64
+            scores[7] = 4 - t_11 - 0.64
     if t:
         scores[5] = t_3
         scores[6] = t_5
+    if t_1 <= 3:
+        t_12 = t_9 - 0.03
+        if t_8:
+            scores[11] = t_12 - 0.0128
+        if t_10:
+            scores[12] = t_12 - 0.0512
+    if t_1 <= 16:
+        t_13 = t_9 - 0.16
+        if t_8:
+            scores[13] = t_13 - 0.0128
+        if t_10:
+            scores[14] = t_13 - 0.0512
+        if t_7 and pitch <= 1024:
+            t_14 = -0.25 if pitch < 256 * t_1 else -1.0
+            scores[15] = t_14 - 0.16 - 0.1024
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
-    inner = r.prod(e.first[e.along + 1:])
+    scores = [-r.inf] * 10
+    first = e.first
+    along = e.along
+    inner = r.prod(first[along + 1:])
     tensors = e.tensors
     axis = e.axis
     t = len(tensors)
     t_1 = (t + 2) // 3
     pitch = e.y[axis] * inner
     t_2 = pitch >= 60 * t
+    t_3 = 0 < pitch
+    t_4 = t_3 and pitch <= 128
+    height = r.prod(first[0:along])
+    t_5 = 0.5 if height >= 4096 else -0.25 if pitch < 256 * t else -1.0
+    t_6 = t_3 and pitch <= 512
     scores[2] = 0.5 - t_1 - 0.03 if t_2 else -1000000000.0
     scores[3] = 0.5 - (t + 15) // 16 - 0.16 if t_2 else -1000000000.0
-    scores[4] = float(-t_1)
+    scores[9] = float(-t_1)
     if all([t_[axis] * inner % 4 == 0 for t_ in tensors]):
-        t_3 = (t + 15) // 16
+        t_7 = (t + 15) // 16
         scores[0] = 4 - t_1 - 0.03
-        scores[1] = 4 - t_3 - 0.16
+        scores[1] = 4 - t_7 - 0.16
+    if t <= 3:
+        t_8 = t_5 - 0.03
+        if t_4:
+            scores[4] = t_8 - 0.0128
+        if t_6:
+            scores[5] = t_8 - 0.0512
+    if t <= 16:
+        t_9 = t_5 - 0.16
+        if t_4:
+            scores[6] = t_9 - 0.0128
+        if t_6:
+            scores[7] = t_9 - 0.0512
+        if t_3 and pitch <= 1024:
+            t_10 = -0.25 if pitch < 256 * t else -1.0
+            scores[8] = t_10 - 0.16 - 0.1024
     return scores
 
 
@@ -1857,6 +1901,292 @@ def _shifted_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _rows_when_1(e: r.Env) -> bool:
+    return bool(len(e.tensors) <= 3)
+
+
+def _rows_when_2(e: r.Env) -> bool:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    return bool(0 < pitch and pitch <= 128)
+
+
+def _rows_score_1(e: r.Env) -> float:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    pitch = e.y[e.axis] * inner
+    return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.03 - 0.0128)
+
+
+def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_when_3(e: r.Env) -> bool:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    return bool(0 < pitch and pitch <= 512)
+
+
+def _rows_score_2(e: r.Env) -> float:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    pitch = e.y[e.axis] * inner
+    return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.03 - 0.0512)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (512, 1, 1)
+
+
+def _rows_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_when_4(e: r.Env) -> bool:
+    return bool(len(e.tensors) <= 16)
+
+
+def _rows_score_3(e: r.Env) -> float:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    pitch = e.y[e.axis] * inner
+    return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.16 - 0.0128)
+
+
+def _rows_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_score_4(e: r.Env) -> float:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    pitch = e.y[e.axis] * inner
+    return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.16 - 0.0512)
+
+
+def _rows_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_when_5(e: r.Env) -> bool:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    return bool(0 < pitch and pitch <= 1024)
+
+
+def _rows_score_5(e: r.Env) -> float:
+    inner = r.prod(e.first[e.along + 1:])
+    pitch = e.y[e.axis] * inner
+    return float((-0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.16 - 0.1024)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (1024, 1, 1)
+
+
+def _rows_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 1024 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 2)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 1024 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
 def _packed_score_1(e: r.Env) -> float:
     return float(float(-((len(e.tensors) + 2) // 3)))
 
@@ -3441,6 +3771,364 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='concat_rows_bf16_3_128',
+        key=0x639D1B87FB2152F4,
+        kernel='rows',
+        axes={'dtype': 'bf16', 'together': 3, 'threads': 128, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_1),
+            ('0 < pitch <= threads', _rows_when_2),
+        ),
+        score=_rows_score_1,
+        scores=_scores_3, place=11,
+        steps=(
+            r.Step(
+                name='concat_rows_bf16_3_128_each',
+                key=0xEE60914836F97EAF,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_rows_launch_1, each='tensors', together=3, workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_bf16_3_512',
+        key=0x79A7EF7D81905DE4,
+        kernel='rows',
+        axes={'dtype': 'bf16', 'together': 3, 'threads': 512, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_1),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_2,
+        scores=_scores_3, place=12,
+        steps=(
+            r.Step(
+                name='concat_rows_bf16_3_512_each',
+                key=0xEF21D725F2382471,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_2, each='tensors', together=3, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_bf16_16_128',
+        key=0x2A367916944205BC,
+        kernel='rows',
+        axes={'dtype': 'bf16', 'together': 16, 'threads': 128, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_2),
+        ),
+        score=_rows_score_3,
+        scores=_scores_3, place=13,
+        steps=(
+            r.Step(
+                name='concat_rows_bf16_16_128_each',
+                key=0x3486EFEF861846C4,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_rows_launch_3, each='tensors', together=16, workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_bf16_16_512',
+        key=0x45FB08AA679C1DB0,
+        kernel='rows',
+        axes={'dtype': 'bf16', 'together': 16, 'threads': 512, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_4,
+        scores=_scores_3, place=14,
+        steps=(
+            r.Step(
+                name='concat_rows_bf16_16_512_each',
+                key=0xF51C2F07C9466196,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_4, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_bf16_16_1024',
+        key=0xBA6312847C4E3255,
+        kernel='rows',
+        axes={'dtype': 'bf16', 'together': 16, 'threads': 1024, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_5),
+        ),
+        score=_rows_score_5,
+        scores=_scores_3, place=15,
+        steps=(
+            r.Step(
+                name='concat_rows_bf16_16_1024_each',
+                key=0xA7210600476670C8,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_4, launch=_rows_launch_5, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_i8_3_128',
+        key=0x7A6FEAEDD6ED9E01,
+        kernel='rows',
+        axes={'dtype': 'i8', 'together': 3, 'threads': 128, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_1),
+            ('0 < pitch <= threads', _rows_when_2),
+        ),
+        score=_rows_score_1,
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='concat_rows_i8_3_128_each',
+                key=0x9AF8FBA87198FA96,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_rows_launch_6, each='tensors', together=3, workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_i8_3_512',
+        key=0xFE0A9E3FB8C4538C,
+        kernel='rows',
+        axes={'dtype': 'i8', 'together': 3, 'threads': 512, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_1),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_2,
+        scores=_scores_4, place=5,
+        steps=(
+            r.Step(
+                name='concat_rows_i8_3_512_each',
+                key=0x9385E69D510576BD,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_7, each='tensors', together=3, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_i8_16_128',
+        key=0x01C70AC4B21DEB10,
+        kernel='rows',
+        axes={'dtype': 'i8', 'together': 16, 'threads': 128, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_2),
+        ),
+        score=_rows_score_3,
+        scores=_scores_4, place=6,
+        steps=(
+            r.Step(
+                name='concat_rows_i8_16_128_each',
+                key=0x5C25ECA22F2F1667,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_rows_launch_8, each='tensors', together=16, workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_i8_16_512',
+        key=0x7022D76B9961B670,
+        kernel='rows',
+        axes={'dtype': 'i8', 'together': 16, 'threads': 512, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_4,
+        scores=_scores_4, place=7,
+        steps=(
+            r.Step(
+                name='concat_rows_i8_16_512_each',
+                key=0xE267C32199C1EF9D,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_9, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_i8_16_1024',
+        key=0x24DA38C4FDFDCDAB,
+        kernel='rows',
+        axes={'dtype': 'i8', 'together': 16, 'threads': 1024, 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_5),
+        ),
+        score=_rows_score_5,
+        scores=_scores_4, place=8,
+        steps=(
+            r.Step(
+                name='concat_rows_i8_16_1024_each',
+                key=0x6ED03388A326301D,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
+                    r.Binding(5, 'tensors', 'i8', item=3),
+                    r.Binding(6, 'tensors', 'i8', item=4),
+                    r.Binding(7, 'tensors', 'i8', item=5),
+                    r.Binding(8, 'tensors', 'i8', item=6),
+                    r.Binding(9, 'tensors', 'i8', item=7),
+                    r.Binding(10, 'tensors', 'i8', item=8),
+                    r.Binding(11, 'tensors', 'i8', item=9),
+                    r.Binding(12, 'tensors', 'i8', item=10),
+                    r.Binding(13, 'tensors', 'i8', item=11),
+                    r.Binding(14, 'tensors', 'i8', item=12),
+                    r.Binding(15, 'tensors', 'i8', item=13),
+                    r.Binding(16, 'tensors', 'i8', item=14),
+                    r.Binding(17, 'tensors', 'i8', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_4, launch=_rows_launch_10, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
         name='concat_packed_bf16',
         key=0x3B0376605D01ACF4,
         kernel='packed',
@@ -3448,7 +4136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='concat_packed_bf16_each',
@@ -3472,7 +4160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_packed_score_1,
-        scores=_scores_4, place=4,
+        scores=_scores_4, place=9,
         steps=(
             r.Step(
                 name='concat_packed_i8_each',

@@ -1174,8 +1174,9 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
     channel_groups = (C + 3) // 4
-    OW = e.OW
-    strips = (OW + 3) // 4
+    down = C < 16 and 2 * ((e.OH + 3) // 4 * 4) * e.OW <= 3 * ((e.OW + 3) // 4 * 4) * e.OH
+    strips_across = e.OW if down else (e.OW + 3) // 4
+    strips_down = (e.OH + 3) // 4 if down else e.OH
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -1193,10 +1194,10 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     x_view_runs = x_view[0]
     x_pitch = x_view[4] if x_view_runs > 0 else C
-    stride = e.stride
-    stride_w = stride[1]
-    dilation = e.dilation
-    step_w = dilation[1]
+    lines = e.KW if down else e.KH
+    run_taps = e.KH if down else e.KW
+    run_stride = e.stride[0] if down else e.stride[1]
+    run_step = e.dilation[0] if down else e.dilation[1]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
     program = e.program
@@ -1212,11 +1213,14 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step8 = program[8]
     program_step9 = program[9]
     N = e.N
+    dilation = e.dilation
+    stride = e.stride
     OH = e.OH
+    OW = e.OW
     return r.Launch(
-        ((N * OH * strips * channel_groups + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips, x_pitch),
-        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((N * strips_down * strips_across * channel_groups + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips_across, strips_down, x_pitch),
+        (int(down), lines, run_taps, run_stride, run_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1225,8 +1229,10 @@ def _depthwise_score_2(e: r.Env) -> float:
 
 
 def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    OW = e.OW
-    strips = (OW + 7) // 8
+    C = e.C
+    down = C < 8 and 2 * ((e.OH + 7) // 8 * 8) * e.OW <= 3 * ((e.OW + 7) // 8 * 8) * e.OH
+    strips_across = e.OW if down else (e.OW + 7) // 8
+    strips_down = (e.OH + 7) // 8 if down else e.OH
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
@@ -1243,11 +1249,11 @@ def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
     x_view_runs = x_view[0]
-    x_pitch = x_view[4] if x_view_runs > 0 else e.C
-    stride = e.stride
-    stride_w = stride[1]
-    dilation = e.dilation
-    step_w = dilation[1]
+    x_pitch = x_view[4] if x_view_runs > 0 else C
+    lines = e.KW if down else e.KH
+    run_taps = e.KH if down else e.KW
+    run_stride = e.stride[0] if down else e.stride[1]
+    run_step = e.dilation[0] if down else e.dilation[1]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
     program = e.program
@@ -1263,12 +1269,14 @@ def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step8 = program[8]
     program_step9 = program[9]
     N = e.N
+    dilation = e.dilation
+    stride = e.stride
     OH = e.OH
-    C = e.C
+    OW = e.OW
     return r.Launch(
-        ((N * OH * strips * C + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, C, e.has_bias, e.has_residual, e.high, e.low, 0, strips, x_pitch),
-        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((N * strips_down * strips_across * C + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, C, e.has_bias, e.has_residual, e.high, e.low, 0, strips_across, strips_down, x_pitch),
+        (int(down), lines, run_taps, run_stride, run_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1276,14 +1284,14 @@ def _depthwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     C = e.C
     channel_groups = (C + 3) // 4
     OW = e.OW
-    strips = (OW + 3) // 4
+    strips_across = (OW + 3) // 4
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
     stride = e.stride
-    stride_w = stride[1]
+    run_stride = stride[1]
     dilation = e.dilation
-    step_w = dilation[1]
+    run_step = dilation[1]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1299,9 +1307,9 @@ def _depthwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     OH = e.OH
     return r.Launch(
-        ((N * OH * strips * channel_groups + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
-        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        ((N * OH * strips_across * channel_groups + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_groups, e.has_bias, e.has_residual, e.high, e.low, 0, strips_across, OH),
+        (0, e.KH, e.KW, run_stride, run_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -7849,7 +7857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0xCEEA14D8E698BC0A,
+        key=0x986A63E154E6D7C6,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7872,7 +7880,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0xCEEA14D8E698BC0A,
+                key=0x986A63E154E6D7C6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7880,14 +7888,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0x3C21DBADC3AF9E45,
+        key=0x569A6096522652E8,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7909,7 +7917,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0x3C21DBADC3AF9E45,
+                key=0x569A6096522652E8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -7917,14 +7925,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xF1752AB317B050DA,
+        key=0xA29E81128B88F048,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -7941,7 +7949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xF1752AB317B050DA,
+                key=0xA29E81128B88F048,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -7949,14 +7957,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x07BB7A9C913808EA,
+        key=0xF1459A562A38699A,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -7980,7 +7988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x07BB7A9C913808EA,
+                key=0xF1459A562A38699A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7988,14 +7996,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x7D98BEA09748A765,
+        key=0xAEF48C571E219CFC,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -8018,7 +8026,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x7D98BEA09748A765,
+                key=0xAEF48C571E219CFC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -8026,14 +8034,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I2I4I4I4I2I8x4I4IIIIIIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0x82661B00069B8031,
+        key=0x7AC154EA2DD368A7,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
@@ -8051,7 +8059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0x82661B00069B8031,
+                key=0x7AC154EA2DD368A7,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -8059,8 +8067,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_depthwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),

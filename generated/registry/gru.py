@@ -117,7 +117,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 8
     vendor = e.device.vendor
     pooled_registers = vendor == 'qualcomm'
     most_units = 64 if pooled_registers else 256
@@ -232,13 +232,29 @@ def _scores_2(e: r.Env) -> list[float]:
                             t_23 = int(straddles)
                             each_round_4 = (0.351 * fill + 0.0 + 0.0 + t_23 * 0.0829) * load_4 + 0.509 * load_4
                             each_workgroup = 1.34 + 0.917 * fill
-                            reading_4 = 4.51 * t_17 + 14.1 * t_19
-                            rounds_5 = (depth + 511) // 512
-                            tiles_5 = t_8 * ((rows + 15) // 16) * batches
+                            reading_4 = 4.85 * t_17 + 37.0 * t_19
+                            rounds_5 = (depth + 63) // 64
+                            t_24 = (columns + 127) // 128
+                            t_25 = t_24 * batches
+                            strips_1 = 1 if t_25 < 1 else t_25
+                            t_26 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                            waves_1 = 1 if t_26 < 1 else t_26
+                            tiles_down_1 = waves_1 * multiprocessors // strips_1
+                            t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_1 = ((53 if t_27 < 53 else t_27) + 15) // 16 * 16
+                            tiles_5 = t_24 * -(-rows // tile_rows_1) * batches
                             load_5 = -(-tiles_5 // multiprocessors)
-                            each_round_5 = (0.161 + t_23 * 0.0259) * load_5 + 0.446 * load_5
+                            fill_1 = tile_rows_1 / 160.0
+                            each_round_5 = (0.655 * fill_1 + 0.0 + 0.0 + t_23 * 0.0988) * load_5 + 0.27 * load_5
+                            each_workgroup_1 = 0.904 + 3.24 * fill_1
+                            reading_5 = 4.51 * t_17 + 14.1 * t_19
+                            rounds_6 = (depth + 511) // 512
+                            tiles_6 = t_8 * ((rows + 15) // 16) * batches
+                            load_6 = -(-tiles_6 // multiprocessors)
+                            each_round_6 = (0.161 + t_23 * 0.0259) * load_6 + 0.446 * load_6
                             scores[5] = -(2.4 + each_workgroup * load_4 + rounds_4 * each_round_4 + reading_3) * slowdown - t_6
-                            scores[6] = -(3.28 + 0.7095 * load_5 + rounds_5 * each_round_5 + reading_4) * slowdown - t_6
+                            scores[6] = -(2.17 + each_workgroup_1 * load_5 + rounds_5 * each_round_5 + reading_4) * slowdown - t_6
+                            scores[7] = -(3.28 + 0.7095 * load_6 + rounds_6 * each_round_6 + reading_5) * slowdown - t_6
     return scores
 
 
@@ -764,6 +780,60 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
+    reading = 4.85 * t + 37.0 * (0.0 if t_1 < 0.0 else t_1)
+    rounds = (depth + 63) // 64
+    t_2 = (columns + 127) // 128
+    t_3 = t_2 * batches
+    strips = 1 if t_3 < 1 else t_3
+    t_4 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_4 < 1 else t_4
+    tiles_down = waves * multiprocessors // strips
+    t_5 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_5 < 53 else t_5) + 15) // 16 * 16
+    tiles = t_2 * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    straddles = depth % 32 != 0
+    fill = tile_rows / 160.0
+    each_round = (0.655 * fill + 0.0 + 0.0 + int(straddles) * 0.0988) * load + 0.27 * load
+    each_workgroup = 0.904 + 3.24 * fill
+    return float(-(2.17 + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.B * 2
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    phase = index % e.phases
+    depth = e.depth
+    even = depth % 64 == 0
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (e.D, columns, depth, phase, e.quads, rows, 0),
+        (tile_rows, int(even), e.batched),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    slowdown = e.T * e.phases
+    other_steps = 2.5 * (slowdown + 1)
+    rows = e.B * 2
+    depth = e.depth
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
     reading = 4.51 * t + 14.1 * (0.0 if t_1 < 0.0 else t_1)
     rounds = (depth + 511) // 512
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
@@ -773,7 +843,7 @@ def _mma_score_2(e: r.Env) -> float:
     return float(-(3.28 + 0.7095 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.B * 2
     phase = index % e.phases
     depth = e.depth
@@ -1504,6 +1574,79 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='gru_mma_160x128x64_f16',
+        key=0xF2AE72B6A8F5A749,
+        kernel='mma',
+        axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'hidden': 'row_major', 'gate_sums': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=("a sequence's length is out of range",),
+        when=(
+            ('H > 0', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        prepack=(
+            r.Prepack('recurrence', 'pad', _pad_1),
+        ),
+        scratch=(
+            ('hidden', 'f16', _mma_hidden_1),
+            ('gate_sums', 'f32', _mma_gate_sums_1),
+            ('faults', 'i32', _resident_faults_1),
+        ),
+        score=_mma_score_2,
+        scores=_scores_2, place=6,
+        repeat=r.Repeat(1, 3, _matvec_times_1),
+        steps=(
+            r.Step(
+                name='gru_mma_160x128x64_f16_start',
+                key=0x0251D9DA471CBC19,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'last', 'f32', writable=True),
+                    r.Binding(6, 'hidden', 'f16', writable=True),
+                    r.Binding(7, 'gate_sums', 'f32'),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIII8x',
+                workgroup=_workgroup_2, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+            r.Step(
+                name='gru_mma_160x128x64_f16_product',
+                key=0xC009201ABB8C978E,
+                bindings=(
+                    r.Binding(1, 'recurrence', 'f16'),
+                    r.Binding(2, 'hidden', 'f16'),
+                    r.Binding(3, 'gate_sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41216,
+                wgsl=False,
+            ),
+            r.Step(
+                name='gru_mma_160x128x64_f16_update',
+                key=0xFA628D95589F32E8,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'lengths', 'i32'),
+                    r.Binding(3, 'initial', 'f32'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'last', 'f32', writable=True),
+                    r.Binding(7, 'hidden', 'f16', writable=True),
+                    r.Binding(8, 'gate_sums', 'f32'),
+                    r.Binding(9, 'faults', 'i32', writable=True),
+                ),
+                params='<4I3f4x3fIIIIfIIIIIIII',
+                workgroup=_workgroup_2, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
         name='gru_mma_16x32x512_f16',
         key=0x344EE83199EF4918,
         kernel='mma',
@@ -1525,8 +1668,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('gate_sums', 'f32', _mma_gate_sums_1),
             ('faults', 'i32', _resident_faults_1),
         ),
-        score=_mma_score_2,
-        scores=_scores_2, place=6,
+        score=_mma_score_3,
+        scores=_scores_2, place=7,
         repeat=r.Repeat(1, 3, _matvec_times_1),
         steps=(
             r.Step(
@@ -1554,7 +1697,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'gate_sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
             r.Step(

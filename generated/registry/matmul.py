@@ -337,7 +337,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 71
+    scores = [-r.inf] * 72
     K = e.K
     across = e.across
     N = e.N
@@ -501,7 +501,7 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_7) - 0.388
     scores[23] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_8) * slowdown - 0.15
     scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_10) * slowdown_1 - 0.529
-    scores[70] = -1e+30
+    scores[71] = -1e+30
     if aligned:
         if t:
             each_round_7 = 2.8 * load + 0.141 * ((load + 5) // 6)
@@ -685,26 +685,42 @@ def _scores_3(e: r.Env) -> list[float]:
             tiles_10 = t_66 * -(-rows // tile_rows) * batches
             load_16 = -(-tiles_10 // multiprocessors)
             fill = tile_rows / 176.0
-            t_91 = t_2 * batches
-            strips_1 = 1 if t_91 < 1 else t_91
-            t_92 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
-            waves_1 = 1 if t_92 < 1 else t_92
-            tiles_down_3 = waves_1 * multiprocessors // strips_1
-            t_93 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
-            tile_rows_1 = ((26 if t_93 < 26 else t_93) + 15) // 16 * 16
-            tiles_11 = t_2 * -(-rows // tile_rows_1) * batches
+            t_91 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+            waves_1 = 1 if t_91 < 1 else t_91
+            tiles_down_3 = waves_1 * multiprocessors // strips
+            t_92 = -(-rows // (1 if tiles_down_3 < 1 else tiles_down_3))
+            tile_rows_1 = ((48 if t_92 < 48 else t_92) + 15) // 16 * 16
+            tiles_11 = t_66 * -(-rows // tile_rows_1) * batches
             load_17 = -(-tiles_11 // multiprocessors)
-            fill_1 = tile_rows_1 / 80.0
-            rounds_18 = (depth + 255) // 256
-            t_94 = (load_2 + 2) // 3
-            t_95 = -(-(strips * tiles_down) // multiprocessors)
-            waves_2 = 1 if t_95 < 1 else t_95
-            tiles_down_4 = waves_2 * multiprocessors // strips
-            t_96 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-            tile_rows_2 = ((42 if t_96 < 42 else t_96) + 15) // 16 * 16
-            tiles_12 = t_66 * -(-rows // tile_rows_2) * batches
+            fill_1 = tile_rows_1 / 144.0
+            t_93 = t_2 * batches
+            strips_1 = 1 if t_93 < 1 else t_93
+            t_94 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+            waves_2 = 1 if t_94 < 1 else t_94
+            tiles_down_4 = waves_2 * multiprocessors // strips_1
+            t_95 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+            tile_rows_2 = ((53 if t_95 < 53 else t_95) + 15) // 16 * 16
+            tiles_12 = t_2 * -(-rows // tile_rows_2) * batches
             load_18 = -(-tiles_12 // multiprocessors)
-            fill_2 = tile_rows_2 / 128.0
+            fill_2 = tile_rows_2 / 160.0
+            t_96 = -(-(strips_1 * ((rows + 79) // 80)) // multiprocessors)
+            waves_3 = 1 if t_96 < 1 else t_96
+            tiles_down_5 = waves_3 * multiprocessors // strips_1
+            t_97 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+            tile_rows_3 = ((26 if t_97 < 26 else t_97) + 15) // 16 * 16
+            tiles_13 = t_2 * -(-rows // tile_rows_3) * batches
+            load_19 = -(-tiles_13 // multiprocessors)
+            fill_3 = tile_rows_3 / 80.0
+            rounds_18 = (depth + 255) // 256
+            t_98 = (load_2 + 2) // 3
+            t_99 = -(-(strips * tiles_down) // multiprocessors)
+            waves_4 = 1 if t_99 < 1 else t_99
+            tiles_down_6 = waves_4 * multiprocessors // strips
+            t_100 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+            tile_rows_4 = ((42 if t_100 < 42 else t_100) + 15) // 16 * 16
+            tiles_14 = t_66 * -(-rows // tile_rows_4) * batches
+            load_20 = -(-tiles_14 // multiprocessors)
+            fill_4 = tile_rows_4 / 128.0
             copies_left = K % 32 != 0
             copies_right = N % 32 != 0 or rows > 1024 if across else copies_left
             if aligned_2:
@@ -712,24 +728,24 @@ def _scores_3(e: r.Env) -> list[float]:
                     suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    t_97 = fragment_m_4 > 0
-                    t_98 = fragment_m_4 >= 16
+                    t_101 = fragment_m_4 > 0
+                    t_102 = fragment_m_4 >= 16
                     fragment_n_4 = fragment_4[1]
                     kept_2 = 5120 // t_70
                     spilling_5 = 1 if t_71 else 32 if fragment_n_4 == 8 else 4 if kept_2 > most_kept else 1
-                    t_99 = slowdown_3 * spilling_5
+                    t_103 = slowdown_3 * spilling_5
                     kept_3 = 2048 // t_70
                     spilling_6 = 1 if t_71 else 32 if fragment_n == 8 else 4 if kept_3 > most_kept else 1
-                    t_100 = slowdown_3 * spilling_6
+                    t_104 = slowdown_3 * spilling_6
                     if t_68:
                         suitable_5 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                         fragment_m_5 = fragment_5[0]
-                        if t_97:
-                            if t_98:
+                        if t_101:
+                            if t_102:
                                 reading_21 = 24.7 * t_1
                                 each_round_26 = 0.304 * load + 0.288 * t_4
-                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * t_99 - 0.0
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * t_103 - 0.0
                         if fragment_m_5 > 0:
                             if fragment_m_5 >= 16:
                                 fragment_n_5 = fragment_5[1]
@@ -741,7 +757,7 @@ def _scores_3(e: r.Env) -> list[float]:
                         if t_72:
                             if t_73:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_7
-                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * t_100 - 0.0
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_17) * t_104 - 0.0
                         if t_74:
                             kept_5 = 768 // t_70
                             spilling_8 = 1 if t_71 else 32 if fragment_n_1 == 8 else 4 if kept_5 > most_kept else 1
@@ -759,11 +775,11 @@ def _scores_3(e: r.Env) -> list[float]:
                             scores[33] = -(3.02 + 0.312 * load_14 + rounds_2 * each_round_31 + reading) * (slowdown_3 * spilling_10) - 0.0
                     if t_19:
                         if t_68:
-                            if t_97:
-                                if t_98:
-                                    t_101 = t_20 // tiles
-                                    t_102 = t_21 if t_101 > t_21 else t_101
-                                    aim_5 = 256 if t_102 > 256 else t_102
+                            if t_101:
+                                if t_102:
+                                    t_105 = t_20 // tiles
+                                    t_106 = t_21 if t_105 > t_21 else t_105
+                                    aim_5 = 256 if t_106 > 256 else t_106
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -771,9 +787,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                     reading_23 = 0.514 * t_1
                                     rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_19 = -(-workgroups_6 // multiprocessors)
-                                    each_round_32 = 0.0122 * load_19 + 0.919 * ((load_19 + 1) // 2)
-                                    scores[40] = -(5.19 + 4.21 * load_19 + rounds_19 * each_round_32 + reading_23) * t_99 - (0.0 + other_steps_5 + 0.0)
+                                    load_21 = -(-workgroups_6 // multiprocessors)
+                                    each_round_32 = 0.0122 * load_21 + 0.919 * ((load_21 + 1) // 2)
+                                    scores[40] = -(5.19 + 4.21 * load_21 + rounds_19 * each_round_32 + reading_23) * t_103 - (0.0 + other_steps_5 + 0.0)
                     if t_80:
                         if t_68:
                             suitable_6 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -782,25 +798,25 @@ def _scores_3(e: r.Env) -> list[float]:
                             if t_72:
                                 if t_73:
                                     each_round_33 = 0.34 * load_15 + 0.0115 * t_85
-                                    scores[41] = -(5.52 + 1.05 * load_15 + rounds_17 * each_round_33 + reading_20) * t_100 - (t_86 + 0.0)
+                                    scores[41] = -(5.52 + 1.05 * load_15 + rounds_17 * each_round_33 + reading_20) * t_104 - (t_86 + 0.0)
                             if fragment_m_6 > 0:
                                 fragment_n_6 = fragment_6[1]
                                 kept_8 = 1664 // t_70
                                 spilling_11 = 1 if t_71 else 32 if fragment_n_6 == 8 else 4 if kept_8 > most_kept else 1
-                                tiles_13 = t_2 * t_12 * batches
-                                t_103 = t_81 // tiles_13
-                                t_104 = t_83 if t_103 > t_83 else t_103
-                                aim_6 = 256 if t_104 > 256 else t_104
+                                tiles_15 = t_2 * t_12 * batches
+                                t_107 = t_81 // tiles_15
+                                t_108 = t_83 if t_107 > t_83 else t_107
+                                aim_6 = 256 if t_108 > 256 else t_108
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = 0.174 * -(-splits_6 // team_6)
                                 reading_24 = 25.3 * t_1
                                 rounds_20 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_13 * splits_6
-                                load_20 = -(-workgroups_7 // multiprocessors)
-                                each_round_34 = 0.334 * load_20 + 0.0121 * ((load_20 + 2) // 3)
-                                scores[42] = -(5.65 + 0.465 * load_20 + rounds_20 * each_round_34 + reading_24) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0)
+                                workgroups_7 = tiles_15 * splits_6
+                                load_22 = -(-workgroups_7 // multiprocessors)
+                                each_round_34 = 0.334 * load_22 + 0.0121 * ((load_22 + 2) // 3)
+                                scores[42] = -(5.65 + 0.465 * load_22 + rounds_20 * each_round_34 + reading_24) * (slowdown_3 * spilling_11) - (0.0 + other_steps_6 + 0.0)
                 if t_68:
                     if t_76:
                         reading_25 = 6.66 * t_1
@@ -842,54 +858,38 @@ def _scores_3(e: r.Env) -> list[float]:
                             scores[43] = -(5.52 + 1.619 * load_15 + rounds_17 * each_round_41 + reading_20) * t_78 - (t_86 + 0.372)
             if aligned_1:
                 straddles = depth % 32 != 0 or (across and columns % 32 != 0)
-                t_105 = int(across)
-                t_106 = int(straddles)
+                t_109 = int(across)
+                t_110 = int(straddles)
                 reading_27 = 10.2 * t_1 + 13.8 * spilled_1
-                t_107 = 0.731 * fill_1
-                t_108 = t_105 * 0.274
-                t_109 = t_106 * 0.186
+                t_111 = 0.731 * fill_3
+                t_112 = t_109 * 0.274
+                t_113 = t_110 * 0.186
                 reading_28 = 1.53 * t_1 + 48.5 * spilled_1
-                tiles_14 = t_8 * tiles_down * batches
-                load_21 = -(-tiles_14 // multiprocessors)
-                t_110 = t_105 * 0.0555
-                t_111 = t_106 * 0.0194
-                t_112 = (load_21 + 3) // 4
+                tiles_16 = t_8 * tiles_down * batches
+                load_23 = -(-tiles_16 // multiprocessors)
+                t_114 = t_109 * 0.0555
+                t_115 = t_110 * 0.0194
+                t_116 = (load_23 + 3) // 4
                 reading_29 = 3.04 * t_1 + 17.8 * spilled_1
-                t_113 = t_105 * 0.115
-                t_114 = t_106 * 0.032
+                t_117 = t_109 * 0.115
+                t_118 = t_110 * 0.032
                 reading_30 = 4.51 * t_1 + 14.1 * spilled_1
                 rounds_21 = (depth + 511) // 512
-                t_115 = t_105 * 0.218
-                t_116 = t_106 * 0.0259
+                t_119 = t_109 * 0.218
+                t_120 = t_110 * 0.0259
                 if t:
                     if t_87:
                         if t_64:
                             if t_65:
                                 reading_31 = 12.6 * t_1 + 55.7 * spilled_1
-                                each_round_42 = (0.612 * fill + 0.0 + t_105 * 0.178 + t_106 * 0.0547) * load_16 + 0.288 * load_16
+                                each_round_42 = (0.612 * fill + 0.0 + t_109 * 0.0887 + t_110 * 0.0547) * load_16 + 0.288 * load_16
                                 each_workgroup = 0.597 + 4.07 * fill
                                 reading_32 = 3.64 * t_1 + 7.42 * spilled_1
-                                t_117 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
-                                waves_3 = 1 if t_117 < 1 else t_117
-                                tiles_down_5 = waves_3 * multiprocessors // strips
-                                t_118 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                                tile_rows_3 = ((48 if t_118 < 48 else t_118) + 15) // 16 * 16
-                                tiles_15 = t_66 * -(-rows // tile_rows_3) * batches
-                                load_22 = -(-tiles_15 // multiprocessors)
-                                fill_3 = tile_rows_3 / 144.0
-                                each_round_43 = (1.03 * fill_3 + 0.0 + t_105 * 0.33 + t_106 * 0.144) * load_22 + 0.413 * load_22
-                                each_workgroup_1 = 1.15 + 2.8 * fill_3
+                                each_round_43 = (1.03 * fill_1 + 0.0 + t_109 * 0.253 + t_110 * 0.144) * load_17 + 0.413 * load_17
+                                each_workgroup_1 = 1.15 + 2.8 * fill_1
                                 reading_33 = 4.85 * t_1 + 37.0 * spilled_1
-                                t_119 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                                waves_4 = 1 if t_119 < 1 else t_119
-                                tiles_down_6 = waves_4 * multiprocessors // strips_1
-                                t_120 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                                tile_rows_4 = ((53 if t_120 < 53 else t_120) + 15) // 16 * 16
-                                tiles_16 = t_2 * -(-rows // tile_rows_4) * batches
-                                load_23 = -(-tiles_16 // multiprocessors)
-                                fill_4 = tile_rows_4 / 160.0
-                                each_round_44 = (0.655 * fill_4 + 0.0 + t_105 * 0.181 + t_106 * 0.0988) * load_23 + 0.27 * load_23
-                                each_workgroup_2 = 0.904 + 3.24 * fill_4
+                                each_round_44 = (0.655 * fill_2 + 0.0 + t_109 * 0.0788 + t_110 * 0.0988) * load_18 + 0.27 * load_18
+                                each_workgroup_2 = 0.904 + 3.24 * fill_2
                                 reading_34 = 4.01 * t_1 + 63.4 * spilled_1
                                 t_121 = -(-(strips_1 * tiles_down) // multiprocessors)
                                 waves_5 = 1 if t_121 < 1 else t_121
@@ -899,10 +899,10 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_17 = t_2 * -(-rows // tile_rows_5) * batches
                                 load_24 = -(-tiles_17 // multiprocessors)
                                 fill_5 = tile_rows_5 / 128.0
-                                each_round_45 = (0.264 * fill_5 + 0.0 + t_105 * 0.0561 + t_106 * 0.0525) * load_24 + 0.228 * ((load_24 + 1) // 2)
+                                each_round_45 = (0.264 * fill_5 + 0.0 + t_109 * 0.0561 + t_110 * 0.0525) * load_24 + 0.228 * ((load_24 + 1) // 2)
                                 each_workgroup_3 = 0.297 + 1.22 * fill_5
-                                each_round_46 = (t_107 + 0.0 + t_108 + t_109) * load_17 + 0.306 * load_17
-                                each_workgroup_4 = 1.24 + 2.19 * fill_1
+                                each_round_46 = (t_111 + 0.0 + t_112 + t_113) * load_19 + 0.306 * load_19
+                                each_workgroup_4 = 1.24 + 2.19 * fill_3
                                 reading_35 = 6.93 * t_1 + 11.7 * spilled_1
                                 t_123 = (rows + 39) // 40
                                 t_124 = -(-(strips_1 * t_123) // multiprocessors)
@@ -913,7 +913,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_18 = t_2 * -(-rows // tile_rows_6) * batches
                                 load_25 = -(-tiles_18 // multiprocessors)
                                 fill_6 = tile_rows_6 / 40.0
-                                each_round_47 = (0.548 * fill_6 + 0.0 + t_105 * 0.532 + t_106 * 0.219) * load_25 + 0.893 * load_25
+                                each_round_47 = (0.548 * fill_6 + 0.0 + t_109 * 0.532 + t_110 * 0.219) * load_25 + 0.893 * load_25
                                 each_workgroup_5 = 1.67 + 1.26 * fill_6
                                 reading_36 = 6.07 * t_1 + 18.7 * spilled_1
                                 t_126 = t_6 * batches
@@ -926,19 +926,19 @@ def _scores_3(e: r.Env) -> list[float]:
                                 tiles_19 = t_6 * -(-rows // tile_rows_7) * batches
                                 load_26 = -(-tiles_19 // multiprocessors)
                                 fill_7 = tile_rows_7 / 40.0
-                                each_round_48 = (0.351 * fill_7 + 0.0 + t_105 * 0.261 + t_106 * 0.0829) * load_26 + 0.509 * load_26
+                                each_round_48 = (0.351 * fill_7 + 0.0 + t_109 * 0.261 + t_110 * 0.0829) * load_26 + 0.509 * load_26
                                 each_workgroup_6 = 1.34 + 0.917 * fill_7
-                                each_round_49 = (0.118 + t_110 + t_111) * load_21 + 0.162 * t_112
-                                each_round_50 = (0.312 + t_113 + t_114) * load_2 + 0.212 * t_94
-                                each_round_51 = (0.161 + t_115 + t_116) * load_3 + 0.446 * load_3
+                                each_round_49 = (0.118 + t_114 + t_115) * load_23 + 0.162 * t_116
+                                each_round_50 = (0.312 + t_117 + t_118) * load_2 + 0.212 * t_98
+                                each_round_51 = (0.161 + t_119 + t_120) * load_3 + 0.446 * load_3
                                 scores[44] = -(1.74 + each_workgroup * load_16 + rounds * each_round_42 + reading_31) - 0.0
-                                scores[45] = -(2.67 + each_workgroup_1 * load_22 + rounds_2 * each_round_43 + reading_32) - 0.0
-                                scores[46] = -(2.17 + each_workgroup_2 * load_23 + rounds_2 * each_round_44 + reading_33) - 0.0
+                                scores[45] = -(2.67 + each_workgroup_1 * load_17 + rounds_2 * each_round_43 + reading_32) - 0.0
+                                scores[46] = -(2.17 + each_workgroup_2 * load_18 + rounds_2 * each_round_44 + reading_33) - 0.0
                                 scores[47] = -(2.93 + each_workgroup_3 * load_24 + rounds * each_round_45 + reading_34) - 0.0
-                                scores[48] = -(2.36 + each_workgroup_4 * load_17 + rounds_3 * each_round_46 + reading_27) - 0.0
+                                scores[48] = -(2.36 + each_workgroup_4 * load_19 + rounds_3 * each_round_46 + reading_27) - 0.0
                                 scores[49] = -(2.45 + each_workgroup_5 * load_25 + rounds_18 * each_round_47 + reading_35) - 0.0
                                 scores[50] = -(2.4 + each_workgroup_6 * load_26 + rounds_18 * each_round_48 + reading_36) - 0.0
-                                scores[51] = -(2.91 + 0.442 * load_21 + rounds * each_round_49 + reading_28) - 0.0
+                                scores[51] = -(2.91 + 0.442 * load_23 + rounds * each_round_49 + reading_28) - 0.0
                                 scores[52] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.0
                                 scores[53] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.0
                     if t_80:
@@ -960,7 +960,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_8 = tiles_20 * splits_7
                                     load_27 = -(-workgroups_8 // multiprocessors)
                                     fill_8 = tile_rows_8 / 128.0
-                                    each_round_52 = (1.06 * fill_8 + 0.0 + t_105 * 0.174 + t_106 * 0.0983) * load_27 + 0.227 * load_27
+                                    each_round_52 = (1.06 * fill_8 + 0.0 + t_109 * 0.174 + t_110 * 0.0983) * load_27 + 0.227 * load_27
                                     each_workgroup_7 = 5.8 + 4.65 * fill_8
                                     t_132 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
                                     tile_rows_9 = ((21 if t_132 < 21 else t_132) + 15) // 16 * 16
@@ -977,7 +977,7 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_9 = tiles_21 * splits_8
                                     load_28 = -(-workgroups_9 // multiprocessors)
                                     fill_9 = tile_rows_9 / 64.0
-                                    each_round_53 = (0.132 * fill_9 + 0.0 + t_105 * 0.109 + t_106 * 0.0683) * load_28 + 0.62 * ((load_28 + 1) // 2)
+                                    each_round_53 = (0.132 * fill_9 + 0.0 + t_109 * 0.109 + t_110 * 0.0683) * load_28 + 0.62 * ((load_28 + 1) // 2)
                                     each_workgroup_8 = 0.333 + 1.94 * fill_9
                                     scores[59] = -(1.59 + each_workgroup_7 * load_27 + rounds_22 * each_round_52 + reading_37) - (0.0 + other_steps_7 + 0.0)
                                     scores[60] = -(4.48 + each_workgroup_8 * load_28 + rounds_23 * each_round_53 + reading_38) - (0.0 + other_steps_8 + 0.0)
@@ -985,16 +985,16 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t_64:
                         if t_65:
                             reading_39 = 5.41 * t_1 + 4.98 * spilled_1
-                            each_round_54 = (0.852 * fill_2 + 0.00486 + t_105 * 0.324 + t_106 * 0.141) * load_18 + 0.44686 * load_18
-                            each_workgroup_9 = 1.07 + 8.84 * fill_2
-                            each_round_55 = (t_107 + 0.00467 + t_108 + t_109) * load_17 + 0.31067 * load_17
-                            each_workgroup_10 = 1.24 + 4.3 * fill_1
-                            each_round_56 = (0.12589 + t_110 + t_111) * load_21 + 0.16836 * t_112
-                            each_round_57 = (0.31596 + t_113 + t_114) * load_2 + 0.21656 * t_94
-                            each_round_58 = (0.16505 + t_115 + t_116) * load_3 + 0.45005 * load_3
-                            scores[54] = -(2.71 + each_workgroup_9 * load_18 + rounds_2 * each_round_54 + reading_39) - 0.246
-                            scores[55] = -(2.36 + each_workgroup_10 * load_17 + rounds_3 * each_round_55 + reading_27) - 0.212
-                            scores[56] = -(2.91 + 1.452 * load_21 + rounds * each_round_56 + reading_28) - 0.27
+                            each_round_54 = (0.852 * fill_4 + 0.00486 + t_109 * 0.324 + t_110 * 0.141) * load_20 + 0.44686 * load_20
+                            each_workgroup_9 = 1.07 + 8.84 * fill_4
+                            each_round_55 = (t_111 + 0.00467 + t_112 + t_113) * load_19 + 0.31067 * load_19
+                            each_workgroup_10 = 1.24 + 4.3 * fill_3
+                            each_round_56 = (0.12589 + t_114 + t_115) * load_23 + 0.16836 * t_116
+                            each_round_57 = (0.31596 + t_117 + t_118) * load_2 + 0.21656 * t_98
+                            each_round_58 = (0.16505 + t_119 + t_120) * load_3 + 0.45005 * load_3
+                            scores[54] = -(2.71 + each_workgroup_9 * load_20 + rounds_2 * each_round_54 + reading_39) - 0.246
+                            scores[55] = -(2.36 + each_workgroup_10 * load_19 + rounds_3 * each_round_55 + reading_27) - 0.212
+                            scores[56] = -(2.91 + 1.452 * load_23 + rounds * each_round_56 + reading_28) - 0.27
                             scores[57] = -(3.29 + 0.6524 * load_2 + rounds_18 * each_round_57 + reading_29) - 0.193
                             scores[58] = -(3.28 + 0.7378 * load_3 + rounds_21 * each_round_58 + reading_30) - 0.193
             if copies_left or copies_right:
@@ -1002,87 +1002,103 @@ def _scores_3(e: r.Env) -> list[float]:
                 t_136 = batches if copies_right else 0
                 shuffles = across and not copies_right
                 t_137 = int(shuffles)
-                padded_rows = r.round_up(rows, tile_rows_2)
                 padded_depth_1 = rounds_2 * 64
-                left_copy = (t_135, padded_rows, padded_depth_1)
                 right_copy = (t_136, padded_columns, padded_depth_1)
-                t_138 = r.prod(left_copy) + r.prod(right_copy)
-                t_139 = t_138 <= 268435456
-                first_step = 75.5 * (t_138 * megabytes)
-                reading_40 = 12.2 * t_1 + 12.7 * spilled_1
-                t_140 = 1.07 * fill_2
-                t_141 = t_137 * 0.575
-                t_142 = first_step + 0.0
-                padded_rows_1 = r.round_up(rows, tile_rows_1)
-                padded_depth_2 = rounds_3 * 128
-                left_copy_1 = (t_135, padded_rows_1, padded_depth_2)
+                t_138 = r.prod(right_copy)
+                t_139 = t_137 * 0.575
                 padded_columns_1 = t_2 * 128
+                padded_rows = r.round_up(rows, tile_rows_3)
+                padded_depth_2 = rounds_3 * 128
+                left_copy = (t_135, padded_rows, padded_depth_2)
                 right_copy_1 = (t_136, padded_columns_1, padded_depth_2)
-                t_143 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                t_144 = t_143 <= 268435456
-                first_step_1 = 96.1 * (t_143 * megabytes)
-                reading_41 = 11.8 * t_1 + 16.9 * spilled_1
-                t_145 = 0.925 * fill_1
-                t_146 = t_137 * 0.587
-                t_147 = first_step_1 + 0.0
+                t_140 = r.prod(left_copy) + r.prod(right_copy_1)
+                t_141 = t_140 <= 268435456
+                first_step = 64.8 * (t_140 * megabytes)
+                reading_40 = 10.9 * t_1 + 15.0 * spilled_1
+                t_142 = 0.827 * fill_3
+                t_143 = t_137 * 0.587
+                t_144 = first_step + 0.0
                 if t:
                     if t_67:
-                        padded_rows_2 = r.round_up(rows, tile_rows)
-                        left_copy_2 = (t_135, padded_rows_2, padded_depth)
+                        padded_rows_1 = r.round_up(rows, tile_rows)
+                        left_copy_1 = (t_135, padded_rows_1, padded_depth)
                         right_copy_2 = (t_136, padded_columns, padded_depth)
-                        t_148 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                        if t_148 <= 268435456:
+                        t_145 = r.prod(left_copy_1) + r.prod(right_copy_2)
+                        padded_rows_2 = r.round_up(rows, tile_rows_1)
+                        left_copy_2 = (t_135, padded_rows_2, padded_depth_1)
+                        t_146 = r.prod(left_copy_2) + t_138
+                        padded_rows_3 = r.round_up(rows, tile_rows_2)
+                        left_copy_3 = (t_135, padded_rows_3, padded_depth_1)
+                        right_copy_3 = (t_136, padded_columns_1, padded_depth_1)
+                        t_147 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                        if t_145 <= 268435456:
                             if t_87:
                                 if t_64:
                                     if t_65:
-                                        first_step_2 = 90.8 * (t_148 * megabytes)
-                                        reading_42 = 14.1 * t_1 + 61.0 * spilled_1
-                                        each_round_59 = (0.635 * fill + 0.0 + t_137 * 0.222 + 0.0) * load_16 + 0.265 * load_16
-                                        each_workgroup_11 = 0.842 + 5.13 * fill
-                                        scores[61] = -(4.0 + each_workgroup_11 * load_16 + rounds * each_round_59 + reading_42) - (first_step_2 + 0.0 + 0.0)
-                        if t_139:
+                                        first_step_1 = 71.9 * (t_145 * megabytes)
+                                        reading_41 = 16.1 * t_1 + 42.1 * spilled_1
+                                        each_round_59 = (0.56 * fill + 0.0 + t_137 * 0.222 + 0.0) * load_16 + 0.352 * load_16
+                                        each_workgroup_11 = 0.645 + 3.89 * fill
+                                        scores[61] = -(2.32 + each_workgroup_11 * load_16 + rounds * each_round_59 + reading_41) - (first_step_1 + 0.0 + 0.0)
+                        if t_146 <= 268435456:
                             if t_87:
                                 if t_64:
                                     if t_65:
-                                        each_round_60 = (t_140 + 0.0 + t_141 + 0.0) * load_18 + 0.259 * load_18
-                                        each_workgroup_12 = 0.597 + 3.93 * fill_2
-                                        scores[62] = -(5.8 + each_workgroup_12 * load_18 + rounds_2 * each_round_60 + reading_40) - (t_142 + 0.0)
-                        if t_144:
+                                        first_step_2 = 68.5 * (t_146 * megabytes)
+                                        reading_42 = 13.1 * t_1 + 11.5 * spilled_1
+                                        each_round_60 = (1.09 * fill_1 + 0.0 + t_139 + 0.0) * load_17 + 0.358 * load_17
+                                        each_workgroup_12 = 0.564 + 3.93 * fill_1
+                                        scores[62] = -(4.08 + each_workgroup_12 * load_17 + rounds_2 * each_round_60 + reading_42) - (first_step_2 + 0.0 + 0.0)
+                        if t_147 <= 268435456:
                             if t_87:
                                 if t_64:
                                     if t_65:
-                                        each_round_61 = (t_145 + 0.0 + t_146 + 0.0) * load_17 + 0.174 * load_17
-                                        each_workgroup_13 = 0.863 + 1.46 * fill_1
-                                        scores[63] = -(5.52 + each_workgroup_13 * load_17 + rounds_3 * each_round_61 + reading_41) - (t_147 + 0.0)
+                                        first_step_3 = 81.1 * (t_147 * megabytes)
+                                        reading_43 = 13.5 * t_1 + 55.5 * spilled_1
+                                        each_round_61 = (0.726 * fill_2 + 0.0 + t_137 * 0.287 + 0.0) * load_18 + 0.144 * load_18
+                                        each_workgroup_13 = 0.909 + 3.13 * fill_2
+                                        scores[63] = -(4.18 + each_workgroup_13 * load_18 + rounds_2 * each_round_61 + reading_43) - (first_step_3 + 0.0 + 0.0)
+                        if t_141:
+                            if t_87:
+                                if t_64:
+                                    if t_65:
+                                        each_round_62 = (t_142 + 0.0 + t_143 + 0.0) * load_19 + 0.189 * load_19
+                                        each_workgroup_14 = 1.16 + 1.87 * fill_3
+                                        scores[64] = -(4.86 + each_workgroup_14 * load_19 + rounds_3 * each_round_62 + reading_40) - (t_144 + 0.0)
                 if t_67:
-                    padded_rows_3 = t_9 * 32
+                    padded_rows_4 = r.round_up(rows, tile_rows_4)
+                    left_copy_4 = (t_135, padded_rows_4, padded_depth_1)
+                    t_148 = r.prod(left_copy_4) + t_138
+                    padded_rows_5 = t_9 * 32
                     padded_depth_3 = rounds_18 * 256
-                    left_copy_3 = (t_135, padded_rows_3, padded_depth_3)
+                    left_copy_5 = (t_135, padded_rows_5, padded_depth_3)
                     padded_columns_2 = t_8 * 32
-                    right_copy_3 = (t_136, padded_columns_2, padded_depth_3)
-                    t_149 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                    if t_139:
+                    right_copy_4 = (t_136, padded_columns_2, padded_depth_3)
+                    t_149 = r.prod(left_copy_5) + r.prod(right_copy_4)
+                    if t_148 <= 268435456:
                         if t_87:
                             if t_64:
                                 if t_65:
-                                    each_round_62 = (t_140 + 0.00461 + t_141 + 0.0) * load_18 + 0.26361 * load_18
-                                    each_workgroup_14 = 0.597 + 9.23 * fill_2
-                                    scores[64] = -(5.8 + each_workgroup_14 * load_18 + rounds_2 * each_round_62 + reading_40) - (t_142 + 0.276)
-                    if t_144:
+                                    first_step_4 = 75.5 * (t_148 * megabytes)
+                                    reading_44 = 12.2 * t_1 + 12.7 * spilled_1
+                                    each_round_63 = (1.07 * fill_4 + 0.00461 + t_139 + 0.0) * load_20 + 0.26361 * load_20
+                                    each_workgroup_15 = 0.597 + 9.23 * fill_4
+                                    scores[65] = -(5.8 + each_workgroup_15 * load_20 + rounds_2 * each_round_63 + reading_44) - (first_step_4 + 0.0 + 0.276)
+                    if t_141:
                         if t_87:
                             if t_64:
                                 if t_65:
-                                    each_round_63 = (t_145 + 0.00453 + t_146 + 0.0) * load_17 + 0.17853 * load_17
-                                    each_workgroup_15 = 0.863 + 4.1899999999999995 * fill_1
-                                    scores[65] = -(5.52 + each_workgroup_15 * load_17 + rounds_3 * each_round_63 + reading_41) - (t_147 + 0.2)
+                                    each_round_64 = (t_142 + 0.00453 + t_143 + 0.0) * load_19 + 0.19353 * load_19
+                                    each_workgroup_16 = 1.16 + 4.6 * fill_3
+                                    scores[66] = -(4.86 + each_workgroup_16 * load_19 + rounds_3 * each_round_64 + reading_40) - (t_144 + 0.2)
                     if t_149 <= 268435456:
                         if t_87:
                             if t_64:
                                 if t_65:
-                                    first_step_3 = 92.1 * (t_149 * megabytes)
-                                    reading_43 = 2.66 * t_1 + 15.3 * spilled_1
-                                    each_round_64 = (0.35196 + t_137 * 0.0837 + 0.0) * load_2 + 0.19155 * t_94
-                                    scores[66] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_64 + reading_43) - (first_step_3 + 0.0 + 0.194)
+                                    first_step_5 = 92.1 * (t_149 * megabytes)
+                                    reading_45 = 2.66 * t_1 + 15.3 * spilled_1
+                                    each_round_65 = (0.35196 + t_137 * 0.0837 + 0.0) * load_2 + 0.19155 * t_98
+                                    scores[67] = -(5.75 + 0.7464999999999999 * load_2 + rounds_18 * each_round_65 + reading_45) - (first_step_5 + 0.0 + 0.194)
         if t_64:
             tiles_22 = t_66 * tiles_down * batches
             load_29 = -(-tiles_22 // multiprocessors)
@@ -1095,26 +1111,26 @@ def _scores_3(e: r.Env) -> list[float]:
                                 if rows >= 128:
                                     slowdown_4 = 1.0 if across else 1.15
                                     if N >= 256:
-                                        reading_44 = 31.5 * t_1
-                                        each_round_65 = 0.766 * load_29 + 0.0 * t_150
-                                        scores[67] = -(0.786 + 10.3 * load_29 + rounds * each_round_65 + reading_44) * slowdown_4 - 0.0
+                                        reading_46 = 31.5 * t_1
+                                        each_round_66 = 0.766 * load_29 + 0.0 * t_150
+                                        scores[68] = -(0.786 + 10.3 * load_29 + rounds * each_round_66 + reading_46) * slowdown_4 - 0.0
                                     if N >= 64:
                                         t_151 = 0.278 * load_13
-                                        each_round_66 = t_151 + t_151
-                                        scores[68] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_66 + reading_16) * slowdown_4 - 0.0
+                                        each_round_67 = t_151 + t_151
+                                        scores[69] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_67 + reading_16) * slowdown_4 - 0.0
             if t_65:
                 if t_67:
-                    padded_rows_4 = tiles_down * 128
-                    left_copy_4 = (batches, padded_rows_4, padded_depth)
-                    right_copy_4 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-                    t_152 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    padded_rows_6 = tiles_down * 128
+                    left_copy_6 = (batches, padded_rows_6, padded_depth)
+                    right_copy_5 = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+                    t_152 = r.prod(left_copy_6) + r.prod(right_copy_5)
                     if t_152 <= 268435456:
-                        first_step_4 = 38.1 * (t_152 * megabytes)
+                        first_step_6 = 38.1 * (t_152 * megabytes)
                         partial = (1, batches, rows, 4 * quads)
                         other_steps_9 = 150.0 * (4e-06 * r.prod(partial) / multiprocessors)
-                        reading_45 = 12.4 * t_1
-                        each_round_67 = 1.021 * load_29 + 0.1081 * t_150
-                        scores[69] = -(7.38 + 6.36465 * load_29 + rounds * each_round_67 + reading_45) - (first_step_4 + other_steps_9 + 0.591)
+                        reading_47 = 12.4 * t_1
+                        each_round_68 = 1.021 * load_29 + 0.1081 * t_150
+                        scores[70] = -(7.38 + 6.36465 * load_29 + rounds * each_round_68 + reading_47) - (first_step_6 + other_steps_9 + 0.591)
     return scores
 
 
@@ -6554,7 +6570,7 @@ def _mma_score_1(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 176.0
     across = e.across
-    each_round = (0.612 * fill + 0.0 + int(across) * 0.178 + int(straddles) * 0.0547) * load + 0.288 * load
+    each_round = (0.612 * fill + 0.0 + int(across) * 0.0887 + int(straddles) * 0.0547) * load + 0.288 * load
     each_workgroup = 0.597 + 4.07 * fill
     return float(-(1.74 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
@@ -6654,7 +6670,7 @@ def _mma_score_2(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 144.0
     across = e.across
-    each_round = (1.03 * fill + 0.0 + int(across) * 0.33 + int(straddles) * 0.144) * load + 0.413 * load
+    each_round = (1.03 * fill + 0.0 + int(across) * 0.253 + int(straddles) * 0.144) * load + 0.413 * load
     each_workgroup = 1.15 + 2.8 * fill
     return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
@@ -6754,7 +6770,7 @@ def _mma_score_3(e: r.Env) -> float:
     straddles = depth % 32 != 0 or (e.across and columns % 32 != 0)
     fill = tile_rows / 160.0
     across = e.across
-    each_round = (0.655 * fill + 0.0 + int(across) * 0.181 + int(straddles) * 0.0988) * load + 0.27 * load
+    each_round = (0.655 * fill + 0.0 + int(across) * 0.0788 + int(straddles) * 0.0988) * load + 0.27 * load
     each_workgroup = 0.904 + 3.24 * fill
     return float(-(2.17 + each_workgroup * load + rounds * each_round + reading) - 0.0)
 
@@ -8038,18 +8054,18 @@ def _padded_score_1(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = 90.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 71.9 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 14.1 * t_4 + 61.0 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 16.1 * t_4 + 42.1 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 176.0
-    each_round = (0.635 * fill + 0.0 + int(shuffles) * 0.222 + 0.0) * load + 0.265 * load
-    each_workgroup = 0.842 + 5.13 * fill
-    return float(-(4.0 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.56 * fill + 0.0 + int(shuffles) * 0.222 + 0.0) * load + 0.352 * load
+    each_workgroup = 0.645 + 3.89 * fill
+    return float(-(2.32 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -8186,11 +8202,11 @@ def _padded_when_4(e: r.Env) -> bool:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     copies_left = e.K % 32 != 0
@@ -8207,11 +8223,11 @@ def _padded_left_copy_2(e: r.Env) -> r.Shape:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     copies_left = e.K % 32 != 0
@@ -8237,11 +8253,11 @@ def _padded_score_2(e: r.Env) -> float:
     t_1 = t * batches
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     rounds = (depth + 63) // 64
@@ -8252,18 +8268,18 @@ def _padded_score_2(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = 75.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 68.5 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 12.2 * t_4 + 12.7 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 13.1 * t_4 + 11.5 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
-    fill = tile_rows / 128.0
-    each_round = (1.07 * fill + 0.0 + int(shuffles) * 0.575 + 0.0) * load + 0.259 * load
-    each_workgroup = 0.597 + 3.93 * fill
-    return float(-(5.8 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    fill = tile_rows / 144.0
+    each_round = (1.09 * fill + 0.0 + int(shuffles) * 0.575 + 0.0) * load + 0.358 * load
+    each_workgroup = 0.564 + 3.93 * fill
+    return float(-(4.08 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -8274,11 +8290,11 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -8322,11 +8338,11 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_2 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
     t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    tile_rows = ((48 if t_3 < 48 else t_3) + 15) // 16 * 16
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -8400,6 +8416,220 @@ def _padded_when_5(e: r.Env) -> bool:
     strips = 1 if t_1 < 1 else t_1
     rows = e.rows
     multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _padded_left_copy_3(e: r.Env) -> r.Shape:
+    batches = e.batches
+    t = (e.columns + 127) // 128 * batches
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_3(e: r.Env) -> r.Shape:
+    padded_columns = (e.columns + 127) // 128 * 128
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    copies_right = e.N % 32 != 0 or e.rows > 1024 if e.across else copies_left
+    right_copy = (e.batches if copies_right else 0, padded_columns, padded_depth)
+    return tuple(right_copy)
+
+
+def _padded_score_3(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    first_step = 81.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    t_4 = elements * megabytes
+    t_5 = t_4 - 0.2
+    reading = 13.5 * t_4 + 55.5 * (0.0 if t_5 < 0.0 else t_5)
+    tiles = t * -(-rows // tile_rows) * batches
+    load = -(-tiles // multiprocessors)
+    shuffles = across and not copies_right
+    fill = tile_rows / 160.0
+    each_round = (0.726 * fill + 0.0 + int(shuffles) * 0.287 + 0.0) * load + 0.144 * load
+    each_workgroup = 0.909 + 3.13 * fill
+    return float(-(4.18 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 128
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    t_4 = r.prod(left_copy)
+    t_5 = r.prod(right_copy)
+    lead = e._lead
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((t_4 // 8 + t_5 // (32 if across else 8) + 255) // 256, 1, 1),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
+    )
+
+
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 159) // 160)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((53 if t_3 < 53 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    padded_columns = t * 128
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), tile_rows, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _padded_when_6(e: r.Env) -> bool:
+    t = (e.columns + 127) // 128
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
     t_2 = -(-(strips * ((rows + 79) // 80)) // multiprocessors)
     waves = 1 if t_2 < 1 else t_2
     tiles_down = waves * multiprocessors // strips
@@ -8415,7 +8645,7 @@ def _padded_when_5(e: r.Env) -> bool:
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_left_copy_3(e: r.Env) -> r.Shape:
+def _padded_left_copy_4(e: r.Env) -> r.Shape:
     batches = e.batches
     t = (e.columns + 127) // 128 * batches
     strips = 1 if t < 1 else t
@@ -8433,7 +8663,7 @@ def _padded_left_copy_3(e: r.Env) -> r.Shape:
     return tuple(left_copy)
 
 
-def _padded_right_copy_3(e: r.Env) -> r.Shape:
+def _padded_right_copy_4(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 127) // 128 * 128
     padded_depth = (e.depth + 127) // 128 * 128
     copies_left = e.K % 32 != 0
@@ -8442,7 +8672,7 @@ def _padded_right_copy_3(e: r.Env) -> r.Shape:
     return tuple(right_copy)
 
 
-def _padded_score_3(e: r.Env) -> float:
+def _padded_score_4(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -8466,21 +8696,21 @@ def _padded_score_3(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 64.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 10.9 * t_4 + 15.0 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (0.925 * fill + 0.0 + int(shuffles) * 0.587 + 0.0) * load + 0.174 * load
-    each_workgroup = 0.863 + 1.46 * fill
-    return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.827 * fill + 0.0 + int(shuffles) * 0.587 + 0.0) * load + 0.189 * load
+    each_workgroup = 1.16 + 1.87 * fill
+    return float(-(4.86 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -8528,7 +8758,7 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 127) // 128
     batches = e.batches
@@ -8607,7 +8837,47 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_score_4(e: r.Env) -> float:
+def _padded_when_7(e: r.Env) -> bool:
+    t = (e.columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    copies_right = e.N % 32 != 0 or rows > 1024 if e.across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _padded_left_copy_5(e: r.Env) -> r.Shape:
+    batches = e.batches
+    t = (e.columns + 255) // 256 * batches
+    strips = 1 if t < 1 else t
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_1 < 1 else t_1
+    tiles_down = waves * multiprocessors // strips
+    t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_score_5(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -8645,7 +8915,134 @@ def _padded_score_4(e: r.Env) -> float:
     return float(-(5.8 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.276))
 
 
-def _padded_score_5(e: r.Env) -> float:
+def _padded_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    padded_columns = t * 256
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    t_4 = r.prod(left_copy)
+    t_5 = r.prod(right_copy)
+    lead = e._lead
+    t_6 = r.broadcast_runs(e.a[0:-2], lead)
+    t_7 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((t_4 // 8 + t_5 // (32 if across else 8) + 255) // 256, 1, 1),
+        (*t_6[0:3], *t_6[3:6], *t_6[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_7[0:3], *t_7[3:6], *t_7[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t_4, t_5, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
+    )
+
+
+def _padded_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 255) // 256
+    batches = e.batches
+    t_1 = t * batches
+    strips = 1 if t_1 < 1 else t_1
+    rows = e.rows
+    multiprocessors = e.device.multiprocessors
+    t_2 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    waves = 1 if t_2 < 1 else t_2
+    tiles_down = waves * multiprocessors // strips
+    t_3 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+    tile_rows = ((42 if t_3 < 42 else t_3) + 15) // 16 * 16
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    padded_rows = r.round_up(rows, tile_rows)
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 32 != 0
+    left_copy = (batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    padded_columns = t * 256
+    across = e.across
+    copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
+    right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
+    even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:-2], lead)
+    t_5 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t, -(-rows // tile_rows), batches),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_5[0:3], *t_5[3:6], *t_5[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), tile_rows, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _padded_score_6(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     columns = e.columns
@@ -8669,21 +9066,21 @@ def _padded_score_5(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 32 != 0 or rows > 1024 if across else copies_left
     right_copy = (batches if copies_right else 0, padded_columns, padded_depth)
-    first_step = 96.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 64.8 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
     t_4 = elements * megabytes
     t_5 = t_4 - 0.2
-    reading = 11.8 * t_4 + 16.9 * (0.0 if t_5 < 0.0 else t_5)
+    reading = 10.9 * t_4 + 15.0 * (0.0 if t_5 < 0.0 else t_5)
     tiles = t * -(-rows // tile_rows) * batches
     load = -(-tiles // multiprocessors)
     shuffles = across and not copies_right
     fill = tile_rows / 80.0
-    each_round = (0.925 * fill + 0.00453 + int(shuffles) * 0.587 + 0.0) * load + 0.17853 * load
-    each_workgroup = 0.863 + 4.1899999999999995 * fill
-    return float(-(5.52 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.2))
+    each_round = (0.827 * fill + 0.00453 + int(shuffles) * 0.587 + 0.0) * load + 0.19353 * load
+    each_workgroup = 1.16 + 4.6 * fill
+    return float(-(4.86 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.2))
 
 
-def _padded_when_6(e: r.Env) -> bool:
+def _padded_when_8(e: r.Env) -> bool:
     rows = e.rows
     padded_rows = (rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
@@ -8695,7 +9092,7 @@ def _padded_when_6(e: r.Env) -> bool:
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_left_copy_4(e: r.Env) -> r.Shape:
+def _padded_left_copy_6(e: r.Env) -> r.Shape:
     padded_rows = (e.rows + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
@@ -8703,7 +9100,7 @@ def _padded_left_copy_4(e: r.Env) -> r.Shape:
     return tuple(left_copy)
 
 
-def _padded_right_copy_4(e: r.Env) -> r.Shape:
+def _padded_right_copy_5(e: r.Env) -> r.Shape:
     padded_columns = (e.columns + 31) // 32 * 32
     padded_depth = (e.depth + 255) // 256 * 256
     copies_left = e.K % 32 != 0
@@ -8712,7 +9109,7 @@ def _padded_right_copy_4(e: r.Env) -> r.Shape:
     return tuple(right_copy)
 
 
-def _padded_score_6(e: r.Env) -> float:
+def _padded_score_7(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -8742,7 +9139,7 @@ def _padded_score_6(e: r.Env) -> float:
     return float(-(5.75 + 0.7464999999999999 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.194))
 
 
-def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     padded_rows = (rows + 31) // 32 * 32
     depth = e.depth
@@ -8780,7 +9177,7 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -13243,7 +13640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_176x256x32',
-        key=0xBA5563F53159533A,
+        key=0xDC92B33545B75898,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '176x256x32', 'm': 176, 'n': 256, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13273,7 +13670,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_176x256x32_copy',
-                key=0x0753B633C4DFACA1,
+                key=0xED927BD4E3D3F531,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13285,7 +13682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_176x256x32_product',
-                key=0xEBACDC30B2754A2B,
+                key=0x37262270B9AEB4D0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13305,10 +13702,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_128x256x64',
-        key=0xCB71EB9CB926A126,
+        name='matmul_padded_f16_row_major_vector_144x256x64',
+        key=0x70504897B26A46A9,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -13335,8 +13732,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=62,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x256x64_copy',
-                key=0xB4F8172212A78AC0,
+                name='matmul_padded_f16_row_major_vector_144x256x64_copy',
+                key=0x223EF74209F1E50F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13347,8 +13744,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x256x64_product',
-                key=0xA86B316DAE9A07B8,
+                name='matmul_padded_f16_row_major_vector_144x256x64_product',
+                key=0x960B189FB49F5C4E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13362,16 +13759,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=37120,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_80x128x128',
-        key=0xD5360C570714EDA7,
+        name='matmul_padded_f16_row_major_vector_160x128x64',
+        key=0x12A9204836774DF7,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -13398,8 +13795,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=63,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_80x128x128_copy',
-                key=0xA04D527576C90986,
+                name='matmul_padded_f16_row_major_vector_160x128x64_copy',
+                key=0xAF3670CE8340C3A2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13410,8 +13807,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_80x128x128_product',
-                key=0x248B1AEBEBC6533E,
+                name='matmul_padded_f16_row_major_vector_160x128x64_product',
+                key=0xCAE0A7477F9D0A7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13425,14 +13822,77 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41216,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_vector_80x128x128',
+        key=0x5EF18B180BAFBF73,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('copies_left or copies_right', _padded_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_6),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_4),
+            ('right_copy', 'f16', _padded_right_copy_4),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
+        score=_padded_score_4,
+        scores=_scores_3, place=64,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_80x128x128_copy',
+                key=0xA015BB1688EAF01C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_80x128x128_product',
+                key=0xADE7D078D5AB2374,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x256x64',
-        key=0x4D31379B98422AC1,
+        key=0xBB4656C32EF4A2E9,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13441,76 +13901,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('copies_left or copies_right', _padded_when_1),
             ('depth > 0', _padded_when_2),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_7),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         scratch=(
-            ('left_copy', 'f16', _padded_left_copy_2),
+            ('left_copy', 'f16', _padded_left_copy_5),
             ('right_copy', 'f16', _padded_right_copy_2),
-        ),
-        strided=(
-            r.Strided('a', 8, _needs_6),
-            r.Strided('b', 8, _needs_7),
-            r.Strided('residual', 1, _needs_3),
-            r.Strided('y', 1, _needs_3),
-        ),
-        score=_padded_score_4,
-        scores=_scores_3, place=64,
-        steps=(
-            r.Step(
-                name='matmul_padded_f16_row_major_novector_128x256x64_copy',
-                key=0x8710868B86CD1FBB,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'left_copy', 'f16', writable=True),
-                    r.Binding(4, 'right_copy', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_novector_128x256x64_product',
-                key=0x415BD9CB86D21DE3,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'operand1', 'f16'),
-                    r.Binding(8, 'operand2', 'f16'),
-                    r.Binding(9, 'left_copy', 'f16'),
-                    r.Binding(10, 'right_copy', 'f16'),
-                ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_padded_f16_row_major_novector_80x128x128',
-        key=0xF46FA0B873C190E2,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        runs_program=True,
-        when=(
-            ('copies_left or copies_right', _padded_when_1),
-            ('depth > 0', _padded_when_2),
-            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
-        ),
-        scratch=(
-            ('left_copy', 'f16', _padded_left_copy_3),
-            ('right_copy', 'f16', _padded_right_copy_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13522,8 +13920,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=65,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_80x128x128_copy',
-                key=0xBA8ED279A67FC863,
+                name='matmul_padded_f16_row_major_novector_128x256x64_copy',
+                key=0x2674F0734C762B24,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13531,11 +13929,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_padded_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_80x128x128_product',
-                key=0xE9A8320A49DF444A,
+                name='matmul_padded_f16_row_major_novector_128x256x64_product',
+                key=0xC27B5BBD1A3B2462,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13549,16 +13947,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                workgroup=_workgroup_1, launch=_padded_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=33024,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0x813E71CF241E4BD4,
+        name='matmul_padded_f16_row_major_novector_80x128x128',
+        key=0x74250DECCB4923D0,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -13584,8 +13982,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=66,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_32x32x256_copy',
-                key=0xC0E7570E2845B552,
+                name='matmul_padded_f16_row_major_novector_80x128x128_copy',
+                key=0xF057816C0E035EB7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13596,8 +13994,70 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
+                name='matmul_padded_f16_row_major_novector_80x128x128_product',
+                key=0xFC0BB928CC668E2E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=41472,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_novector_32x32x256',
+        key=0x2E5FD0900E919B98,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
+        when=(
+            ('copies_left or copies_right', _padded_when_1),
+            ('depth > 0', _padded_when_2),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_8),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_6),
+            ('right_copy', 'f16', _padded_right_copy_5),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_padded_score_7,
+        scores=_scores_3, place=67,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_32x32x256_copy',
+                key=0xDD15CCF7CF57FF77,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+            r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0xEB6E3ED9DF69A95E,
+                key=0xC268332FDE26A3FD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13611,7 +14071,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_padded_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -13634,7 +14094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_6),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=67,
+        scores=_scores_3, place=68,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -13670,7 +14130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_7),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_3, place=68,
+        scores=_scores_3, place=69,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -13713,7 +14173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_copied_matrix_score_1,
-        scores=_scores_3, place=69,
+        scores=_scores_3, place=70,
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
@@ -13817,7 +14277,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=70,
+        scores=_scores_3, place=71,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',

@@ -184,21 +184,21 @@ def _scores_2(e: r.Env) -> list[float]:
                     scores[5] = -(2.68 + 1.02 * load_1 + rounds_5 * each_round_2 + reading_2) * (slowdown * spilling) - 0.0
             if N % 4 == 0:
                 strips = 1 if t_20 < 1 else t_20
-                t_26 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_26 < 1 else t_26
-                tiles_down_1 = waves * multiprocessors // strips
-                t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                tile_rows = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
-                tiles_1 = t_20 * -(-rows // tile_rows)
-                load_2 = -(-tiles_1 // multiprocessors)
-                fill = tile_rows / 128.0
                 strips_1 = 1 if t_25 < 1 else t_25
                 if t_17:
                     if t_18:
                         if t_19:
+                            t_26 = -(-(strips * tiles_down) // multiprocessors)
+                            waves = 1 if t_26 < 1 else t_26
+                            tiles_down_1 = waves * multiprocessors // strips
+                            t_27 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows = ((42 if t_27 < 42 else t_27) + 15) // 16 * 16
+                            tiles_1 = t_20 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
                             t_28 = 1 * rounds_5
-                            first_step = 0.424 * (t_28 * load_2)
+                            first_step = 0.414 * (t_28 * load_2)
                             reading_3 = 6.74 * t_11 + 18.2 * t_22
+                            fill = tile_rows / 128.0
                             each_round_3 = (1.05 * fill + 0.0 + 0.0 + t_24) * load_2 + 0.434 * load_2
                             each_workgroup = 0.495 + 2.59 * fill
                             t_29 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -230,106 +230,114 @@ def _scores_2(e: r.Env) -> list[float]:
                             scores[7] = -(2.63 + each_workgroup_1 * load_3 + rounds_5 * each_round_4 + reading_4) - (first_step_1 + 0.0 + 0.0)
                             scores[8] = -(2.67 + each_workgroup_2 * load_4 + rounds_6 * each_round_5 + reading_5) - (first_step_2 + 0.0 + 0.0)
                 if depth > 0:
-                    padded_rows = r.round_up(rows, tile_rows)
+                    t_33 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                    waves_3 = 1 if t_33 < 1 else t_33
+                    tiles_down_4 = waves_3 * multiprocessors // strips
+                    t_34 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
+                    tile_rows_3 = ((48 if t_34 < 48 else t_34) + 15) // 16 * 16
+                    padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_20 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_33 = r.prod(left_copy) + r.prod(right_copy)
+                    t_35 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_34 = elements_2 * megabytes
-                    t_35 = t_34 - 0.2
-                    t_36 = 0.0 if t_35 < 0.0 else t_35
-                    t_37 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_3 = 1 if t_37 < 1 else t_37
-                    tiles_down_4 = waves_3 * multiprocessors // strips_1
-                    t_38 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
-                    padded_rows_1 = r.round_up(rows, tile_rows_3)
+                    t_36 = elements_2 * megabytes
+                    t_37 = t_36 - 0.2
+                    t_38 = 0.0 if t_37 < 0.0 else t_37
+                    t_39 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_4 = 1 if t_39 < 1 else t_39
+                    tiles_down_5 = waves_4 * multiprocessors // strips_1
+                    t_40 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
+                    tile_rows_4 = ((53 if t_40 < 53 else t_40) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_25 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_39 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_33 <= 268435456:
+                    t_41 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_35 <= 268435456:
                         if t_17:
                             if t_18:
                                 if t_19:
-                                    first_step_3 = 52.3 * (t_33 * megabytes)
-                                    reading_6 = 12.0 * t_34 + 32.5 * t_36
-                                    each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
-                                    each_workgroup_3 = 1.25 + 2.95 * fill
-                                    scores[12] = -(4.01 + each_workgroup_3 * load_2 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0)
-                    if t_39 <= 268435456:
-                        if t_17:
-                            if t_18:
-                                if t_19:
-                                    first_step_4 = 49.1 * (t_39 * megabytes)
-                                    reading_7 = 11.9 * t_34 + 86.6 * t_36
-                                    tiles_4 = t_25 * -(-rows // tile_rows_3)
+                                    first_step_3 = 48.6 * (t_35 * megabytes)
+                                    reading_6 = 11.7 * t_36 + 15.2 * t_38
+                                    tiles_4 = t_20 * -(-rows // tile_rows_3)
                                     load_5 = -(-tiles_4 // multiprocessors)
-                                    fill_3 = tile_rows_3 / 160.0
-                                    each_round_7 = (0.727 * fill_3 + 0.0 + 0.0 + 0.0) * load_5 + 0.205 * load_5
-                                    each_workgroup_4 = 0.83 + 2.56 * fill_3
-                                    scores[13] = -(4.36 + each_workgroup_4 * load_5 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0)
+                                    fill_3 = tile_rows_3 / 144.0
+                                    each_round_6 = (1.05 * fill_3 + 0.0 + 0.0 + 0.0) * load_5 + 0.374 * load_5
+                                    each_workgroup_3 = 1.09 + 3.28 * fill_3
+                                    scores[12] = -(2.66 + each_workgroup_3 * load_5 + rounds_5 * each_round_6 + reading_6) - (first_step_3 + 0.0 + 0.0)
+                    if t_41 <= 268435456:
+                        if t_17:
+                            if t_18:
+                                if t_19:
+                                    first_step_4 = 39.4 * (t_41 * megabytes)
+                                    reading_7 = 11.1 * t_36 + 30.7 * t_38
+                                    tiles_5 = t_25 * -(-rows // tile_rows_4)
+                                    load_6 = -(-tiles_5 // multiprocessors)
+                                    fill_4 = tile_rows_4 / 160.0
+                                    each_round_7 = (0.583 * fill_4 + 0.0 + 0.0 + 0.0) * load_6 + 0.378 * load_6
+                                    each_workgroup_4 = 0.706 + 2.74 * fill_4
+                                    scores[13] = -(1.66 + each_workgroup_4 * load_6 + rounds_5 * each_round_7 + reading_7) - (first_step_4 + 0.0 + 0.0)
             if t_17:
                 if t_18:
                     if t_19:
-                        tiles_5 = (columns + 31) // 32 * ((rows + 15) // 16)
-                        load_6 = -(-tiles_5 // multiprocessors)
+                        tiles_6 = (columns + 31) // 32 * ((rows + 15) // 16)
+                        load_7 = -(-tiles_6 // multiprocessors)
                         rounds_7 = (depth + 511) // 512
-                        first_step_5 = 1.3 * (1 * rounds_7 * load_6)
+                        first_step_5 = 1.3 * (1 * rounds_7 * load_7)
                         reading_8 = 6.12 * t_11 + 23.7 * t_22
-                        each_round_8 = (0.35 + t_23 * 0.512) * load_6 + 0.341 * ((load_6 + 2) // 3)
-                        scores[9] = -(3.08 + 0.8007 * load_6 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0)
+                        each_round_8 = (0.35 + t_23 * 0.512) * load_7 + 0.341 * ((load_7 + 2) // 3)
+                        scores[9] = -(3.08 + 0.8007 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_5 + 0.0 + 0.0)
             if depth > 64:
                 if t_17:
                     if t_18:
                         if t_19:
-                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_4 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
-                            tiles_6 = t_20 * -(-rows // tile_rows_4)
-                            t_41 = multiprocessors // tiles_6
-                            t_42 = depth // 128
-                            t_43 = t_42 if t_41 > t_42 else t_41
-                            aim = 256 if t_43 > 256 else t_43
+                            t_42 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_5 = ((42 if t_42 < 42 else t_42) + 15) // 16 * 16
+                            tiles_7 = t_20 * -(-rows // tile_rows_5)
+                            t_43 = multiprocessors // tiles_7
+                            t_44 = depth // 128
+                            t_45 = t_44 if t_43 > t_44 else t_43
+                            aim = 256 if t_45 > 256 else t_45
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
-                            workgroups_1 = tiles_6 * splits
-                            load_7 = -(-workgroups_1 // multiprocessors)
+                            workgroups_1 = tiles_7 * splits
+                            load_8 = -(-workgroups_1 // multiprocessors)
                             rounds_8 = (chunk + 63) // 64
-                            first_step_6 = 0.412 * (1 * rounds_8 * load_7)
+                            first_step_6 = 0.413 * (1 * rounds_8 * load_8)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.111 * -(-splits // team)
+                            other_steps = 0.158 * -(-splits // team)
                             reading_9 = 4.84 * t_11 + 17.6 * t_22
-                            fill_4 = tile_rows_4 / 128.0
-                            each_round_9 = (1.08 * fill_4 + 0.0 + 0.0 + t_24) * load_7 + 0.425 * load_7
-                            each_workgroup_5 = 2.62 + 8.31 * fill_4
-                            scores[10] = -(2.36 + each_workgroup_5 * load_7 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0)
+                            fill_5 = tile_rows_5 / 128.0
+                            each_round_9 = (1.08 * fill_5 + 0.0 + 0.0 + t_24) * load_8 + 0.425 * load_8
+                            each_workgroup_5 = 2.62 + 8.31 * fill_5
+                            scores[10] = -(2.36 + each_workgroup_5 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_6 + other_steps + 0.0)
             if depth > 128:
                 if t_17:
                     if t_18:
                         if t_19:
-                            tiles_down_5 = (rows + 79) // 80
-                            t_44 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                            tile_rows_5 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
-                            tiles_7 = t_25 * -(-rows // tile_rows_5)
-                            t_45 = multiprocessors // tiles_7
-                            t_46 = depth // 256
-                            t_47 = t_46 if t_45 > t_46 else t_45
-                            aim_1 = 256 if t_47 > 256 else t_47
+                            tiles_down_6 = (rows + 79) // 80
+                            t_46 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                            tile_rows_6 = ((26 if t_46 < 26 else t_46) + 15) // 16 * 16
+                            tiles_8 = t_25 * -(-rows // tile_rows_6)
+                            t_47 = multiprocessors // tiles_8
+                            t_48 = depth // 256
+                            t_49 = t_48 if t_47 > t_48 else t_47
+                            aim_1 = 256 if t_49 > 256 else t_49
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
-                            workgroups_2 = tiles_7 * splits_1
-                            load_8 = -(-workgroups_2 // multiprocessors)
+                            workgroups_2 = tiles_8 * splits_1
+                            load_9 = -(-workgroups_2 // multiprocessors)
                             rounds_9 = (chunk_1 + 127) // 128
-                            first_step_7 = 0.42 * (1 * rounds_9 * load_8)
+                            first_step_7 = 0.42 * (1 * rounds_9 * load_9)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = 0.177 * -(-splits_1 // team_1)
                             reading_10 = 5.58 * t_11 + 17.3 * t_22
-                            fill_5 = tile_rows_5 / 80.0
-                            each_round_10 = (0.867 * fill_5 + 0.0 + 0.0 + t_23 * 0.128) * load_8 + 0.312 * load_8
-                            each_workgroup_6 = 1.39 + 3.47 * fill_5
-                            scores[11] = -(4.26 + each_workgroup_6 * load_8 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0)
+                            fill_6 = tile_rows_6 / 80.0
+                            each_round_10 = (0.867 * fill_6 + 0.0 + 0.0 + t_23 * 0.128) * load_9 + 0.312 * load_9
+                            each_workgroup_6 = 1.39 + 3.47 * fill_6
+                            scores[11] = -(4.26 + each_workgroup_6 * load_9 + rounds_9 * each_round_10 + reading_10) - (first_step_7 + other_steps_1 + 0.0)
     return scores
 
 
@@ -823,7 +831,7 @@ def _mma_score_1(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    first_step = 0.424 * (1 * rounds * load)
+    first_step = 0.414 * (1 * rounds * load)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_3 = elements * megabytes
@@ -1081,9 +1089,9 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     rounds = (chunk + 63) // 64
-    first_step = 0.412 * (1 * rounds * load)
+    first_step = 0.413 * (1 * rounds * load)
     team = 8 if splits > 12 else 1
-    other_steps = 0.111 * -(-splits // team)
+    other_steps = 0.158 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -1280,11 +1288,11 @@ def _decoded_when_2(e: r.Env) -> bool:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1298,11 +1306,11 @@ def _decoded_left_copy_1(e: r.Env) -> r.Shape:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1322,28 +1330,28 @@ def _decoded_score_1(e: r.Env) -> float:
     t = (e.columns + 255) // 256
     strips = 1 if t < 1 else t
     rows = e.rows
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
     left_copy = (0, padded_rows, padded_depth)
     padded_columns = t * 256
     right_copy = (1, padded_columns, padded_depth)
-    first_step = 52.3 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 48.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = e.K * (e.M + e.N)
     t_3 = elements * megabytes
     t_4 = t_3 - 0.2
-    reading = 12.0 * t_3 + 32.5 * (0.0 if t_4 < 0.0 else t_4)
+    reading = 11.7 * t_3 + 15.2 * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
-    each_round = (0.98 * fill + 0.0 + 0.0 + 0.0) * load + 0.286 * load
-    each_workgroup = 1.25 + 2.95 * fill
-    return float(-(4.01 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    fill = tile_rows / 144.0
+    each_round = (1.05 * fill + 0.0 + 0.0 + 0.0) * load + 0.374 * load
+    each_workgroup = 1.09 + 3.28 * fill
+    return float(-(2.66 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1352,11 +1360,11 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1379,11 +1387,11 @@ def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1471,17 +1479,17 @@ def _decoded_score_2(e: r.Env) -> float:
     left_copy = (0, padded_rows, padded_depth)
     padded_columns = t * 128
     right_copy = (1, padded_columns, padded_depth)
-    first_step = 49.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 39.4 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = e.K * (e.M + e.N)
     t_3 = elements * megabytes
     t_4 = t_3 - 0.2
-    reading = 11.9 * t_3 + 86.6 * (0.0 if t_4 < 0.0 else t_4)
+    reading = 11.1 * t_3 + 30.7 * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 160.0
-    each_round = (0.727 * fill + 0.0 + 0.0 + 0.0) * load + 0.205 * load
-    each_workgroup = 0.83 + 2.56 * fill
-    return float(-(4.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.583 * fill + 0.0 + 0.0 + 0.0) * load + 0.378 * load
+    each_workgroup = 0.706 + 2.74 * fill
+    return float(-(1.66 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2200,10 +2208,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_q5_k_decoded_128x256x64_f16',
-        key=0x20F62225CE5D2449,
+        name='matmul_q5_k_decoded_144x256x64_f16',
+        key=0x469C7DBED6F3D895,
         kernel='decoded',
-        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -2226,8 +2234,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=12,
         steps=(
             r.Step(
-                name='matmul_q5_k_decoded_128x256x64_f16_copy',
-                key=0x783E7F761EEEAA73,
+                name='matmul_q5_k_decoded_144x256x64_f16_copy',
+                key=0xC6D41B3E5EF0AA09,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -2238,8 +2246,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_7, launch=_decoded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_q5_k_decoded_128x256x64_f16_product',
-                key=0xE7AC01C94FD620A4,
+                name='matmul_q5_k_decoded_144x256x64_f16_product',
+                key=0x468D82337941C820,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -2250,14 +2258,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'right_copy', 'f16'),
                 ),
                 params='<4I4I4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_7, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_7, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=37120,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_k_decoded_160x128x64_f16',
-        key=0xD5CA390BFBF52D75,
+        key=0x141E350EA65CEF25,
         kernel='decoded',
         axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2283,7 +2291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_k_decoded_160x128x64_f16_copy',
-                key=0x1DBAD61FDFF4CB94,
+                key=0x893AC437D2275E7C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -2295,7 +2303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q5_k_decoded_160x128x64_f16_product',
-                key=0x0D052AA3A3F43491,
+                key=0x64D92C5C9681F910,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

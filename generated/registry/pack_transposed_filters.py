@@ -14,6 +14,19 @@ def _derive_1(e: r.Env) -> None:
     e.y = (e.groups, e.M, e.KH, e.KW, e.channels)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[0] = 0.0
+    if r.prod(e.x) > 0:
+        channels = e.channels
+        if channels % 4 == 0:
+            taps = e.taps
+            tile_taps = (1 if taps < 1 else taps) if taps <= 35 else 32
+            if (e.I * taps if tile_taps == taps else taps) % 4 == 0:
+                scores[1] = float(1 if channels >= 16 and e.device.kind != 'cpu' else -1)
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
@@ -28,6 +41,36 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (-(-channels // tile_channels), -(-taps // tile_taps), e.O),
         (e.I, channels, taps, tile_taps),
         (fixed_taps,),
+    )
+
+
+def _quads_when_1(e: r.Env) -> bool:
+    return bool(r.prod(e.x) > 0)
+
+
+def _quads_when_2(e: r.Env) -> bool:
+    return bool(e.channels % 4 == 0)
+
+
+def _quads_when_3(e: r.Env) -> bool:
+    taps = e.taps
+    tile_taps = (1 if taps < 1 else taps) if taps <= 35 else 32
+    return bool((e.I * taps if tile_taps == taps else taps) % 4 == 0)
+
+
+def _quads_score_1(e: r.Env) -> float:
+    return float(float(1 if e.channels >= 16 and e.device.kind != 'cpu' else -1))
+
+
+def _quads_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    taps = e.taps
+    tile_taps = (1 if taps < 1 else taps) if taps <= 35 else 32
+    tile_channels = 1120 // (tile_taps | 1) // 32 * 32
+    channels = e.channels
+    return r.Launch(
+        (-(-channels // tile_channels), -(-taps // tile_taps), e.O),
+        (e.I, channels, taps, r.prod(e.x)),
+        (tile_taps, tile_channels),
     )
 
 
@@ -51,6 +94,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pack_transposed_filters_tiled_f32_row_major',
@@ -71,6 +115,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pack_transposed_filters_tiled_f16_row_major',
@@ -81,6 +126,59 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIII',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'),), workgroup_bytes=4608,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pack_transposed_filters_quads_f32_row_major',
+        key=0x501748C31258D2C9,
+        kernel='quads',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('x.size > 0', _quads_when_1),
+            ('channels % 4 == 0', _quads_when_2),
+            ('(I * taps if tile_taps == taps else taps) % 4 == 0', _quads_when_3),
+        ),
+        score=_quads_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pack_transposed_filters_quads_f32_row_major',
+                key=0x501748C31258D2C9,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_quads_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4480,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pack_transposed_filters_quads_f16_row_major',
+        key=0x78CE551D8E049636,
+        kernel='quads',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('x.size > 0', _quads_when_1),
+            ('channels % 4 == 0', _quads_when_2),
+            ('(I * taps if tile_taps == taps else taps) % 4 == 0', _quads_when_3),
+        ),
+        score=_quads_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pack_transposed_filters_quads_f16_row_major',
+                key=0x78CE551D8E049636,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_quads_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4480,
             ),
         ),
     ),

@@ -15,6 +15,34 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('only `constant` can extend an empty axis', mode=e.mode, kept=e.kept, y=e.y, x=e.x)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    fills = e.mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    t_2 = extents[-1]
+    scores[0] = 0.0
+    if 0 < t_2 and t_2 <= 128:
+        x_sizes = tuple([x[i_] for i_ in order])
+        origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+        moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+        kept_sizes = tuple([e.kept[i_] for i_ in order])
+        inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+        before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+        aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
+        scores[1] = float(-1 if aligned else 1)
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
@@ -268,6 +296,155 @@ def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _short_when_1(e: r.Env) -> bool:
+    t = len(e.x)
+    order = r.span(t)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    fills = e.mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in r.span(depth)])
+    t_1 = extents[-1]
+    return bool(0 < t_1 and t_1 <= 128)
+
+
+def _short_score_1(e: r.Env) -> float:
+    fills = e.mode == 'constant'
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    x_sizes = tuple([x[i_] for i_ in order])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    ends = heads[1:] + (t,)
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    depth = len(heads)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    aligned = (fills or t - 1 not in changed) and all([n_ % 4 == 0 for n_ in (origin, extents[-1], inside[-1], before[-1]) + moves[0:-1]])
+    return float(float(-1 if aligned else 1))
+
+
+def _short_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    outer = len([r_ for r_ in t_1 if r.prod(extents[r_:]) > 128])
+    t_2 = r.prod(extents[outer:])
+    width = 1 if t_2 < 1 else t_2
+    fours = 128 // width
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    held = 4 * r.power(2, r.log2(2 * (1 if fours < 1 else fours) - 1))
+    y = e.y
+    t_3 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        (-(-t_3 // (4 * fours * width)), 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), fours, origin, e.value, width, t_3),
+        (outer, ('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held),
+        workgroup_bytes=((held & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _short_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    outer = len([r_ for r_ in t_1 if r.prod(extents[r_:]) > 128])
+    t_2 = r.prod(extents[outer:])
+    width = 1 if t_2 < 1 else t_2
+    fours = 128 // width
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    value = e.value
+    t_3 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_3 if -2147483648.0 < t_3 else -2147483648.0)
+    held = 4 * r.power(2, r.log2(2 * (1 if fours < 1 else fours) - 1))
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        (-(-t_4 // (4 * fours * width)), 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), fours, origin, whole, width, t_4),
+        (outer, ('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held),
+        workgroup_bytes=((held & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _short_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t)
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    mode = e.mode
+    fills = mode == 'constant'
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or (i_ - 1 in changed and not fills)])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    outer = len([r_ for r_ in t_1 if r.prod(extents[r_:]) > 128])
+    t_2 = r.prod(extents[outer:])
+    width = 1 if t_2 < 1 else t_2
+    fours = 128 // width
+    before = tuple([max(leading[heads[r_]], 0) * r.prod(y_sizes[heads[r_] + 1:ends[r_]]) if heads[r_] in changed else 0 for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    value = e.value
+    t_3 = 4294967295.0 if value > 4294967295.0 else value
+    unsigned = int(t_3 if -2147483648.0 < t_3 else -2147483648.0) % 4294967296
+    held = 4 * r.power(2, r.log2(2 * (1 if fours < 1 else fours) - 1))
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        (-(-t_4 // (4 * fours * width)), 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), fours, origin, unsigned, width, t_4),
+        (outer, ('constant', 'reflect', 'edge', 'wrap').index(mode), depth, held),
+        workgroup_bytes=((held & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
 OP = r.Op(
     name='pad',
     inputs=(
@@ -285,14 +462,15 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pad_direct_f32',
-        key=0x0D2B15779A2D1F51,
+        key=0x15570464DB08ED55,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_f32',
-                key=0x0D2B15779A2D1F51,
+                key=0x15570464DB08ED55,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -305,15 +483,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_f16',
-        key=0x7B855C4DACB1AAFB,
+        key=0x1CB947242F37D0D1,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_f16',
-                key=0x7B855C4DACB1AAFB,
+                key=0x1CB947242F37D0D1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -326,14 +505,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_i32',
-        key=0x6EE1E1F75F17B553,
+        key=0x6330BE426B0254B2,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_i32',
-                key=0x6EE1E1F75F17B553,
+                key=0x6330BE426B0254B2,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -346,14 +526,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_bool',
-        key=0x3B207C43B840C496,
+        key=0xA51348A96372471F,
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_bool',
-                key=0x3B207C43B840C496,
+                key=0xA51348A96372471F,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -366,14 +547,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_bf16',
-        key=0x3B7CE4E2DE053666,
+        key=0x1A15EEAEB658D2AF,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_bf16',
-                key=0x3B7CE4E2DE053666,
+                key=0x1A15EEAEB658D2AF,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -385,14 +567,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_i8',
-        key=0xB26CB2B4ADF12404,
+        key=0xC56A27A467E50BCD,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_i8',
-                key=0xB26CB2B4ADF12404,
+                key=0xC56A27A467E50BCD,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -404,14 +587,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_u8',
-        key=0xFAA065147D0FFA59,
+        key=0x27779A56DC6715D1,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_u8',
-                key=0xFAA065147D0FFA59,
+                key=0x27779A56DC6715D1,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -423,14 +607,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_u32',
-        key=0xB0E180450F617438,
+        key=0xCF40AC5BA32DB15A,
         kernel='direct',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='pad_direct_u32',
-                key=0xB0E180450F617438,
+                key=0xCF40AC5BA32DB15A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'x', 'u32'),
@@ -443,14 +628,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_pixels_f32_channels_last',
-        key=0xB1006952E7073D0F,
+        key=0x4B1F351097EB019E,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pad_pixels_f32_channels_last',
-                key=0xB1006952E7073D0F,
+                key=0x4B1F351097EB019E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -463,7 +648,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_pixels_f16_channels_last',
-        key=0x3A6FF3CBFBAAD7AB,
+        key=0x4CE345FD01085A06,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -471,7 +656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_pixels_f16_channels_last',
-                key=0x3A6FF3CBFBAAD7AB,
+                key=0x4CE345FD01085A06,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -479,6 +664,199 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
                 workgroup=_workgroup_1, launch=_pixels_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_f32',
+        key=0xD93F452C84CEC8E5,
+        kernel='short',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_f32',
+                key=0xD93F452C84CEC8E5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIfII12x',
+                workgroup=_workgroup_1, launch=_short_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_f16',
+        key=0x4D02F4F012564662,
+        kernel='short',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_f16',
+                key=0x4D02F4F012564662,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIfII12x',
+                workgroup=_workgroup_1, launch=_short_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_i32',
+        key=0x95B6DEDA3CDAF2E4,
+        kernel='short',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_i32',
+                key=0x95B6DEDA3CDAF2E4,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIiII12x',
+                workgroup=_workgroup_1, launch=_short_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_bool',
+        key=0x71EB9D900A8DD6D5,
+        kernel='short',
+        axes={'dtype': 'bool', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_bool',
+                key=0x71EB9D900A8DD6D5,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIfII12x',
+                workgroup=_workgroup_1, launch=_short_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_bf16',
+        key=0xE08DD90A1084DB9B,
+        kernel='short',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_bf16',
+                key=0xE08DD90A1084DB9B,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIfII12x',
+                workgroup=_workgroup_1, launch=_short_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_i8',
+        key=0xAC8EBF1760CB35BB,
+        kernel='short',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_i8',
+                key=0xAC8EBF1760CB35BB,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIiII12x',
+                workgroup=_workgroup_1, launch=_short_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_u8',
+        key=0x35A29257E62977E4,
+        kernel='short',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_u8',
+                key=0x35A29257E62977E4,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIiII12x',
+                workgroup=_workgroup_1, launch=_short_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_short_u32',
+        key=0x4AA5710BC1758DA9,
+        kernel='short',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('0 < extents[-1] <= 128', _short_when_1),
+        ),
+        score=_short_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='pad_short_u32',
+                key=0x4AA5710BC1758DA9,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_short_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
             ),
         ),
     ),

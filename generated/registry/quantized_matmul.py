@@ -105,21 +105,21 @@ def _scores_1(e: r.Env) -> list[float]:
             t_22 = t_19 * 0.128
             if N % 4 == 0:
                 strips = 1 if t_16 < 1 else t_16
-                t_23 = -(-(strips * tiles_down) // multiprocessors)
-                waves = 1 if t_23 < 1 else t_23
-                tiles_down_2 = waves * multiprocessors // strips
-                t_24 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
-                tile_rows = ((42 if t_24 < 42 else t_24) + 15) // 16 * 16
-                tiles_1 = t_16 * -(-rows // tile_rows)
-                load_2 = -(-tiles_1 // multiprocessors)
-                fill = tile_rows / 128.0
                 strips_1 = 1 if t_21 < 1 else t_21
                 if t_13:
                     if t_14:
                         if t_15:
+                            t_23 = -(-(strips * tiles_down) // multiprocessors)
+                            waves = 1 if t_23 < 1 else t_23
+                            tiles_down_2 = waves * multiprocessors // strips
+                            t_24 = -(-rows // (1 if tiles_down_2 < 1 else tiles_down_2))
+                            tile_rows = ((42 if t_24 < 42 else t_24) + 15) // 16 * 16
+                            tiles_1 = t_16 * -(-rows // tile_rows)
+                            load_2 = -(-tiles_1 // multiprocessors)
                             t_25 = 0 * rounds_4
-                            first_step = 0.424 * (t_25 * load_2)
+                            first_step = 0.414 * (t_25 * load_2)
                             reading_2 = 6.74 * t_1 + 18.2 * t_18
+                            fill = tile_rows / 128.0
                             each_round_2 = (1.05 * fill + 0.0 + 0.0 + t_20) * load_2 + 0.434 * load_2
                             each_workgroup = 0.495 + 2.59 * fill
                             t_26 = -(-(strips_1 * tiles_down) // multiprocessors)
@@ -142,7 +142,7 @@ def _scores_1(e: r.Env) -> list[float]:
                             tiles_3 = t_21 * -(-rows // tile_rows_2)
                             load_4 = -(-tiles_3 // multiprocessors)
                             rounds_5 = (depth + 127) // 128
-                            first_step_2 = 0.66 * (0 * rounds_5 * load_4)
+                            first_step_2 = 0.6575000000000001 * (0 * rounds_5 * load_4)
                             reading_4 = 5.23 * t_1 + 15.8 * t_18
                             fill_2 = tile_rows_2 / 80.0
                             each_round_4 = (0.856 * fill_2 + 0.0 + 0.0 + t_22) * load_4 + 0.301 * load_4
@@ -165,65 +165,73 @@ def _scores_1(e: r.Env) -> list[float]:
                             scores[2] = -(2.76 + each_workgroup_2 * load_4 + rounds_5 * each_round_4 + reading_4) - (first_step_2 + 0.0 + 0.0)
                             scores[3] = -(2.67 + each_workgroup_3 * load_5 + rounds_6 * each_round_5 + reading_5) - (first_step_3 + 0.0 + 0.0)
                 if depth > 0:
-                    padded_rows = r.round_up(rows, tile_rows)
+                    t_32 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
+                    waves_4 = 1 if t_32 < 1 else t_32
+                    tiles_down_6 = waves_4 * multiprocessors // strips
+                    t_33 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
+                    tile_rows_4 = ((48 if t_33 < 48 else t_33) + 15) // 16 * 16
+                    padded_rows = r.round_up(rows, tile_rows_4)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
                     padded_columns = t_16 * 256
                     right_copy = (1, padded_columns, padded_depth)
-                    t_32 = r.prod(left_copy) + r.prod(right_copy)
+                    t_34 = r.prod(left_copy) + r.prod(right_copy)
                     elements_2 = K * (M + N)
-                    t_33 = elements_2 * megabytes
-                    t_34 = t_33 - 0.2
-                    t_35 = 0.0 if t_34 < 0.0 else t_34
-                    t_36 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
-                    waves_4 = 1 if t_36 < 1 else t_36
-                    tiles_down_6 = waves_4 * multiprocessors // strips_1
-                    t_37 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((53 if t_37 < 53 else t_37) + 15) // 16 * 16
-                    padded_rows_1 = r.round_up(rows, tile_rows_4)
+                    t_35 = elements_2 * megabytes
+                    t_36 = t_35 - 0.2
+                    t_37 = 0.0 if t_36 < 0.0 else t_36
+                    t_38 = -(-(strips_1 * ((rows + 159) // 160)) // multiprocessors)
+                    waves_5 = 1 if t_38 < 1 else t_38
+                    tiles_down_7 = waves_5 * multiprocessors // strips_1
+                    t_39 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
+                    tile_rows_5 = ((53 if t_39 < 53 else t_39) + 15) // 16 * 16
+                    padded_rows_1 = r.round_up(rows, tile_rows_5)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_21 * 128
                     right_copy_1 = (1, padded_columns_1, padded_depth)
-                    t_38 = r.prod(left_copy_1) + r.prod(right_copy_1)
-                    if t_32 <= 268435456:
+                    t_40 = r.prod(left_copy_1) + r.prod(right_copy_1)
+                    if t_34 <= 268435456:
                         if t_13:
                             if t_14:
                                 if t_15:
-                                    first_step_4 = 52.3 * (t_32 * megabytes)
-                                    reading_6 = 12.0 * t_33 + 32.5 * t_35
-                                    each_round_6 = (0.98 * fill + 0.0 + 0.0 + 0.0) * load_2 + 0.286 * load_2
-                                    each_workgroup_4 = 1.25 + 2.95 * fill
-                                    scores[15] = -(4.01 + each_workgroup_4 * load_2 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0)
-                    if t_38 <= 268435456:
-                        if t_13:
-                            if t_14:
-                                if t_15:
-                                    first_step_5 = 49.1 * (t_38 * megabytes)
-                                    reading_7 = 11.9 * t_33 + 86.6 * t_35
-                                    tiles_5 = t_21 * -(-rows // tile_rows_4)
+                                    first_step_4 = 48.6 * (t_34 * megabytes)
+                                    reading_6 = 11.7 * t_35 + 15.2 * t_37
+                                    tiles_5 = t_16 * -(-rows // tile_rows_4)
                                     load_6 = -(-tiles_5 // multiprocessors)
-                                    fill_4 = tile_rows_4 / 160.0
-                                    each_round_7 = (0.727 * fill_4 + 0.0 + 0.0 + 0.0) * load_6 + 0.205 * load_6
-                                    each_workgroup_5 = 0.83 + 2.56 * fill_4
-                                    scores[16] = -(4.36 + each_workgroup_5 * load_6 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0)
+                                    fill_4 = tile_rows_4 / 144.0
+                                    each_round_6 = (1.05 * fill_4 + 0.0 + 0.0 + 0.0) * load_6 + 0.374 * load_6
+                                    each_workgroup_4 = 1.09 + 3.28 * fill_4
+                                    scores[15] = -(2.66 + each_workgroup_4 * load_6 + rounds_4 * each_round_6 + reading_6) - (first_step_4 + 0.0 + 0.0)
+                    if t_40 <= 268435456:
+                        if t_13:
+                            if t_14:
+                                if t_15:
+                                    first_step_5 = 39.4 * (t_40 * megabytes)
+                                    reading_7 = 11.1 * t_35 + 30.7 * t_37
+                                    tiles_6 = t_21 * -(-rows // tile_rows_5)
+                                    load_7 = -(-tiles_6 // multiprocessors)
+                                    fill_5 = tile_rows_5 / 160.0
+                                    each_round_7 = (0.583 * fill_5 + 0.0 + 0.0 + 0.0) * load_7 + 0.378 * load_7
+                                    each_workgroup_5 = 0.706 + 2.74 * fill_5
+                                    scores[16] = -(1.66 + each_workgroup_5 * load_7 + rounds_4 * each_round_7 + reading_7) - (first_step_5 + 0.0 + 0.0)
             if t_13:
                 if t_14:
                     if t_15:
-                        t_39 = (columns + 31) // 32
-                        tiles_6 = t_39 * ((rows + 15) // 16)
-                        load_7 = -(-tiles_6 // multiprocessors)
-                        rounds_7 = (depth + 511) // 512
-                        first_step_6 = 1.3 * (0 * rounds_7 * load_7)
-                        reading_8 = 6.12 * t_1 + 23.7 * t_18
-                        each_round_8 = (0.35 + t_19 * 0.512) * load_7 + 0.341 * ((load_7 + 2) // 3)
-                        tiles_7 = t_39 * ((rows + 7) // 8)
+                        t_41 = (columns + 31) // 32
+                        tiles_7 = t_41 * ((rows + 15) // 16)
                         load_8 = -(-tiles_7 // multiprocessors)
+                        rounds_7 = (depth + 511) // 512
+                        first_step_6 = 1.3 * (0 * rounds_7 * load_8)
+                        reading_8 = 6.12 * t_1 + 23.7 * t_18
+                        each_round_8 = (0.35 + t_19 * 0.512) * load_8 + 0.341 * ((load_8 + 2) // 3)
+                        tiles_8 = t_41 * ((rows + 7) // 8)
+                        load_9 = -(-tiles_8 // multiprocessors)
                         rounds_8 = (depth + 1023) // 1024
-                        first_step_7 = 1.32 * (0 * rounds_8 * load_8)
+                        first_step_7 = 1.3150000000000002 * (0 * rounds_8 * load_9)
                         reading_9 = 6.11 * t_1 + 16.5 * t_18
-                        each_round_9 = (0.404 + t_19 * 1.02) * load_8 + 1.3 * ((load_8 + 3) // 4)
-                        scores[4] = -(3.08 + 0.8007 * load_7 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0)
-                        scores[5] = -(3.1 + 0.7505999999999999 * load_8 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0)
+                        each_round_9 = (0.404 + t_19 * 1.02) * load_9 + 1.3 * ((load_9 + 3) // 4)
+                        scores[4] = -(3.08 + 0.8007 * load_8 + rounds_7 * each_round_8 + reading_8) - (first_step_6 + 0.0 + 0.0)
+                        scores[5] = -(3.1 + 0.7505999999999999 * load_9 + rounds_8 * each_round_9 + reading_9) - (first_step_7 + 0.0 + 0.0)
             if t_10:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -247,50 +255,50 @@ def _scores_1(e: r.Env) -> list[float]:
                 if t_13:
                     if t_14:
                         if t_15:
-                            t_40 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-                            tile_rows_5 = ((42 if t_40 < 42 else t_40) + 15) // 16 * 16
-                            tiles_8 = t_16 * -(-rows // tile_rows_5)
-                            t_41 = multiprocessors // tiles_8
-                            t_42 = depth // 128
-                            t_43 = t_42 if t_41 > t_42 else t_41
-                            aim = 256 if t_43 > 256 else t_43
+                            t_42 = -(-rows // (1 if tiles_down < 1 else tiles_down))
+                            tile_rows_6 = ((42 if t_42 < 42 else t_42) + 15) // 16 * 16
+                            tiles_9 = t_16 * -(-rows // tile_rows_6)
+                            t_43 = multiprocessors // tiles_9
+                            t_44 = depth // 128
+                            t_45 = t_44 if t_43 > t_44 else t_43
+                            aim = 256 if t_45 > 256 else t_45
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
                             splits = -(-depth // chunk)
-                            workgroups_1 = tiles_8 * splits
-                            load_9 = -(-workgroups_1 // multiprocessors)
+                            workgroups_1 = tiles_9 * splits
+                            load_10 = -(-workgroups_1 // multiprocessors)
                             rounds_9 = (chunk + 63) // 64
-                            first_step_8 = 0.412 * (0 * rounds_9 * load_9)
+                            first_step_8 = 0.413 * (0 * rounds_9 * load_10)
                             team = 8 if splits > 12 else 1
-                            other_steps = 0.111 * -(-splits // team)
+                            other_steps = 0.158 * -(-splits // team)
                             reading_11 = 4.84 * t_1 + 17.6 * t_18
-                            fill_5 = tile_rows_5 / 128.0
-                            each_round_11 = (1.08 * fill_5 + 0.0 + 0.0 + t_20) * load_9 + 0.425 * load_9
-                            each_workgroup_6 = 2.62 + 8.31 * fill_5
-                            scores[13] = -(2.36 + each_workgroup_6 * load_9 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0)
+                            fill_6 = tile_rows_6 / 128.0
+                            each_round_11 = (1.08 * fill_6 + 0.0 + 0.0 + t_20) * load_10 + 0.425 * load_10
+                            each_workgroup_6 = 2.62 + 8.31 * fill_6
+                            scores[13] = -(2.36 + each_workgroup_6 * load_10 + rounds_9 * each_round_11 + reading_11) - (first_step_8 + other_steps + 0.0)
             if depth > 128:
                 if t_13:
                     if t_14:
                         if t_15:
-                            t_44 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
-                            tile_rows_6 = ((26 if t_44 < 26 else t_44) + 15) // 16 * 16
-                            tiles_9 = t_21 * -(-rows // tile_rows_6)
-                            t_45 = multiprocessors // tiles_9
-                            t_46 = depth // 256
-                            t_47 = t_46 if t_45 > t_46 else t_45
-                            aim_1 = 256 if t_47 > 256 else t_47
+                            t_46 = -(-rows // (1 if tiles_down_1 < 1 else tiles_down_1))
+                            tile_rows_7 = ((26 if t_46 < 26 else t_46) + 15) // 16 * 16
+                            tiles_10 = t_21 * -(-rows // tile_rows_7)
+                            t_47 = multiprocessors // tiles_10
+                            t_48 = depth // 256
+                            t_49 = t_48 if t_47 > t_48 else t_47
+                            aim_1 = 256 if t_49 > 256 else t_49
                             chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 127) // 128 * 128
                             splits_1 = -(-depth // chunk_1)
-                            workgroups_2 = tiles_9 * splits_1
-                            load_10 = -(-workgroups_2 // multiprocessors)
+                            workgroups_2 = tiles_10 * splits_1
+                            load_11 = -(-workgroups_2 // multiprocessors)
                             rounds_10 = (chunk_1 + 127) // 128
-                            first_step_9 = 0.42 * (0 * rounds_10 * load_10)
+                            first_step_9 = 0.42 * (0 * rounds_10 * load_11)
                             team_1 = 8 if splits_1 > 12 else 1
                             other_steps_1 = 0.177 * -(-splits_1 // team_1)
                             reading_12 = 5.58 * t_1 + 17.3 * t_18
-                            fill_6 = tile_rows_6 / 80.0
-                            each_round_12 = (0.867 * fill_6 + 0.0 + 0.0 + t_22) * load_10 + 0.312 * load_10
-                            each_workgroup_7 = 1.39 + 3.47 * fill_6
-                            scores[14] = -(4.26 + each_workgroup_7 * load_10 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0)
+                            fill_7 = tile_rows_7 / 80.0
+                            each_round_12 = (0.867 * fill_7 + 0.0 + 0.0 + t_22) * load_11 + 0.312 * load_11
+                            each_workgroup_7 = 1.39 + 3.47 * fill_7
+                            scores[14] = -(4.26 + each_workgroup_7 * load_11 + rounds_10 * each_round_12 + reading_12) - (first_step_9 + other_steps_1 + 0.0)
     if 'dot_product' in features:
         if t:
             if K > 0:
@@ -298,13 +306,13 @@ def _scores_1(e: r.Env) -> list[float]:
                     if t_10:
                         if subgroup_size >= 8:
                             many_registers = vendor in ('nvidia', 'amd')
-                            t_48 = 32 * t_11
+                            t_50 = 32 * t_11
                             max_workgroup_threads = e.device.max_workgroup_threads
-                            t_49 = t_48 if 512 > t_48 else 512
-                            t_50 = -(-runs // (max_workgroup_threads if t_49 > max_workgroup_threads else t_49))
-                            rounds_11 = 1 if t_50 < 1 else t_50
-                            t_51 = -(-runs // (rounds_11 * t_11))
-                            subgroups = 1 if t_51 < 1 else t_51
+                            t_51 = t_50 if 512 > t_50 else 512
+                            t_52 = -(-runs // (max_workgroup_threads if t_51 > max_workgroup_threads else t_51))
+                            rounds_11 = 1 if t_52 < 1 else t_52
+                            t_53 = -(-runs // (rounds_11 * t_11))
+                            subgroups = 1 if t_53 < 1 else t_53
                             threads = subgroups * (8 if subgroup_size < 8 else subgroup_size)
                             suits = many_registers and 4 * runs >= 3 * rounds_11 * threads and e.scale_span > 8
                             scores[9] = (2.0 if suits else 0.5) if t_6 else -1e+20
@@ -389,7 +397,7 @@ def _mma_score_1(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 63) // 64
-    first_step = 0.424 * (0 * rounds * load)
+    first_step = 0.414 * (0 * rounds * load)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_3 = elements * megabytes
@@ -521,7 +529,7 @@ def _mma_score_3(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 127) // 128
-    first_step = 0.66 * (0 * rounds * load)
+    first_step = 0.6575000000000001 * (0 * rounds * load)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_3 = elements * megabytes
@@ -681,7 +689,7 @@ def _mma_score_6(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     depth = e.depth
     rounds = (depth + 1023) // 1024
-    first_step = 1.32 * (0 * rounds * load)
+    first_step = 1.3150000000000002 * (0 * rounds * load)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
@@ -1255,9 +1263,9 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     rounds = (chunk + 63) // 64
-    first_step = 0.412 * (0 * rounds * load)
+    first_step = 0.413 * (0 * rounds * load)
     team = 8 if splits > 12 else 1
-    other_steps = 0.111 * -(-splits // team)
+    other_steps = 0.158 * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_4 = elements * megabytes
@@ -1454,11 +1462,11 @@ def _decoded_when_2(e: r.Env) -> bool:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1472,11 +1480,11 @@ def _decoded_left_copy_1(e: r.Env) -> r.Shape:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1496,28 +1504,28 @@ def _decoded_score_1(e: r.Env) -> float:
     t = (e.columns + 255) // 256
     strips = 1 if t < 1 else t
     rows = e.rows
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
     left_copy = (0, padded_rows, padded_depth)
     padded_columns = t * 256
     right_copy = (1, padded_columns, padded_depth)
-    first_step = 52.3 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 48.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = e.K * (e.M + e.N)
     t_3 = elements * megabytes
     t_4 = t_3 - 0.2
-    reading = 12.0 * t_3 + 32.5 * (0.0 if t_4 < 0.0 else t_4)
+    reading = 11.7 * t_3 + 15.2 * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
-    fill = tile_rows / 128.0
-    each_round = (0.98 * fill + 0.0 + 0.0 + 0.0) * load + 0.286 * load
-    each_workgroup = 1.25 + 2.95 * fill
-    return float(-(4.01 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    fill = tile_rows / 144.0
+    each_round = (1.05 * fill + 0.0 + 0.0 + 0.0) * load + 0.374 * load
+    each_workgroup = 1.09 + 3.28 * fill
+    return float(-(2.66 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1526,11 +1534,11 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1553,11 +1561,11 @@ def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips = 1 if t < 1 else t
     rows = e.rows
     multiprocessors = e.device.multiprocessors
-    t_1 = -(-(strips * ((rows + 127) // 128)) // multiprocessors)
+    t_1 = -(-(strips * ((rows + 143) // 144)) // multiprocessors)
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((42 if t_2 < 42 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1645,17 +1653,17 @@ def _decoded_score_2(e: r.Env) -> float:
     left_copy = (0, padded_rows, padded_depth)
     padded_columns = t * 128
     right_copy = (1, padded_columns, padded_depth)
-    first_step = 49.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 39.4 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = e.K * (e.M + e.N)
     t_3 = elements * megabytes
     t_4 = t_3 - 0.2
-    reading = 11.9 * t_3 + 86.6 * (0.0 if t_4 < 0.0 else t_4)
+    reading = 11.1 * t_3 + 30.7 * (0.0 if t_4 < 0.0 else t_4)
     tiles = t * -(-rows // tile_rows)
     load = -(-tiles // multiprocessors)
     fill = tile_rows / 160.0
-    each_round = (0.727 * fill + 0.0 + 0.0 + 0.0) * load + 0.205 * load
-    each_workgroup = 0.83 + 2.56 * fill
-    return float(-(4.36 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+    each_round = (0.583 * fill + 0.0 + 0.0 + 0.0) * load + 0.378 * load
+    each_workgroup = 0.706 + 2.74 * fill
+    return float(-(1.66 + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2533,10 +2541,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='quantized_matmul_decoded_128x256x64_f16',
-        key=0x742E744FA3848755,
+        name='quantized_matmul_decoded_144x256x64_f16',
+        key=0xB4BBC6F0CA882A46,
         kernel='decoded',
-        axes={'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
@@ -2556,8 +2564,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=15,
         steps=(
             r.Step(
-                name='quantized_matmul_decoded_128x256x64_f16_copy',
-                key=0x03DEDA944D6E67AD,
+                name='quantized_matmul_decoded_144x256x64_f16_copy',
+                key=0xFEE315839B5BF968,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2570,8 +2578,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_decoded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
-                name='quantized_matmul_decoded_128x256x64_f16_product',
-                key=0x185D3525D71C6B96,
+                name='quantized_matmul_decoded_144x256x64_f16_product',
+                key=0xCBD7D42C0EA30B4A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2584,14 +2592,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
                 params='<4I4I4I4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_1, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_1, launch=_decoded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=37120,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_decoded_160x128x64_f16',
-        key=0xEC3D7B3F8FF14ABF,
+        key=0x7880FC58D7FA3AEF,
         kernel='decoded',
         axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2614,7 +2622,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_decoded_160x128x64_f16_copy',
-                key=0x0B5D02B2A68F629E,
+                key=0xA607AC110E715D61,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2628,7 +2636,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_decoded_160x128x64_f16_product',
-                key=0x550A16B115D0803E,
+                key=0x7ACC1443B7B371C8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -115,7 +115,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='refit_copy_f32_row_major',
-        key=0x5822122737C76764,
+        key=0xC398BD00D71EB0C4,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f32_row_major',
-                key=0x5822122737C76764,
+                key=0xC398BD00D71EB0C4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -136,7 +136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_f16_row_major',
-        key=0x126DFD043FF90B2F,
+        key=0x4B1D5C99E86F79C1,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -145,7 +145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f16_row_major',
-                key=0x126DFD043FF90B2F,
+                key=0x4B1D5C99E86F79C1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -158,7 +158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_bool_row_major',
-        key=0xD8EB0773E7D4C7CD,
+        key=0xE77242D214B4FC28,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -166,7 +166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bool_row_major',
-                key=0xD8EB0773E7D4C7CD,
+                key=0xE77242D214B4FC28,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_i32_row_major',
-        key=0x4846BE4EAD93F661,
+        key=0x3FFF452156256B4B,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -188,7 +188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',
-                key=0x4846BE4EAD93F661,
+                key=0x3FFF452156256B4B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_bf16_row_major',
-        key=0xF47355FACAFD96FB,
+        key=0x17CA1547F0E0BB43,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -210,7 +210,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bf16_row_major',
-                key=0xF47355FACAFD96FB,
+                key=0x17CA1547F0E0BB43,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -222,7 +222,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='refit_copy_i8_row_major',
-        key=0xB85B726D13589205,
+        key=0x0EE04B0B6EA4B689,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -230,7 +230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i8_row_major',
-                key=0xB85B726D13589205,
+                key=0x0EE04B0B6EA4B689,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),

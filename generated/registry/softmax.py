@@ -17,7 +17,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 6
     grain = e.grain
     t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
@@ -53,6 +53,8 @@ def _scores_1(e: r.Env) -> list[float]:
     if inner == 1:
         if length >= 32 * e.threads:
             scores[4] = float(12 if wanted_1 else -8)
+    if length == 1:
+        scores[5] = 20.0
     return scores
 
 
@@ -398,6 +400,37 @@ def _ragged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.length, parts, t_3, t_4),
         (x_view_runs, y_view_runs),
         workgroup_bytes=((t_6 & 4294967295) * 16 + 15) // 16 * 16,
+    )
+
+
+def _single_when_1(e: r.Env) -> bool:
+    return bool(e.length == 1)
+
+
+def _single_score_1(e: r.Env) -> float:
+    return float(20.0)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _single_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 511) // 512, 1, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -786,6 +819,63 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIII',
                 workgroup=_workgroup_3, launch=_ragged_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='softmax_single_f32',
+        key=0xCF2E81B7BC17E35F,
+        kernel='single',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('length == 1', _single_when_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_single_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='softmax_single_f32',
+                key=0xCF2E81B7BC17E35F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_4, launch=_single_launch_1, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='softmax_single_f16',
+        key=0xA231DD9DBCB0819E,
+        kernel='single',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('length == 1', _single_when_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_single_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='softmax_single_f16',
+                key=0xA231DD9DBCB0819E,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_4, launch=_single_launch_1, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

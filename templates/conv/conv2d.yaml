@@ -148,15 +148,21 @@ kernels:
       run_length: 4 if lanes == 4 else 8
       lanes: 4 if vector or layout.texture else 1
       channel_groups: ceil_div(C, lanes)
-      strips: ceil_div(OW, run_length)
-      stride_w: stride[1]
-      step_w: dilation[1]
+      down: >-
+        not layout.texture and C < (8 if lanes == 1 else 16)
+        and 2 * round_up(OH, run_length) * OW <= 3 * round_up(OW, run_length) * OH
+      strips_down: ceil_div(OH, run_length) if down else OH
+      strips_across: OW if down else ceil_div(OW, run_length)
+      lines: KW if down else KH
+      run_taps: KH if down else KW
+      run_stride: stride[0] if down else stride[1]
+      run_step: dilation[0] if down else dilation[1]
     prepack:
       weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
     score: 2 if vector else 1  # above every estimate
-    specialize: [KH, KW, stride_w, step_w]
+    specialize: [down, lines, run_taps, run_stride, run_step]
     workgroup: 128
-    grid: ceil_div(N * OH * strips * channel_groups, 128)
+    grid: ceil_div(N * strips_down * strips_across * channel_groups, 128)
 
   depthwise_tiles:
     doc: The same through workgroup memory, for large filters, or too few pixels to hide a load's latency.

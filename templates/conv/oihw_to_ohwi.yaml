@@ -58,3 +58,19 @@ kernels:
     specialize: [fixed_taps]
     workgroup: 128
     grid: ceil_div(channels, tile_channels), ceil_div(taps, tile_taps), O
+
+  quads:
+    doc: The same with wide loads and stores, for enough channels.
+    template: pack_quads.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major]
+    when: x.size > 0 and channels % 4 == 0 and (I * taps if tile_taps == taps else taps) % 4 == 0
+    params:
+      capacity: 1120
+      tile_taps: max(taps, 1) if taps <= capacity // 32 else 32
+      tile_channels: capacity // (tile_taps | 1) // 32 * 32
+    score: 1 if channels >= 16 and device.kind != 'cpu' else -1
+    specialize: [tile_taps, tile_channels]
+    workgroup: 128
+    grid: ceil_div(channels, tile_channels), ceil_div(taps, tile_taps), O

@@ -249,10 +249,12 @@ kernels:
       vector: [true, false]
       tile:
         - {name: 176x256x32, m: 176, n: 256, k: 32, slices: 1}
+        - {name: 144x256x64, m: 144, n: 256, k: 64, slices: 1}
+        - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2}
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
-    exclude: tile.n == 32 if vector else tile.m == 176
+    exclude: tile.n == 32 or tile.m == 128 if vector else tile.m > 128
     when: copies_left or copies_right
     params:  # an operand is read in place if its lines start at multiples of 64 bytes
       copies_left: K % 32 != 0

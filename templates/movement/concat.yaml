@@ -128,8 +128,33 @@ kernels:
         template: concat_ends.wgsl.j2
         grid: ceil_div(6 * height, 128), count
 
-  packed:
+  rows:
     doc: The same for short rows, most of whose vectors hold several inputs.
+    axes:
+      dtype: all_widths
+      together: [3, 16]
+      threads: [128, 512, 1024]
+    exclude: not dtype.packed or (threads == 1024 and together == 3)
+    when: len(tensors) <= together and 0 < pitch <= threads
+    params:
+      inner: prod(first[along + 1:])
+      pitch: y.shape[axis] * inner
+      items: min(8, 4096 // threads) // dtype.bytes
+      height: prod(first[:along])
+      fours: threads // max(pitch, 1)
+    # It serves f16 too, and takes that from `copy` only where the rows are many and its workgroups small.
+    score: >-
+      (0.5 if height >= 4096 and threads <= 512 else -0.25 if pitch < 256 * len(tensors) else -1)
+      - together / 100 - threads / 1e4
+    steps:
+      each:
+        include: some_rows
+        template: concat_rows.wgsl.j2
+        workgroup: threads
+        grid: ceil_div(height, 4 * fours * items)
+
+  packed:
+    doc: The same for more inputs than a dispatch can bind.
     axes:
       dtype: all_widths
     exclude: not dtype.packed

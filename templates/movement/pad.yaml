@@ -46,3 +46,19 @@ kernels:
     axes:
       dtype: [f32, f16]
       layout: [channels_last]
+  short:
+    doc: For rows of a few elements, whose places would take longer to work out than to copy.
+    include: modes
+    template: pad_short.wgsl.j2
+    axes:
+      dtype: all_dtypes
+    when: 0 < extents[-1] <= 128
+    params:
+      # Here a row is as many of the innermost runs as have at most 128 elements.
+      outer: len([r for r in range(depth) if prod(extents[r:]) > 128])
+      width: max(prod(extents[outer:]), 1)
+      fours: 128 // width
+      held: 4 * 2 ** log2(2 * max(fours, 1) - 1)  # rounded up, since each value is a pipeline
+    score: -1 if aligned else 1
+    specialize: outer
+    grid: ceil_div(y.vectors, 4 * fours * width)

@@ -23,6 +23,7 @@ family:
         - {x: [68, 132]}
         - {x: [3, 33, 35], axes: [0, 2, 1]}
         - {x: [501, 2, 9], axes: [2, 1, 0]}
+        - {x: [2, 301, 37, 3], axes: [2, 0, 1, 3]}
         - {x: [2, 12, 3, 4], axes: [0, 2, 3, 1]}
         - {x: [2, 5, 3, 8], axes: [0, -2, 1, -1]}
         - {x: [2, 3, 4, 1, 5, 4], axes: [4, 0, 5, 3, 1, 2]}
@@ -139,16 +140,18 @@ values:
 parts:
   # Where the innermost axis changes, the op transposes each matrix of a batch.
   matrices:
-    when: y.size > 1 and moves[-1] > 1 and moves[inner] == 1 and min(moves) >= 0
+    when: y.size > 1 and moves[last] > unit and moves[inner] == unit and min(moves) >= 0
     params:
-      # Of the runs, the last is innermost in y and `inner` is innermost in x.
-      inner: max([0] + [i for i in range(depth) if moves[i] == 1])
+      unit: 1  # the elements that stay together, each of which counts as a row
+      # Units apart, run `last` is innermost in y and run `inner` is innermost in x.
+      last: depth - 1 if unit == 1 else depth - 2
+      inner: max([0] + [i for i in range(last + 1) if moves[i] == unit])
       extents: "[(y.size if i == 0 else spans[i - 1]) // spans[i] for i in range(depth)]"
-      rows: extents[-1]
+      rows: extents[last] * unit
       columns: extents[inner]
-      row_step: moves[-1]
+      row_step: moves[last]
       column_step: spans[inner]
-      others: "[i for i in range(depth - 1) if i != inner]"
+      others: "[i for i in range(last) if i != inner]"
       batch_rank: len(others)
       batch_shape: {value: "[extents[i] for i in others]", max_length: 4}
       batch_x: {value: "[moves[i] for i in others]", max_length: 4}
@@ -177,12 +180,13 @@ parts:
       dtype: all_widths
     exclude: not dtype.packed
     params:
+      unit: spans[-2] if depth > 2 and moves[-1] == 1 and 0 < spans[-2] * dtype.bytes < 8 else 1
       held: 2240
       wide: ceil_div(columns, ceil_div(columns, 32))
       tall: (held // wide - 3) // 4 * 4
     # Where rows are few, or only a few bytes apart, `strided` finds its elements in the cache.
     score: 0.5 if rows >= 256 and columns >= 3 and row_step * dtype.bytes >= 16 else -1
-    specialize: depth
+    specialize: [depth, unit]
     workgroup: 128
     grid: ceil_div(columns, wide), ceil_div(rows, tall), y.size // (rows * columns)
   strided:

@@ -24,6 +24,15 @@ family:
         - {x: [5, 8203]}
     kernels: &softmax_kernels
       ragged: {include: ragged}
+      single:
+        doc: Along an axis of size 1, the op is elementwise.
+        template: single.wgsl.j2
+        axes:
+          dtype: [f32, f16]
+        when: length == 1
+        score: 20
+        workgroup: 128
+        grid: ceil_div(y.vectors, 512)
   log_softmax:
     doc: y = x - log(sum(exp(x))) along an axis.
     reference: reference.py:log_softmax

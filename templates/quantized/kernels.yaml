@@ -120,7 +120,7 @@ parts:
         include: [on_tensor_cores, common/product.yaml:padded]
         axes:
           tile:
-            - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 8, quads: true}
+            - {name: 144x256x64, m: 144, n: 256, k: 64, slices: 1, run: 8, quads: true}
             - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2, run: 8, quads: true}
         costs: {like: quantized_matmul.decoded}
         params:

@@ -133,6 +133,7 @@ kernels:
     axes:
       tile:
         - {name: 40x64x256, m: 40, n: 64, k: 256, slices: 4}
+        - {name: 160x128x64, m: 160, n: 128, k: 64, slices: 2}
         - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 8}
     params: {terms: 2}  # in f16, which keeps as much of the state as the other kernels do
     scratch:

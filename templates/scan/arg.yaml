@@ -50,6 +50,16 @@ kernels:
     include: [search, step]
     grid: groups
 
+  single:
+    doc: Along an axis of size 1, every index is 0.
+    template: first.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32]
+    when: length == 1
+    score: 2
+    workgroup: 128
+    grid: ceil_div(y.vectors, 512)
+
   split:
     doc: For few long lines, several workgroups share each line.
     include: search

@@ -47,6 +47,22 @@ def test_concat_of_100_inputs_of_odd_length(device):
     assert sl.ops.concat([device.tensor(p) for p in parts]).numpy().tolist() == list(range(300))
 
 
+@pytest.mark.parametrize("dtype", ["u8", "f16"])
+@pytest.mark.parametrize("widths", [(1, 2), (3, 0, 4), (127, 1), (129, 0), (200, 312)])
+def test_concat_of_short_rows_spans_several_workgroups(device, rng, dtype, widths):
+    parts = [rng.integers(0, 256, (9001 // sum(widths) + 70, n)) for n in widths]
+    tensors = [device.tensor(part, dtype=dtype) for part in parts]
+    y = sl.ops.concat(tensors, axis=1, variant="*_rows_*")
+    np.testing.assert_array_equal(y.numpy(), np.hstack(parts))
+
+
+@pytest.mark.parametrize("unit", [2, 3, 7])
+def test_a_transpose_of_bytes_keeps_a_few_together(device, rng, unit):
+    x = rng.integers(0, 256, (2, 333, 41, unit), np.uint8)
+    y = sl.ops.permute(device.tensor(x, dtype="u8"), axes=[2, 0, 1, 3], variant="*_strips_*")
+    np.testing.assert_array_equal(y.numpy(), x.transpose(2, 0, 1, 3))
+
+
 def test_concat_with_an_empty_or_repeated_input(device):
     array = counting(2, 3)
     x, empty = device.tensor(array), device.tensor(counting(2, 0))
@@ -83,6 +99,16 @@ def test_pads_on_every_axis_span_several_workgroups(device, width):
     for pads in [1, 0, 2, 0, 0, 1, 1, 0], [1, 2, 0, 1, 0, 1, 1, 1]:
         expected = np.pad(x, np.reshape(pads, (2, 4)).T)
         np.testing.assert_array_equal(run(device, "pad", x, pads=pads), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "bf16", "f16"])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize("shape", [(7, 400, 3), (900, 5, 2), (60, 3, 125)])
+def test_pads_of_short_rows(device, rng, dtype, mode, shape):
+    x = rng.integers(1, 256, shape)
+    tensor = device.tensor(x, dtype=dtype)
+    y = sl.ops.pad(tensor, pads=[1, 0, 1, 2, 1, 2], mode=mode, variant="*_short_*")
+    np.testing.assert_array_equal(y.numpy(), np.pad(x, [(1, 2), (0, 1), (1, 2)], mode))
 
 
 def test_a_constant_pads_an_empty_tensor(device):

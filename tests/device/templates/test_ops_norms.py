@@ -68,6 +68,13 @@ def test_softmax_of_any_length(device, rng, length):
     np.testing.assert_allclose(found, reference.softmax(x.astype(float), axis=0), rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_softmax_of_one_value_is_nan_unless_that_is_finite(device, dtype):
+    x = device.tensor(np.array([[3], [-np.inf], [np.inf], [np.nan], [-60000]], dtype))
+    np.testing.assert_array_equal(sl.ops.softmax(x).numpy()[:, 0], [1, *[np.nan] * 3, 1])
+    np.testing.assert_array_equal(sl.ops.log_softmax(x).numpy()[:, 0], [0, *[np.nan] * 3, 0])
+
+
 def test_empty_rows(device):
     for shape in [(0, 4), (4, 0)]:
         assert sl.ops.softmax(device.tensor(np.ones(shape))).shape == shape

@@ -81,6 +81,20 @@ def test_channels_that_are_no_multiple_of_four(device, rng, channels):
         np.testing.assert_allclose(y, expected, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("size", [(45, 11), (5, 45)])  # runs go down the first and across the other
+def test_a_depthwise_conv_tells_its_two_axes_apart(device, rng, channels, size):
+    attrs = {"stride": (2, 1), "padding": (1, 2, 3, 0), "dilation": (2, 3), "groups": channels}
+    x = np.float32(rng.integers(-4, 5, (2, channels, *size)))
+    weight = np.float32(rng.integers(-4, 5, (channels, 1, 3, 2)))
+    tensors = [device.tensor(x, layout="channels_last"), device.tensor(weight)]
+    plain = sl.ops.conv2d(*tensors, **attrs, variant="*_direct_*").numpy()
+    residual = np.float32(rng.integers(-4, 5, plain.shape))
+    extra = device.tensor(residual, layout="channels_last")
+    y = sl.ops.conv2d(*tensors, residual=extra, **attrs, variant="*_depthwise_f32_*")
+    np.testing.assert_array_equal(y.numpy(), plain + residual)
+
+
 def test_f16_products_are_summed_in_f32(device):
     if "f16" not in device.info.features:
         pytest.skip("the device lacks f16")
