@@ -10,6 +10,8 @@ from typing import Any
 
 FORMAT = 3
 _SHARED = "_shared.sources"
+_DAMAGED = "is damaged, or is of another version"
+_DAMAGE = ValueError, LookupError, TypeError, lzma.LZMAError
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,18 @@ class BundledFile:
     def read_bytes(self) -> bytes:
         try:
             return self._spirv() if self.name.endswith(".spv") else self._source()
-        except (ValueError, LookupError, TypeError, lzma.LZMAError):
-            cause = "the bundle is damaged, or is of another version"
-            raise FileNotFoundError(errno.ENOENT, cause, str(self)) from None
+        except _DAMAGE:
+            raise self._unreadable(f"the bundle {_DAMAGED}") from None
+
+    def _unreadable(self, cause: str) -> OSError:
+        return FileNotFoundError(errno.ENOENT, cause, str(self))
 
     def _source(self) -> bytes:
-        paths = self.bundle, self.folder / _SHARED
-        own, shared = (_sources(path, path.stat().st_mtime_ns) for path in paths)
+        own = _sources(self.bundle)
+        try:
+            shared = _sources(self.folder / _SHARED)
+        except (OSError, *_DAMAGE):
+            raise self._unreadable(f"{_SHARED} beside it is missing, {_DAMAGED}") from None
         digests = own["shaders"][self.name].split()
         pieces = (own["pieces"].get(digest) or shared["pieces"][digest] for digest in digests)
         return "\n".join(line for piece in pieces for line in piece).encode()
@@ -57,8 +64,12 @@ def _unpacked(block: bytes) -> bytes:
     return lzma.decompress(block)
 
 
+def _sources(path: Path) -> Any:
+    return _parsed(path, path.stat().st_mtime_ns)
+
+
 @lru_cache(8)
-def _sources(path: Path, modified: int) -> Any:
+def _parsed(path: Path, modified: int) -> Any:
     return _versioned(path.read_bytes())
 
 

@@ -81,6 +81,11 @@ def test_a_damaged_or_newer_bundle_is_refused(tmp_path, damage):
         with pytest.raises(OSError, match="damaged, or is of another version"):
             BundledFile(tmp_path, "op", name).read_bytes()
 
+    (tmp_path / "other.sources").write_bytes(packed["op"])
+    (tmp_path / "_shared.sources").write_bytes(damage(packed[bundles.SHARED]))
+    with pytest.raises(OSError, match=r"_shared\.sources beside it is missing, is damaged"):
+        BundledFile(tmp_path, "other", "a.wgsl").read_bytes()
+
 
 def test_a_bundled_package_gives_back_its_shaders_and_is_checked_with_no_compiler(
     write_specs, tmp_path, monkeypatch
