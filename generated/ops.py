@@ -3512,8 +3512,8 @@ def pack_columns(
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
-    """The columns of a matrix of bytes, as rows that are padded with zeros to a multiple of 16.
-    `matmul_integer` prepacks its right operand with it.
+    """A matrix of bytes as strips of 16 columns, padded with zeros. A strip has 32 bytes of each
+    column in turn, and then the next 32. `matmul_integer` prepacks its right operand with it.
 
     Args:
         b: Shape [..., K, N].
@@ -3524,7 +3524,7 @@ def pack_columns(
             inputs.
 
     Returns:
-        y: Shape [..., N, padded].
+        y: Shape [..., strips, 16 * padded].
     """
     return _r.call(_LIBRARY, 'pack_columns', (b,), (flip,), variant, out)[0]
 

@@ -95,6 +95,7 @@ def block_formats(size: Sizes) -> Iterator[Case]:
         (32, k, n),
         (aligned(2048), k, n),
         (odd(500), odd(999), n),
+        (size.exact(960), size.exact(7104), size.exact(2584)),
     ):
         a, b = Input((m, depth), "i8", (-128, 127)), Input((depth, columns), "i8", (-128, 127))
         yield case("matmul_integer", "i8", a, b)

@@ -87,10 +87,11 @@ def signals(size: Sizes) -> Iterator[Case]:
         (1, exact(2**20)),
         (odd(2000), exact(1021)),
         (16, exact(100_003)),
+        *((2**22 // length, exact(length)) for length in (1077, 1520, 4800, 16_384, 20_000)),
     ):
         yield case("dft", "f32", (lines, length, 2))
     yield case("dft", "f32", (odd(8192), 257, 2), inverse=True, onesided=True)
-    for length, step in ((400, 160), (20, 5), (2048, 512)):
+    for length, step in ((400, 160), (20, 5), (2048, 512), (401, 133)):
         signal = (4, length + aligned(480_000), 1)
         yield case("stft", "f32", signal, (length,), length=length, step=step)
     for op in ("random_uniform", "random_normal"):

@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 11
     narrow = not e.aligned
     M = e.M
     N = e.N
@@ -17,56 +17,91 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     reading = _costs[4] * t
     runs = e.runs
     rounds = (runs + 3) // 4
-    t_1 = (M + 63) // 64
-    workgroups = (N + 63) // 64 * t_1 * batches
+    t_1 = (N + 63) // 64
+    t_2 = (M + 63) // 64
+    workgroups = t_1 * t_2 * batches
     load = -(-workgroups // multiprocessors)
-    t_2 = int(narrow)
-    each_round = (_costs[0] + t_2 * _costs[7]) * load + (_costs[3] + t_2 * _costs[8]) * -(-load // _costs[9])
-    each_workgroup = _costs[2] + t_2 * _costs[6]
+    t_3 = int(narrow)
+    each_round = (_costs[0] + t_3 * _costs[7]) * load + (_costs[3] + t_3 * _costs[8]) * -(-load // _costs[9])
+    each_workgroup = _costs[2] + t_3 * _costs[6]
     features = e.device.features
-    t_3 = 'dot_product' in features
+    t_4 = 'dot_product' in features
     reading_1 = _costs[24] * t
     rounds_1 = (runs + 15) // 16
-    workgroups_1 = (M + 3) // 4 * ((N + 31) // 32) * batches
+    t_5 = (N + 31) // 32
+    workgroups_1 = (M + 3) // 4 * t_5 * batches
     load_1 = -(-workgroups_1 // multiprocessors)
-    each_round_1 = (_costs[20] + t_2 * _costs[27]) * load_1 + (_costs[23] + t_2 * _costs[28]) * -(-load_1 // _costs[29])
-    each_workgroup_1 = _costs[22] + t_2 * _costs[26]
-    scores[0] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t_2 * _costs[5])
-    scores[2] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * 3.0 - (0.0 + t_2 * _costs[25])
-    if t_3:
+    each_round_1 = (_costs[20] + t_3 * _costs[27]) * load_1 + (_costs[23] + t_3 * _costs[28]) * -(-load_1 // _costs[29])
+    each_workgroup_1 = _costs[22] + t_3 * _costs[26]
+    scores[0] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t_3 * _costs[5])
+    scores[2] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * 3.0 - (0.0 + t_3 * _costs[25])
+    if t_4:
         reading_2 = _costs[15] * t
-        each_round_2 = (_costs[13] + t_2 * _costs[18]) * load + (_costs[14] + t_2 * _costs[19]) * -(-load // _costs[10])
-        each_workgroup_2 = _costs[12] + t_2 * _costs[17]
+        each_round_2 = (_costs[13] + t_3 * _costs[18]) * load + (_costs[14] + t_3 * _costs[19]) * -(-load // _costs[10])
+        each_workgroup_2 = _costs[12] + t_3 * _costs[17]
         reading_3 = _costs[35] * t
-        each_round_3 = (_costs[33] + t_2 * _costs[38]) * load_1 + (_costs[34] + t_2 * _costs[39]) * -(-load_1 // _costs[30])
-        each_workgroup_3 = _costs[32] + t_2 * _costs[37]
-        scores[1] = -(_costs[11] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + t_2 * _costs[16])
-        scores[3] = -(_costs[31] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + t_2 * _costs[36])
+        each_round_3 = (_costs[33] + t_3 * _costs[38]) * load_1 + (_costs[34] + t_3 * _costs[39]) * -(-load_1 // _costs[30])
+        each_workgroup_3 = _costs[32] + t_3 * _costs[37]
+        scores[1] = -(_costs[11] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + t_3 * _costs[16])
+        scores[3] = -(_costs[31] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + t_3 * _costs[36])
     if 'cooperative_matrix' in features:
-        if t_3:
+        if t_4:
             if 'int8' in features:
                 if 'int8_matrices' in features:
                     if 'subgroups' in features:
-                        if e.device.min_subgroup_size == 32:
-                            if e.device.subgroup_size == 32:
+                        t_6 = e.device.min_subgroup_size == 32
+                        t_7 = e.device.subgroup_size == 32
+                        t_8 = (N + 127) // 128
+                        t_9 = (M + 127) // 128
+                        rounds_2 = (runs + 7) // 8
+                        if t_6:
+                            if t_7:
                                 reading_4 = _costs[45] * t
-                                t_4 = (N + 127) // 128
-                                workgroups_2 = t_4 * ((M + 127) // 128) * batches
+                                workgroups_2 = t_8 * t_9 * batches
                                 load_2 = -(-workgroups_2 // multiprocessors)
-                                each_round_4 = (_costs[43] + t_2 * _costs[48]) * load_2 + (_costs[44] + t_2 * _costs[49]) * -(-load_2 // _costs[40])
-                                each_workgroup_4 = _costs[42] + t_2 * _costs[47]
+                                each_round_4 = (_costs[43] + t_3 * _costs[48]) * load_2 + (_costs[44] + t_3 * _costs[49]) * -(-load_2 // _costs[40])
+                                each_workgroup_4 = _costs[42] + t_3 * _costs[47]
                                 reading_5 = _costs[55] * t
-                                workgroups_3 = t_4 * t_1 * batches
-                                load_3 = -(-workgroups_3 // multiprocessors)
-                                each_round_5 = (_costs[53] + t_2 * _costs[58]) * load_3 + (_costs[54] + t_2 * _costs[59]) * -(-load_3 // _costs[50])
-                                each_workgroup_5 = _costs[52] + t_2 * _costs[57]
+                                each_round_5 = (_costs[53] + t_3 * _costs[58]) * load + (_costs[54] + t_3 * _costs[59]) * -(-load // _costs[50])
+                                each_workgroup_5 = _costs[52] + t_3 * _costs[57]
                                 reading_6 = _costs[65] * t
-                                rounds_2 = (runs + 7) // 8
-                                each_round_6 = (_costs[63] + t_2 * _costs[68]) * load + (_costs[64] + t_2 * _costs[69]) * -(-load // _costs[60])
-                                each_workgroup_6 = _costs[62] + t_2 * _costs[67]
-                                scores[4] = -(_costs[41] + each_workgroup_4 * load_2 + rounds * each_round_4 + reading_4) - (0.0 + t_2 * _costs[46])
-                                scores[5] = -(_costs[51] + each_workgroup_5 * load_3 + rounds * each_round_5 + reading_5) - (0.0 + t_2 * _costs[56])
-                                scores[6] = -(_costs[61] + each_workgroup_6 * load + rounds_2 * each_round_6 + reading_6) - (0.0 + t_2 * _costs[66])
+                                t_10 = (M + 31) // 32
+                                workgroups_3 = t_1 * t_10 * batches
+                                load_3 = -(-workgroups_3 // multiprocessors)
+                                each_round_6 = (_costs[63] + t_3 * _costs[68]) * load_3 + (_costs[64] + t_3 * _costs[69]) * -(-load_3 // _costs[60])
+                                each_workgroup_6 = _costs[62] + t_3 * _costs[67]
+                                reading_7 = _costs[75] * t
+                                workgroups_4 = t_5 * t_10 * batches
+                                load_4 = -(-workgroups_4 // multiprocessors)
+                                each_round_7 = (_costs[73] + t_3 * _costs[78]) * load_4 + (_costs[74] + t_3 * _costs[79]) * -(-load_4 // _costs[70])
+                                each_workgroup_7 = _costs[72] + t_3 * _costs[77]
+                                scores[4] = -(_costs[41] + each_workgroup_4 * load_2 + rounds * each_round_4 + reading_4) - (0.0 + t_3 * _costs[46])
+                                scores[5] = -(_costs[51] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_5) - (0.0 + t_3 * _costs[56])
+                                scores[6] = -(_costs[61] + each_workgroup_6 * load_3 + rounds_1 * each_round_6 + reading_6) - (0.0 + t_3 * _costs[66])
+                                scores[7] = -(_costs[71] + each_workgroup_7 * load_4 + rounds_1 * each_round_7 + reading_7) - (0.0 + t_3 * _costs[76])
+                        if e.device.vendor == 'nvidia':
+                            if 'cooperative_matrix2' in features:
+                                if t_6:
+                                    if t_7:
+                                        reading_8 = _costs[85] * t
+                                        t_11 = (N + 255) // 256
+                                        workgroups_5 = t_11 * t_9 * batches
+                                        load_5 = -(-workgroups_5 // multiprocessors)
+                                        each_round_8 = (_costs[83] + t_3 * _costs[88]) * load_5 + (_costs[84] + t_3 * _costs[89]) * -(-load_5 // _costs[80])
+                                        each_workgroup_8 = _costs[82] + t_3 * _costs[87]
+                                        reading_9 = _costs[95] * t
+                                        workgroups_6 = t_11 * ((M + 95) // 96) * batches
+                                        load_6 = -(-workgroups_6 // multiprocessors)
+                                        each_round_9 = (_costs[93] + t_3 * _costs[98]) * load_6 + (_costs[94] + t_3 * _costs[99]) * -(-load_6 // _costs[90])
+                                        each_workgroup_9 = _costs[92] + t_3 * _costs[97]
+                                        reading_10 = _costs[105] * t
+                                        workgroups_7 = t_8 * t_2 * batches
+                                        load_7 = -(-workgroups_7 // multiprocessors)
+                                        each_round_10 = (_costs[103] + t_3 * _costs[108]) * load_7 + (_costs[104] + t_3 * _costs[109]) * -(-load_7 // _costs[100])
+                                        each_workgroup_10 = _costs[102] + t_3 * _costs[107]
+                                        scores[8] = -(_costs[81] + each_workgroup_8 * load_5 + rounds_2 * each_round_8 + reading_8) - (0.0 + t_3 * _costs[86])
+                                        scores[9] = -(_costs[91] + each_workgroup_9 * load_6 + rounds_2 * each_round_9 + reading_9) - (0.0 + t_3 * _costs[96])
+                                        scores[10] = -(_costs[101] + each_workgroup_10 * load_7 + rounds_2 * each_round_10 + reading_10) - (0.0 + t_3 * _costs[106])
     return scores
 
 
@@ -169,8 +204,8 @@ def _matrices_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
     reading = _costs[55] * (elements * megabytes)
-    rounds = (e.runs + 3) // 4
-    workgroups = (N + 127) // 128 * ((M + 63) // 64) * batches
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
     each_round = (_costs[53] + t * _costs[58]) * load + (_costs[54] + t * _costs[59]) * -(-load // _costs[50])
@@ -187,13 +222,85 @@ def _matrices_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
     reading = _costs[65] * (elements * megabytes)
-    rounds = (e.runs + 7) // 8
-    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
+    rounds = (e.runs + 15) // 16
+    workgroups = (N + 63) // 64 * ((M + 31) // 32) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
     each_round = (_costs[63] + t * _costs[68]) * load + (_costs[64] + t * _costs[69]) * -(-load // _costs[60])
     each_workgroup = _costs[62] + t * _costs[67]
     return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[66]))
+
+
+def _matrices_score_4(_costs: r.Costs, e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = _costs[75] * (elements * megabytes)
+    rounds = (e.runs + 15) // 16
+    workgroups = (N + 31) // 32 * ((M + 31) // 32) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[73] + t * _costs[78]) * load + (_costs[74] + t * _costs[79]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + t * _costs[77]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[76]))
+
+
+def _strips_score_1(_costs: r.Costs, e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = _costs[85] * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 255) // 256 * ((M + 127) // 128) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[83] + t * _costs[88]) * load + (_costs[84] + t * _costs[89]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + t * _costs[87]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[86]))
+
+
+def _strips_score_2(_costs: r.Costs, e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = _costs[95] * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 255) // 256 * ((M + 95) // 96) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[93] + t * _costs[98]) * load + (_costs[94] + t * _costs[99]) * -(-load // _costs[90])
+    each_workgroup = _costs[92] + t * _costs[97]
+    return float(-(_costs[91] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[96]))
+
+
+def _strips_score_3(_costs: r.Costs, e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = _costs[105] * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 127) // 128 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[103] + t * _costs[108]) * load + (_costs[104] + t * _costs[109]) * -(-load // _costs[100])
+    each_workgroup = _costs[102] + t * _costs[107]
+    return float(-(_costs[101] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[106]))
 
 
 MODEL = r.CostModel(
@@ -248,16 +355,6 @@ MODEL = r.CostModel(
         ('matrices.128x128x64', 'narrow_workgroup'),
         ('matrices.128x128x64', 'narrow_round'),
         ('matrices.128x128x64', 'narrow_latency'),
-        ('matrices.64x128x64', 'resident'),
-        ('matrices.64x128x64', 'launch'),
-        ('matrices.64x128x64', 'workgroup'),
-        ('matrices.64x128x64', 'round'),
-        ('matrices.64x128x64', 'latency'),
-        ('matrices.64x128x64', 'megabyte'),
-        ('matrices.64x128x64', 'narrow_launch'),
-        ('matrices.64x128x64', 'narrow_workgroup'),
-        ('matrices.64x128x64', 'narrow_round'),
-        ('matrices.64x128x64', 'narrow_latency'),
         ('matrices.64x64x128', 'resident'),
         ('matrices.64x64x128', 'launch'),
         ('matrices.64x64x128', 'workgroup'),
@@ -268,36 +365,102 @@ MODEL = r.CostModel(
         ('matrices.64x64x128', 'narrow_workgroup'),
         ('matrices.64x64x128', 'narrow_round'),
         ('matrices.64x64x128', 'narrow_latency'),
+        ('matrices.32x64x256', 'resident'),
+        ('matrices.32x64x256', 'launch'),
+        ('matrices.32x64x256', 'workgroup'),
+        ('matrices.32x64x256', 'round'),
+        ('matrices.32x64x256', 'latency'),
+        ('matrices.32x64x256', 'megabyte'),
+        ('matrices.32x64x256', 'narrow_launch'),
+        ('matrices.32x64x256', 'narrow_workgroup'),
+        ('matrices.32x64x256', 'narrow_round'),
+        ('matrices.32x64x256', 'narrow_latency'),
+        ('matrices.32x32x256', 'resident'),
+        ('matrices.32x32x256', 'launch'),
+        ('matrices.32x32x256', 'workgroup'),
+        ('matrices.32x32x256', 'round'),
+        ('matrices.32x32x256', 'latency'),
+        ('matrices.32x32x256', 'megabyte'),
+        ('matrices.32x32x256', 'narrow_launch'),
+        ('matrices.32x32x256', 'narrow_workgroup'),
+        ('matrices.32x32x256', 'narrow_round'),
+        ('matrices.32x32x256', 'narrow_latency'),
+        ('strips.128x256x128', 'resident'),
+        ('strips.128x256x128', 'launch'),
+        ('strips.128x256x128', 'workgroup'),
+        ('strips.128x256x128', 'round'),
+        ('strips.128x256x128', 'latency'),
+        ('strips.128x256x128', 'megabyte'),
+        ('strips.128x256x128', 'narrow_launch'),
+        ('strips.128x256x128', 'narrow_workgroup'),
+        ('strips.128x256x128', 'narrow_round'),
+        ('strips.128x256x128', 'narrow_latency'),
+        ('strips.96x256x128', 'resident'),
+        ('strips.96x256x128', 'launch'),
+        ('strips.96x256x128', 'workgroup'),
+        ('strips.96x256x128', 'round'),
+        ('strips.96x256x128', 'latency'),
+        ('strips.96x256x128', 'megabyte'),
+        ('strips.96x256x128', 'narrow_launch'),
+        ('strips.96x256x128', 'narrow_workgroup'),
+        ('strips.96x256x128', 'narrow_round'),
+        ('strips.96x256x128', 'narrow_latency'),
+        ('strips.64x128x128', 'resident'),
+        ('strips.64x128x128', 'launch'),
+        ('strips.64x128x128', 'workgroup'),
+        ('strips.64x128x128', 'round'),
+        ('strips.64x128x128', 'latency'),
+        ('strips.64x128x128', 'megabyte'),
+        ('strips.64x128x128', 'narrow_launch'),
+        ('strips.64x128x128', 'narrow_workgroup'),
+        ('strips.64x128x128', 'narrow_round'),
+        ('strips.64x128x128', 'narrow_latency'),
     ),
-    usual=(0.705, 6.67, 0.512, 0.291, 8.92, 0.102, 0.0101, 0.0236, 0.201, 4, 4, 6.67, 0.512, 0.705, 0.291, 8.92, 0.102, 0.0101, 0.0236, 0.201, 0.087, 2.85, 0.265, 0.231, 15.9, 0.101, 0.0101, 0.0253, 0.184, 3, 3, 2.85, 0.265, 0.087, 0.231, 15.9, 0.101, 0.0101, 0.0253, 0.184, 2, 3.11, 2.49, 0.51, 0.288, 15.4, 0.113, 0.0102, 0.0242, 0.302, 3, 4.48, 1.38, 0.318, 0.194, 8.29, 0.107, 0.0102, 0.0254, 0.232, 2, 3.32, 1.25, 0.387, 0.25, 6.87, 0.105, 0.0101, 0.0222, 0.501),
+    usual=(0.705, 6.67, 0.512, 0.291, 8.92, 0.102, 0.0101, 0.0236, 0.201, 4, 4, 6.67, 0.512, 0.705, 0.291, 8.92, 0.102, 0.0101, 0.0236, 0.201, 0.108, 3.58, 0.386, 0.162, 5.64, 0.1, 0.0101, 0.0276, 0.202, 3, 3, 3.58, 0.386, 0.108, 0.162, 5.64, 0.1, 0.0101, 0.0276, 0.202, 2, 2.67, 3.16, 0.407, 0.359, 8.72, 0.103, 0.0102, 0.106, 0.166, 2, 3.05, 1.34, 0.354, 0.295, 3.86, 0.101, 0.0101, 0.0187, 0.536, 1, 2.4, 1.5, 0.642, 0.322, 3.27, 0.101, 0.0101, 0.019, 0.149, 2, 3.22, 0.787, 0.34, 0.366, 3.68, 0.106, 0.0101, 0.0223, 0.363, 1, 1.28, 9.56, 1.34, 0.344, 7.26, 0.104, 0.0101, 0.0218, 0.371, 1, 1.2, 7.87, 0.964, 0.347, 6.1, 0.102, 0.0101, 0.0218, 0.368, 2, 4.67, 2.19, 0.404, 0.229, 3.61, 0.103, 0.0101, 0.0355, 0.324),
     estimates={
-        'matmul_integer_tiled_i8_i8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='aa5ecfe2523e8efb'),
-        'matmul_integer_tiled_i8_u8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='e359f7478ac07ceb'),
-        'matmul_integer_tiled_u8_i8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='f4cbd45c84b88155'),
-        'matmul_integer_tiled_u8_u8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='73577dea8440c1dd'),
-        'matmul_integer_tiled_dot_i8_i8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='469e7d7c4e20c0fe'),
-        'matmul_integer_tiled_dot_i8_u8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='0ce7ddd6c4eb42de'),
-        'matmul_integer_tiled_dot_u8_i8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='6a03bbdf14253ecb'),
-        'matmul_integer_tiled_dot_u8_u8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='dc7962dde88a9224'),
-        'matmul_integer_rows_i8_i8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='cb5d134220d90e04'),
-        'matmul_integer_rows_i8_u8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='8e092fe39a916413'),
-        'matmul_integer_rows_u8_i8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='67bcd73502581b81'),
-        'matmul_integer_rows_u8_u8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='67579d7a638d23c3'),
-        'matmul_integer_rows_dot_i8_i8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='a2b326991c3330bc'),
-        'matmul_integer_rows_dot_i8_u8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='b8af108519b6beeb'),
-        'matmul_integer_rows_dot_u8_i8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='7bb0ee0d95272923'),
-        'matmul_integer_rows_dot_u8_u8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='4fb2bb36d17805cf'),
-        'matmul_integer_matrices_128x128x64_i8_i8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='35ae5f0987f74159'),
-        'matmul_integer_matrices_128x128x64_i8_u8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='0570d01c125f2bc9'),
-        'matmul_integer_matrices_128x128x64_u8_i8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='fefaa7d138b3749b'),
-        'matmul_integer_matrices_128x128x64_u8_u8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='89f934f8dd93ad3f'),
-        'matmul_integer_matrices_64x128x64_i8_i8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x128x64', key='5fffc4b4a2d9069b'),
-        'matmul_integer_matrices_64x128x64_i8_u8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x128x64', key='7788887173606dd9'),
-        'matmul_integer_matrices_64x128x64_u8_i8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x128x64', key='cd8ce267cc890efc'),
-        'matmul_integer_matrices_64x128x64_u8_u8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x128x64', key='23f7ea45b19f3f02'),
-        'matmul_integer_matrices_64x64x128_i8_i8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.64x64x128', key='4bb294c512918b7f'),
-        'matmul_integer_matrices_64x64x128_i8_u8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.64x64x128', key='dbe47e0f9fef364f'),
-        'matmul_integer_matrices_64x64x128_u8_i8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.64x64x128', key='6ba79bb756ff3dd4'),
-        'matmul_integer_matrices_64x64x128_u8_u8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.64x64x128', key='eec25823fbdac49a'),
+        'matmul_integer_tiled_i8_i8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='36b9f533c486a4cb'),
+        'matmul_integer_tiled_i8_u8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='bac05287585f0f9b'),
+        'matmul_integer_tiled_u8_i8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='17b3f73972271fa3'),
+        'matmul_integer_tiled_u8_u8': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.all', key='bff82ecd77f64743'),
+        'matmul_integer_tiled_dot_i8_i8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='25de64a881b77357'),
+        'matmul_integer_tiled_dot_i8_u8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='fc32c3152df948f9'),
+        'matmul_integer_tiled_dot_u8_i8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='d73c748a464680e4'),
+        'matmul_integer_tiled_dot_u8_u8': r.Estimate(_tiled_dot_score_1, scores=_scores_1, entry='tiled_dot.all', key='34f1a7cb58de73d0'),
+        'matmul_integer_rows_i8_i8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='f6bce234319b49d9'),
+        'matmul_integer_rows_i8_u8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='5b23597278956154'),
+        'matmul_integer_rows_u8_i8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='ee6f62a94a0ca31c'),
+        'matmul_integer_rows_u8_u8': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='9b2cf353ba81a362'),
+        'matmul_integer_rows_dot_i8_i8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='0be653d59297bcf0'),
+        'matmul_integer_rows_dot_i8_u8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='808870bbeab1304a'),
+        'matmul_integer_rows_dot_u8_i8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='bf6ca395ffd4362d'),
+        'matmul_integer_rows_dot_u8_u8': r.Estimate(_rows_dot_score_1, scores=_scores_1, entry='rows_dot.all', key='43908f111c9a67db'),
+        'matmul_integer_matrices_128x128x64_i8_i8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='5711335bbce32f8e'),
+        'matmul_integer_matrices_128x128x64_i8_u8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='04e4984a5b9cb90a'),
+        'matmul_integer_matrices_128x128x64_u8_i8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='4a8c1967e61f6319'),
+        'matmul_integer_matrices_128x128x64_u8_u8': r.Estimate(_matrices_score_1, scores=_scores_1, entry='matrices.128x128x64', key='88c5938d24b1291a'),
+        'matmul_integer_matrices_64x64x128_i8_i8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x64x128', key='91c66880199e5547'),
+        'matmul_integer_matrices_64x64x128_i8_u8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x64x128', key='1e442f82b713be35'),
+        'matmul_integer_matrices_64x64x128_u8_i8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x64x128', key='4c9ab0a84a595b17'),
+        'matmul_integer_matrices_64x64x128_u8_u8': r.Estimate(_matrices_score_2, scores=_scores_1, entry='matrices.64x64x128', key='05ea4cd8f18547d4'),
+        'matmul_integer_matrices_32x64x256_i8_i8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.32x64x256', key='aefa7125a735886a'),
+        'matmul_integer_matrices_32x64x256_i8_u8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.32x64x256', key='924de33fb7ccd479'),
+        'matmul_integer_matrices_32x64x256_u8_i8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.32x64x256', key='3c5cae397d85a93f'),
+        'matmul_integer_matrices_32x64x256_u8_u8': r.Estimate(_matrices_score_3, scores=_scores_1, entry='matrices.32x64x256', key='2ea3f3e6789977fc'),
+        'matmul_integer_matrices_32x32x256_i8_i8': r.Estimate(_matrices_score_4, scores=_scores_1, entry='matrices.32x32x256', key='8397d6ada45d5a73'),
+        'matmul_integer_matrices_32x32x256_i8_u8': r.Estimate(_matrices_score_4, scores=_scores_1, entry='matrices.32x32x256', key='b618dfe5882eb64c'),
+        'matmul_integer_matrices_32x32x256_u8_i8': r.Estimate(_matrices_score_4, scores=_scores_1, entry='matrices.32x32x256', key='f4f262ddcda8770c'),
+        'matmul_integer_matrices_32x32x256_u8_u8': r.Estimate(_matrices_score_4, scores=_scores_1, entry='matrices.32x32x256', key='b4a95461c004eeea'),
+        'matmul_integer_strips_128x256x128_i8_i8': r.Estimate(_strips_score_1, scores=_scores_1, entry='strips.128x256x128', key='40ca272b141d2c0e'),
+        'matmul_integer_strips_128x256x128_i8_u8': r.Estimate(_strips_score_1, scores=_scores_1, entry='strips.128x256x128', key='f2ca42d385c54a39'),
+        'matmul_integer_strips_128x256x128_u8_i8': r.Estimate(_strips_score_1, scores=_scores_1, entry='strips.128x256x128', key='ce8efaec8f99106b'),
+        'matmul_integer_strips_128x256x128_u8_u8': r.Estimate(_strips_score_1, scores=_scores_1, entry='strips.128x256x128', key='1334b082c24875c4'),
+        'matmul_integer_strips_96x256x128_i8_i8': r.Estimate(_strips_score_2, scores=_scores_1, entry='strips.96x256x128', key='d8d6e4d2778872f1'),
+        'matmul_integer_strips_96x256x128_i8_u8': r.Estimate(_strips_score_2, scores=_scores_1, entry='strips.96x256x128', key='da69b2ee16a873b9'),
+        'matmul_integer_strips_96x256x128_u8_i8': r.Estimate(_strips_score_2, scores=_scores_1, entry='strips.96x256x128', key='a4f36e030d8c674a'),
+        'matmul_integer_strips_96x256x128_u8_u8': r.Estimate(_strips_score_2, scores=_scores_1, entry='strips.96x256x128', key='1ed39cdbd75f5413'),
+        'matmul_integer_strips_64x128x128_i8_i8': r.Estimate(_strips_score_3, scores=_scores_1, entry='strips.64x128x128', key='18f52b4ece2df2d8'),
+        'matmul_integer_strips_64x128x128_i8_u8': r.Estimate(_strips_score_3, scores=_scores_1, entry='strips.64x128x128', key='ccdd2646f2adaafe'),
+        'matmul_integer_strips_64x128x128_u8_i8': r.Estimate(_strips_score_3, scores=_scores_1, entry='strips.64x128x128', key='7b354303e22357da'),
+        'matmul_integer_strips_64x128x128_u8_u8': r.Estimate(_strips_score_3, scores=_scores_1, entry='strips.64x128x128', key='77cb66aec4211a84'),
     },
 )

@@ -1941,6 +1941,27 @@ def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _rows_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
 def _rows_when_3(e: r.Env) -> bool:
     inner = r.prod(e.first[e.along + 1:])
     pitch = e.y[e.axis] * inner
@@ -1960,7 +1981,7 @@ def _workgroup_3(e: r.Env) -> r.Extent:
     return (512, 1, 1)
 
 
-def _rows_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _rows_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     first = e.first
     along = e.along
     height = r.prod(first[0:along])
@@ -1981,6 +2002,27 @@ def _rows_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _rows_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 3]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
 def _rows_when_4(e: r.Env) -> bool:
     return bool(len(e.tensors) <= 16)
 
@@ -1994,7 +2036,7 @@ def _rows_score_3(e: r.Env) -> float:
     return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.16 - 0.0128)
 
 
-def _rows_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _rows_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     first = e.first
     along = e.along
     height = r.prod(first[0:along])
@@ -2015,6 +2057,27 @@ def _rows_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _rows_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 128 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
 def _rows_score_4(e: r.Env) -> float:
     first = e.first
     along = e.along
@@ -2024,7 +2087,7 @@ def _rows_score_4(e: r.Env) -> float:
     return float((0.5 if height >= 4096 else -0.25 if pitch < 256 * len(e.tensors) else -1.0) - 0.16 - 0.0512)
 
 
-def _rows_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _rows_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     first = e.first
     along = e.along
     height = r.prod(first[0:along])
@@ -2041,6 +2104,27 @@ def _rows_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
     return r.Launch(
         (-(-height // (4 * fours * 4)), 1, 1),
+        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
+    )
+
+
+def _rows_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    first = e.first
+    along = e.along
+    height = r.prod(first[0:along])
+    inner = r.prod(first[along + 1:])
+    y = e.y
+    axis = e.axis
+    pitch = y[axis] * inner
+    fours = 512 // (1 if pitch < 1 else pitch)
+    tensors = e.tensors
+    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
+    part = tensors[index:index + 16]
+    count = len(part)
+    stretches = tuple([t_[axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
+    return r.Launch(
+        (-(-height // (4 * fours * 8)), 1, 1),
         (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
     )
 
@@ -2061,7 +2145,7 @@ def _workgroup_4(e: r.Env) -> r.Extent:
     return (1024, 1, 1)
 
 
-def _rows_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _rows_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     first = e.first
     along = e.along
     height = r.prod(first[0:along])
@@ -2078,90 +2162,6 @@ def _rows_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
     return r.Launch(
         (-(-height // (4 * fours * 2)), 1, 1),
-        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
-    )
-
-
-def _rows_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    first = e.first
-    along = e.along
-    height = r.prod(first[0:along])
-    inner = r.prod(first[along + 1:])
-    y = e.y
-    axis = e.axis
-    pitch = y[axis] * inner
-    fours = 128 // (1 if pitch < 1 else pitch)
-    tensors = e.tensors
-    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    part = tensors[index:index + 3]
-    count = len(part)
-    stretches = tuple([t_[axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
-    return r.Launch(
-        (-(-height // (4 * fours * 8)), 1, 1),
-        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
-    )
-
-
-def _rows_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    first = e.first
-    along = e.along
-    height = r.prod(first[0:along])
-    inner = r.prod(first[along + 1:])
-    y = e.y
-    axis = e.axis
-    pitch = y[axis] * inner
-    fours = 512 // (1 if pitch < 1 else pitch)
-    tensors = e.tensors
-    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    part = tensors[index:index + 3]
-    count = len(part)
-    stretches = tuple([t_[axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
-    return r.Launch(
-        (-(-height // (4 * fours * 8)), 1, 1),
-        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
-    )
-
-
-def _rows_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    first = e.first
-    along = e.along
-    height = r.prod(first[0:along])
-    inner = r.prod(first[along + 1:])
-    y = e.y
-    axis = e.axis
-    pitch = y[axis] * inner
-    fours = 128 // (1 if pitch < 1 else pitch)
-    tensors = e.tensors
-    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    part = tensors[index:index + 16]
-    count = len(part)
-    stretches = tuple([t_[axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
-    return r.Launch(
-        (-(-height // (4 * fours * 8)), 1, 1),
-        (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
-    )
-
-
-def _rows_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    first = e.first
-    along = e.along
-    height = r.prod(first[0:along])
-    inner = r.prod(first[along + 1:])
-    y = e.y
-    axis = e.axis
-    pitch = y[axis] * inner
-    fours = 512 // (1 if pitch < 1 else pitch)
-    tensors = e.tensors
-    before = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    part = tensors[index:index + 16]
-    count = len(part)
-    stretches = tuple([t_[axis] * inner for t_ in part])
-    starts = tuple([before + sum(stretches[0:k_]) for k_ in r.span(count)])
-    return r.Launch(
-        (-(-height // (4 * fours * 8)), 1, 1),
         (*r.padded(starts, 16), *r.padded(stretches, 16), count, fours, height, pitch, (r.prod(y) + 3) // 4),
     )
 
@@ -2230,7 +2230,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='concat_copy_f32_row_major_4_3',
-        key=0x6D648B077E5CC4C5,
+        key=0x5312ED6BD4F4273D,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2246,7 +2246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_3_each',
-                key=0xF4794E005304A28D,
+                key=0xAA168A1E0962D526,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2260,7 +2260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_4_7',
-        key=0x0F280DE2EFE05FEE,
+        key=0xC0CF6F531C300849,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2276,7 +2276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_7_each',
-                key=0xECF4102420926EE3,
+                key=0xE2A4866EA2C9B0F7,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2294,7 +2294,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_4_16',
-        key=0x26B4D03C5F0FA840,
+        key=0xAC33B9812FBFD850,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2310,7 +2310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_16_each',
-                key=0x087DF58BB668A843,
+                key=0x6D991B6D22615582,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2337,7 +2337,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_1_3',
-        key=0x611CECB52026F2C1,
+        key=0x0F360010E2765EF1,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2350,7 +2350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_3_each',
-                key=0x77E55ACF6C239F18,
+                key=0xC0B7525A194BDA80,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2364,7 +2364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_1_16',
-        key=0x4725AA159C048E0C,
+        key=0x8D756AABF3D9116E,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2377,7 +2377,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_16_each',
-                key=0xF3EFCB9E71E1E128,
+                key=0xA516D125B6E6FAE3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2404,7 +2404,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_3',
-        key=0x014664D82B6DB8BA,
+        key=0x60BAEA24126653BA,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2420,7 +2420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_3_each',
-                key=0x311A9595BA7398D3,
+                key=0x9346E91ADD684262,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2434,7 +2434,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_7',
-        key=0xB6BBDE7047B1A9B2,
+        key=0x73B1B9B2D47DBB56,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2450,7 +2450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_7_each',
-                key=0x523081D73E6CD419,
+                key=0x464406A69164A0C8,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2468,7 +2468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_4_16',
-        key=0xFDCEB663DD39F641,
+        key=0xA00A265A59807D61,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2484,7 +2484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_16_each',
-                key=0x80CC02D12D6389A5,
+                key=0x15D633D472780CEE,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2511,7 +2511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_1_3',
-        key=0x06CF830E2850F62B,
+        key=0x4A8ED7E24756AE81,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2524,7 +2524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_3_each',
-                key=0x34DED2460A9855B2,
+                key=0xB58AB49055450D96,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2538,7 +2538,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_1_16',
-        key=0x0DF1B6C42DEEC0B3,
+        key=0x4A9FEC0EAE3939D4,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2551,7 +2551,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_16_each',
-                key=0xF836703EF3F7B0CC,
+                key=0x7DCD22C74F01BC22,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -2578,7 +2578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_3',
-        key=0x67388E4B3EEAA352,
+        key=0xC04E0BE7D10A5FFF,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2595,7 +2595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_3_each',
-                key=0x0DA9F7BC36D508F9,
+                key=0xAE22E360626FF747,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2609,7 +2609,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_7',
-        key=0xBE70930DE21E0BEB,
+        key=0x9EAFF041A850A24C,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2626,7 +2626,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_7_each',
-                key=0xD67B7714C5995BF7,
+                key=0x0696CDE5FE9DC41A,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2644,7 +2644,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_4_16',
-        key=0xF8A5EAA452859672,
+        key=0xB938D2CD23BA66B8,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2661,7 +2661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_16_each',
-                key=0xA6D50DED0356A78F,
+                key=0xEABE3A4299BB1164,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2688,7 +2688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_1_3',
-        key=0xB3B421CF0B9D60A6,
+        key=0x2DDE0B20E34A910B,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2702,7 +2702,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_3_each',
-                key=0xDEBA93E69D10BD71,
+                key=0xE141BCB471AA9653,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2716,7 +2716,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_1_16',
-        key=0xEFC5181740449F55,
+        key=0x2ACEF30F344DA23A,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2730,7 +2730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_16_each',
-                key=0xA7CADB5D90D8A868,
+                key=0xD44530C4D35FE8F8,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2757,7 +2757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_3',
-        key=0x945675F20E0B1B03,
+        key=0xB886AFE60E370D74,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2774,7 +2774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_3_each',
-                key=0xE9C9F87B30A9C5F1,
+                key=0x2CE5BDDBDC2C2617,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2788,7 +2788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_7',
-        key=0x3177915BEF7E5E41,
+        key=0xD4D76C20B9F397D8,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_7_each',
-                key=0x397A0D2D2D1FF778,
+                key=0x4B2CE2684418E299,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2823,7 +2823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_4_16',
-        key=0x0A07ADC16AE79263,
+        key=0x88FA3807FFC16508,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2840,7 +2840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_16_each',
-                key=0x9C9AAE95F73849B6,
+                key=0x59DA67372794258E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2867,7 +2867,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_1_3',
-        key=0x2DA0FBF668BEF620,
+        key=0x8718EFD3F0B4E661,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2881,7 +2881,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_3_each',
-                key=0x672D712CA44FEA88,
+                key=0x67413B2289934A73,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2895,7 +2895,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_1_16',
-        key=0x03BFD4A9B69D722A,
+        key=0x63190D978CAC5E90,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -2909,7 +2909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_16_each',
-                key=0x7DDB6F4883AD8BAF,
+                key=0x1E7FE9FCF2EF08ED,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -2936,7 +2936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bool_row_major_1_3',
-        key=0x157345FF3A5E1407,
+        key=0x26D8EC859E6BD30A,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2949,7 +2949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bool_row_major_1_3_each',
-                key=0x98857E11435BAAEB,
+                key=0x869322FB5B38DA74,
                 bindings=(
                     r.Binding(1, 'y', 'bool', writable=True),
                     r.Binding(2, 'tensors', 'bool'),
@@ -2963,7 +2963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_4_3',
-        key=0x1D9D6B0A0C774375,
+        key=0x5D5563F5778FBF21,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -2980,7 +2980,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_3_each',
-                key=0x34E6ED84BD154FA2,
+                key=0x2C5C895076228D7C,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -2994,7 +2994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_4_16',
-        key=0x2754EE2205143EB3,
+        key=0xA2409EFC5B2ABDAA,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3011,7 +3011,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_16_each',
-                key=0x41D9BE65142D5CE9,
+                key=0xF3B89C7E1811CE32,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -3038,7 +3038,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_1_3',
-        key=0xC30B6AC96B18D6D0,
+        key=0xA5C6F24B231F2AF0,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3052,7 +3052,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_3_each',
-                key=0xF144EE401E91B96A,
+                key=0xC83E4D76F9762F17,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -3066,7 +3066,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bf16_row_major_4_3',
-        key=0x321F5A76888728D4,
+        key=0x2F60F8291076B8A8,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3083,7 +3083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_4_3_each',
-                key=0xD01BA1183E897802,
+                key=0x4BD0960C66486F34,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -3097,7 +3097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bf16_row_major_4_16',
-        key=0x60D9C37CBFEBFF2F,
+        key=0xF2A5DC04A4C670D1,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3114,7 +3114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_4_16_each',
-                key=0x2BFACF3378432A30,
+                key=0xE676B70CD11B5D34,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -3141,7 +3141,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i8_row_major_4_3',
-        key=0x1753BBB3D851D070,
+        key=0xCD6DF89FC8EDBA45,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3158,7 +3158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_4_3_each',
-                key=0x6122E3658F918A16,
+                key=0xF353A67789C9CA5F,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3172,7 +3172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i8_row_major_4_16',
-        key=0xA00B39FA5BC90065,
+        key=0xAC611C359FC2F990,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3189,7 +3189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_4_16_each',
-                key=0xA88D63D82E039094,
+                key=0x7725FA2953EC0CAD,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3216,7 +3216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_many_f32_4',
-        key=0xDD264D8F9E87CC46,
+        key=0xF7BC7C5E88413800,
         kernel='many',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3232,7 +3232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_many_f32_4_each',
-                key=0xF93B4B2D25709175,
+                key=0xE018F6584684882E,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -3307,7 +3307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_many_f32_1',
-        key=0x034D77C875D123F5,
+        key=0x891581D4D5669EAE,
         kernel='many',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3320,7 +3320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_many_f32_1_each',
-                key=0xF6647CB3E58D8C2A,
+                key=0x5717BE0A02DDBFA1,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -3395,7 +3395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_many_f16_4',
-        key=0x3ADAE71A3CCF6753,
+        key=0x2FBBA2352A6DF8DC,
         kernel='many',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3412,7 +3412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_many_f16_4_each',
-                key=0x9B707BA90989D64A,
+                key=0xCBFD71D7B73F52D2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -3487,7 +3487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_many_f16_1',
-        key=0x658FD4F9D68E3C6C,
+        key=0x0217871C22DBC799,
         kernel='many',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -3501,7 +3501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_many_f16_1_each',
-                key=0x16ADA569F0138CAD,
+                key=0x4DEEA6DC57B41607,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -3575,18 +3575,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_shifted_bf16_3',
-        key=0xA4E80D272B8BD3C9,
+        name='concat_shifted_3_bf16',
+        key=0x49249D8D2B97AEB3,
         kernel='shifted',
-        axes={'dtype': 'bf16', 'together': 3, 'layout': 'row_major'},
+        axes={'together': 3, 'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_1,
         scores=_scores_3, place=9,
         steps=(
             r.Step(
-                name='concat_shifted_bf16_3_each',
-                key=0xDA83D2F0695EC2F5,
+                name='concat_shifted_3_bf16_each',
+                key=0x059377F224851CBE,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -3597,8 +3597,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_shifted_launch_1, each='tensors', together=3,
             ),
             r.Step(
-                name='concat_shifted_bf16_3_ends',
-                key=0xDE24CCE9ED2AC89C,
+                name='concat_shifted_3_bf16_ends',
+                key=0x1C993BD3F371BC5B,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -3611,80 +3611,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_shifted_bf16_16',
-        key=0xC80F6FB0C2E13216,
+        name='concat_shifted_3_i8',
+        key=0xB890358653335765,
         kernel='shifted',
-        axes={'dtype': 'bf16', 'together': 16, 'layout': 'row_major'},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        score=_shifted_score_2,
-        scores=_scores_3, place=10,
-        steps=(
-            r.Step(
-                name='concat_shifted_bf16_16_each',
-                key=0xAC13D2EB4F263B5D,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                    r.Binding(5, 'tensors', 'bf16', item=3),
-                    r.Binding(6, 'tensors', 'bf16', item=4),
-                    r.Binding(7, 'tensors', 'bf16', item=5),
-                    r.Binding(8, 'tensors', 'bf16', item=6),
-                    r.Binding(9, 'tensors', 'bf16', item=7),
-                    r.Binding(10, 'tensors', 'bf16', item=8),
-                    r.Binding(11, 'tensors', 'bf16', item=9),
-                    r.Binding(12, 'tensors', 'bf16', item=10),
-                    r.Binding(13, 'tensors', 'bf16', item=11),
-                    r.Binding(14, 'tensors', 'bf16', item=12),
-                    r.Binding(15, 'tensors', 'bf16', item=13),
-                    r.Binding(16, 'tensors', 'bf16', item=14),
-                    r.Binding(17, 'tensors', 'bf16', item=15),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_2, launch=_shifted_launch_3, each='tensors', together=16,
-            ),
-            r.Step(
-                name='concat_shifted_bf16_16_ends',
-                key=0x2FD06F37B2DF75FA,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                    r.Binding(5, 'tensors', 'bf16', item=3),
-                    r.Binding(6, 'tensors', 'bf16', item=4),
-                    r.Binding(7, 'tensors', 'bf16', item=5),
-                    r.Binding(8, 'tensors', 'bf16', item=6),
-                    r.Binding(9, 'tensors', 'bf16', item=7),
-                    r.Binding(10, 'tensors', 'bf16', item=8),
-                    r.Binding(11, 'tensors', 'bf16', item=9),
-                    r.Binding(12, 'tensors', 'bf16', item=10),
-                    r.Binding(13, 'tensors', 'bf16', item=11),
-                    r.Binding(14, 'tensors', 'bf16', item=12),
-                    r.Binding(15, 'tensors', 'bf16', item=13),
-                    r.Binding(16, 'tensors', 'bf16', item=14),
-                    r.Binding(17, 'tensors', 'bf16', item=15),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_2, launch=_shifted_launch_4, each='tensors', together=16,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='concat_shifted_i8_3',
-        key=0x85D98B37EBE1AA74,
-        kernel='shifted',
-        axes={'dtype': 'i8', 'together': 3, 'layout': 'row_major'},
+        axes={'together': 3, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_1,
         scores=_scores_4, place=2,
         steps=(
             r.Step(
-                name='concat_shifted_i8_3_each',
-                key=0x4F130C282439341F,
+                name='concat_shifted_3_i8_each',
+                key=0xF678728D3B68BA10,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3695,8 +3633,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_shifted_launch_1, each='tensors', together=3,
             ),
             r.Step(
-                name='concat_shifted_i8_3_ends',
-                key=0x215325F584EFF864,
+                name='concat_shifted_3_i8_ends',
+                key=0x53F35C9DAA492C6C,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3709,18 +3647,80 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_shifted_i8_16',
-        key=0xF955181C68DC3FF4,
+        name='concat_shifted_16_bf16',
+        key=0xE7D6FAF8054A19FE,
         kernel='shifted',
-        axes={'dtype': 'i8', 'together': 16, 'layout': 'row_major'},
+        axes={'together': 16, 'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        score=_shifted_score_2,
+        scores=_scores_3, place=10,
+        steps=(
+            r.Step(
+                name='concat_shifted_16_bf16_each',
+                key=0xD9CEDB3955E3AB32,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_shifted_launch_3, each='tensors', together=16,
+            ),
+            r.Step(
+                name='concat_shifted_16_bf16_ends',
+                key=0xE9D161868F42E070,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_2, launch=_shifted_launch_4, each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_shifted_16_i8',
+        key=0xD35FE0F4D2055A7C,
+        kernel='shifted',
+        axes={'together': 16, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         score=_shifted_score_2,
         scores=_scores_4, place=3,
         steps=(
             r.Step(
-                name='concat_shifted_i8_16_each',
-                key=0xCF1E961F3D0979C5,
+                name='concat_shifted_16_i8_each',
+                key=0x5B9FDE8BF5D051C8,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3744,8 +3744,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_2, launch=_shifted_launch_3, each='tensors', together=16,
             ),
             r.Step(
-                name='concat_shifted_i8_16_ends',
-                key=0x02651314507E5286,
+                name='concat_shifted_16_i8_ends',
+                key=0x7E75C2194A67B89A,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3771,10 +3771,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_rows_bf16_3_128',
-        key=0x639D1B87FB2152F4,
+        name='concat_rows_3_128_bf16',
+        key=0xD437BA8ECFED3EE4,
         kernel='rows',
-        axes={'dtype': 'bf16', 'together': 3, 'threads': 128, 'layout': 'row_major'},
+        axes={'together': 3, 'threads': 128, 'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -3785,8 +3785,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=11,
         steps=(
             r.Step(
-                name='concat_rows_bf16_3_128_each',
-                key=0xEE60914836F97EAF,
+                name='concat_rows_3_128_bf16_each',
+                key=0x707D3DC4002D6CD7,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -3799,161 +3799,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_rows_bf16_3_512',
-        key=0x79A7EF7D81905DE4,
+        name='concat_rows_3_128_i8',
+        key=0xA0EEA8E2F1D9BB49,
         kernel='rows',
-        axes={'dtype': 'bf16', 'together': 3, 'threads': 512, 'layout': 'row_major'},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        when=(
-            ('len(tensors) <= together', _rows_when_1),
-            ('0 < pitch <= threads', _rows_when_3),
-        ),
-        score=_rows_score_2,
-        scores=_scores_3, place=12,
-        steps=(
-            r.Step(
-                name='concat_rows_bf16_3_512_each',
-                key=0xEF21D725F2382471,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_2, each='tensors', together=3, workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='concat_rows_bf16_16_128',
-        key=0x2A367916944205BC,
-        kernel='rows',
-        axes={'dtype': 'bf16', 'together': 16, 'threads': 128, 'layout': 'row_major'},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        when=(
-            ('len(tensors) <= together', _rows_when_4),
-            ('0 < pitch <= threads', _rows_when_2),
-        ),
-        score=_rows_score_3,
-        scores=_scores_3, place=13,
-        steps=(
-            r.Step(
-                name='concat_rows_bf16_16_128_each',
-                key=0x3486EFEF861846C4,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                    r.Binding(5, 'tensors', 'bf16', item=3),
-                    r.Binding(6, 'tensors', 'bf16', item=4),
-                    r.Binding(7, 'tensors', 'bf16', item=5),
-                    r.Binding(8, 'tensors', 'bf16', item=6),
-                    r.Binding(9, 'tensors', 'bf16', item=7),
-                    r.Binding(10, 'tensors', 'bf16', item=8),
-                    r.Binding(11, 'tensors', 'bf16', item=9),
-                    r.Binding(12, 'tensors', 'bf16', item=10),
-                    r.Binding(13, 'tensors', 'bf16', item=11),
-                    r.Binding(14, 'tensors', 'bf16', item=12),
-                    r.Binding(15, 'tensors', 'bf16', item=13),
-                    r.Binding(16, 'tensors', 'bf16', item=14),
-                    r.Binding(17, 'tensors', 'bf16', item=15),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_rows_launch_3, each='tensors', together=16, workgroup_bytes=4096,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='concat_rows_bf16_16_512',
-        key=0x45FB08AA679C1DB0,
-        kernel='rows',
-        axes={'dtype': 'bf16', 'together': 16, 'threads': 512, 'layout': 'row_major'},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        when=(
-            ('len(tensors) <= together', _rows_when_4),
-            ('0 < pitch <= threads', _rows_when_3),
-        ),
-        score=_rows_score_4,
-        scores=_scores_3, place=14,
-        steps=(
-            r.Step(
-                name='concat_rows_bf16_16_512_each',
-                key=0xF51C2F07C9466196,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                    r.Binding(5, 'tensors', 'bf16', item=3),
-                    r.Binding(6, 'tensors', 'bf16', item=4),
-                    r.Binding(7, 'tensors', 'bf16', item=5),
-                    r.Binding(8, 'tensors', 'bf16', item=6),
-                    r.Binding(9, 'tensors', 'bf16', item=7),
-                    r.Binding(10, 'tensors', 'bf16', item=8),
-                    r.Binding(11, 'tensors', 'bf16', item=9),
-                    r.Binding(12, 'tensors', 'bf16', item=10),
-                    r.Binding(13, 'tensors', 'bf16', item=11),
-                    r.Binding(14, 'tensors', 'bf16', item=12),
-                    r.Binding(15, 'tensors', 'bf16', item=13),
-                    r.Binding(16, 'tensors', 'bf16', item=14),
-                    r.Binding(17, 'tensors', 'bf16', item=15),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_4, each='tensors', together=16, workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='concat_rows_bf16_16_1024',
-        key=0xBA6312847C4E3255,
-        kernel='rows',
-        axes={'dtype': 'bf16', 'together': 16, 'threads': 1024, 'layout': 'row_major'},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        by_width=('dtype',),
-        when=(
-            ('len(tensors) <= together', _rows_when_4),
-            ('0 < pitch <= threads', _rows_when_5),
-        ),
-        score=_rows_score_5,
-        scores=_scores_3, place=15,
-        steps=(
-            r.Step(
-                name='concat_rows_bf16_16_1024_each',
-                key=0xA7210600476670C8,
-                bindings=(
-                    r.Binding(1, 'y', 'bf16', writable=True),
-                    r.Binding(2, 'tensors', 'bf16'),
-                    r.Binding(3, 'tensors', 'bf16', item=1),
-                    r.Binding(4, 'tensors', 'bf16', item=2),
-                    r.Binding(5, 'tensors', 'bf16', item=3),
-                    r.Binding(6, 'tensors', 'bf16', item=4),
-                    r.Binding(7, 'tensors', 'bf16', item=5),
-                    r.Binding(8, 'tensors', 'bf16', item=6),
-                    r.Binding(9, 'tensors', 'bf16', item=7),
-                    r.Binding(10, 'tensors', 'bf16', item=8),
-                    r.Binding(11, 'tensors', 'bf16', item=9),
-                    r.Binding(12, 'tensors', 'bf16', item=10),
-                    r.Binding(13, 'tensors', 'bf16', item=11),
-                    r.Binding(14, 'tensors', 'bf16', item=12),
-                    r.Binding(15, 'tensors', 'bf16', item=13),
-                    r.Binding(16, 'tensors', 'bf16', item=14),
-                    r.Binding(17, 'tensors', 'bf16', item=15),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_4, launch=_rows_launch_5, each='tensors', together=16, workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='concat_rows_i8_3_128',
-        key=0x7A6FEAEDD6ED9E01,
-        kernel='rows',
-        axes={'dtype': 'i8', 'together': 3, 'threads': 128, 'layout': 'row_major'},
+        axes={'together': 3, 'threads': 128, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -3964,8 +3813,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=4,
         steps=(
             r.Step(
-                name='concat_rows_i8_3_128_each',
-                key=0x9AF8FBA87198FA96,
+                name='concat_rows_3_128_i8_each',
+                key=0x4460EA1CDBCFD2CD,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -3973,15 +3822,43 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i8', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_rows_launch_6, each='tensors', together=3, workgroup_bytes=4096,
+                workgroup=_workgroup_2, launch=_rows_launch_2, each='tensors', together=3, workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
-        name='concat_rows_i8_3_512',
-        key=0xFE0A9E3FB8C4538C,
+        name='concat_rows_3_512_bf16',
+        key=0xEF4F6BC4D2783803,
         kernel='rows',
-        axes={'dtype': 'i8', 'together': 3, 'threads': 512, 'layout': 'row_major'},
+        axes={'together': 3, 'threads': 512, 'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_1),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_2,
+        scores=_scores_3, place=12,
+        steps=(
+            r.Step(
+                name='concat_rows_3_512_bf16_each',
+                key=0xF2564B0330326E24,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_3, each='tensors', together=3, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_3_512_i8',
+        key=0xBD0F8B32743C38B8,
+        kernel='rows',
+        axes={'together': 3, 'threads': 512, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -3992,8 +3869,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=5,
         steps=(
             r.Step(
-                name='concat_rows_i8_3_512_each',
-                key=0x9385E69D510576BD,
+                name='concat_rows_3_512_i8_each',
+                key=0xF97754CA273400FA,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -4001,15 +3878,56 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i8', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_7, each='tensors', together=3, workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_rows_launch_4, each='tensors', together=3, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='concat_rows_i8_16_128',
-        key=0x01C70AC4B21DEB10,
+        name='concat_rows_16_128_bf16',
+        key=0x54E7F43AE30D40E8,
         kernel='rows',
-        axes={'dtype': 'i8', 'together': 16, 'threads': 128, 'layout': 'row_major'},
+        axes={'together': 16, 'threads': 128, 'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_2),
+        ),
+        score=_rows_score_3,
+        scores=_scores_3, place=13,
+        steps=(
+            r.Step(
+                name='concat_rows_16_128_bf16_each',
+                key=0x042CE2BCEB28685C,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_rows_launch_5, each='tensors', together=16, workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_16_128_i8',
+        key=0x2B30F3AA2FADB360,
+        kernel='rows',
+        axes={'together': 16, 'threads': 128, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -4020,8 +3938,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=6,
         steps=(
             r.Step(
-                name='concat_rows_i8_16_128_each',
-                key=0x5C25ECA22F2F1667,
+                name='concat_rows_16_128_i8_each',
+                key=0x9977AC68FAA2D1AC,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -4042,15 +3960,56 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(17, 'tensors', 'i8', item=15),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_rows_launch_8, each='tensors', together=16, workgroup_bytes=4096,
+                workgroup=_workgroup_2, launch=_rows_launch_6, each='tensors', together=16, workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
-        name='concat_rows_i8_16_512',
-        key=0x7022D76B9961B670,
+        name='concat_rows_16_512_bf16',
+        key=0x8759A440575F1BD4,
         kernel='rows',
-        axes={'dtype': 'i8', 'together': 16, 'threads': 512, 'layout': 'row_major'},
+        axes={'together': 16, 'threads': 512, 'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_3),
+        ),
+        score=_rows_score_4,
+        scores=_scores_3, place=14,
+        steps=(
+            r.Step(
+                name='concat_rows_16_512_bf16_each',
+                key=0x0A4D0F80B1EC6ACA,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_7, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_16_512_i8',
+        key=0x700315A38D179589,
+        kernel='rows',
+        axes={'together': 16, 'threads': 512, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -4061,8 +4020,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=7,
         steps=(
             r.Step(
-                name='concat_rows_i8_16_512_each',
-                key=0xE267C32199C1EF9D,
+                name='concat_rows_16_512_i8_each',
+                key=0x7F96F1EC3FBFF8AE,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
@@ -4083,15 +4042,56 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(17, 'tensors', 'i8', item=15),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_9, each='tensors', together=16, workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_rows_launch_8, each='tensors', together=16, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='concat_rows_i8_16_1024',
-        key=0x24DA38C4FDFDCDAB,
+        name='concat_rows_16_1024_bf16',
+        key=0xBC0133F2261BF80D,
         kernel='rows',
-        axes={'dtype': 'i8', 'together': 16, 'threads': 1024, 'layout': 'row_major'},
+        axes={'together': 16, 'threads': 1024, 'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('len(tensors) <= together', _rows_when_4),
+            ('0 < pitch <= threads', _rows_when_5),
+        ),
+        score=_rows_score_5,
+        scores=_scores_3, place=15,
+        steps=(
+            r.Step(
+                name='concat_rows_16_1024_bf16_each',
+                key=0xA2112D02E9B5E848,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
+                    r.Binding(5, 'tensors', 'bf16', item=3),
+                    r.Binding(6, 'tensors', 'bf16', item=4),
+                    r.Binding(7, 'tensors', 'bf16', item=5),
+                    r.Binding(8, 'tensors', 'bf16', item=6),
+                    r.Binding(9, 'tensors', 'bf16', item=7),
+                    r.Binding(10, 'tensors', 'bf16', item=8),
+                    r.Binding(11, 'tensors', 'bf16', item=9),
+                    r.Binding(12, 'tensors', 'bf16', item=10),
+                    r.Binding(13, 'tensors', 'bf16', item=11),
+                    r.Binding(14, 'tensors', 'bf16', item=12),
+                    r.Binding(15, 'tensors', 'bf16', item=13),
+                    r.Binding(16, 'tensors', 'bf16', item=14),
+                    r.Binding(17, 'tensors', 'bf16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_4, launch=_rows_launch_9, each='tensors', together=16, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_rows_16_1024_i8',
+        key=0x5A5229DA26F981DE,
+        kernel='rows',
+        axes={'together': 16, 'threads': 1024, 'dtype': 'i8', 'layout': 'row_major'},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
@@ -4102,8 +4102,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=8,
         steps=(
             r.Step(
-                name='concat_rows_i8_16_1024_each',
-                key=0x6ED03388A326301D,
+                name='concat_rows_16_1024_i8_each',
+                key=0x0ED6EA6AD287EB4A,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),

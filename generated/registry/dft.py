@@ -21,7 +21,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 14
+    scores = [-r.inf] * 18
     max_workgroup_memory = e.device.max_workgroup_memory
     t = max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
@@ -29,72 +29,129 @@ def _scores_1(e: r.Env) -> list[float]:
     smooth = e.smooth
     t_1 = e.outs == 2
     t_2 = True == t_1
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
     t_3 = False == t_1
-    t_4 = 8192 if e.device.kind == 'discrete' else 4096
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+    rows = n // columns
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
     max_workgroup_threads = e.device.max_workgroup_threads
+    sides_1 = (rows, columns)
+    plans_1 = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides_1])
+    t_4 = 8192 if e.device.kind == 'discrete' else 4096
     t_5 = 16 * max_workgroup_threads
     t_6 = max_workgroup_memory // 4
     t_7 = t_5 if t_4 > t_5 else t_4
     room = r.power(2, r.log2(t_6 if t_7 > t_6 else t_7))
     if n <= most:
         if smooth:
+            odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+            radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+            left1 = n // radix0
+            radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+            left2 = left1 // radix1
+            radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+            left3 = left2 // radix2
+            radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+            left4 = left3 // radix3
+            radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+            left5 = left4 // radix4
+            prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+            prime1 = left5 // prime0
+            t_8 = 0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0
             if t_2:
-                scores[0] = 2.0
+                scores[0] = t_8
             if t_3:
-                scores[1] = 2.0
+                scores[1] = t_8
     if smooth:
-        columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
         if columns > 1:
-            rows = n // columns
             if rows <= most:
                 if t_2:
                     scores[2] = 1.0
                 if t_3:
                     scores[3] = 1.0
+    if plan < 1073741824:
+        pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+        teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+        t_9 = teams[0]
+        t_10 = 128 // t_9
+        together = 1 if t_10 < 1 else t_10
+        seats = together * t_9
+        if seats <= max_workgroup_threads:
+            t_11 = plan >> 6 & 63
+            radix0_1 = 1 if t_11 < 1 else t_11
+            if seats * (2 * radix0_1 + 32) <= 65536:
+                t_12 = 3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+                if t_2:
+                    scores[4] = t_12
+                if t_3:
+                    scores[5] = t_12
+    if max(plans_1) < 1073741824:
+        pairs_1 = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans_1])
+        teams_1 = tuple([max(plans_1[i_] >> 6 & 63 if pairs_1[i_] == sides_1[i_] else pairs_1[i_], 1) for i_ in r.span(len(sides_1))])
+        t_13 = max(teams_1)
+        t_14 = 256 if t_13 <= 32 else 512
+        seats_1 = max_workgroup_threads if t_14 > max_workgroup_threads else t_14
+        if 4 * t_13 <= seats_1:
+            t_15 = 1.2 if many_registers else 0.1
+            if t_2:
+                scores[6] = t_15
+            if t_3:
+                scores[7] = t_15
     if n & n - 1 == 0:
         columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
-            t_8 = 6.0 if n > 64 else 1.5
+            t_16 = 6.0 if n > 64 else 1.5
             if t_2:
-                scores[4] = t_8
+                scores[8] = t_16
             if t_3:
-                scores[5] = t_8
+                scores[9] = t_16
         if columns_1 >= 32:
             rows_1 = n // columns_1
             if rows_1 <= room:
                 if t_2:
-                    scores[6] = 5.0
+                    scores[10] = 5.0
                 if t_3:
-                    scores[7] = 5.0
+                    scores[11] = 5.0
     if e.lines > 0:
-        t_9 = 2 * n
-        t_10 = t_9 - 1
-        points = r.power(2, r.log2(16 if t_10 < 16 else t_10))
-        t_11 = n // 8
-        t_12 = r.power(2, r.log2(1024 if t_11 < 1024 else t_11))
-        t_13 = room if t_12 > room else t_12
-        columns_2 = 4096 if t_13 > 4096 else t_13
-        least_rows = -(-t_10 // columns_2)
-        t_14 = r.log2(least_rows) - 3
-        octave = r.power(2, 0 if t_14 < 0 else t_14)
+        t_17 = 2 * n
+        least_span = n + e.bins - 1
+        outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+        t_18 = outer * outer
+        middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if t_18 * m_ >= least_span]))
+        points = t_18 * middle
+        t_19 = n // 8
+        t_20 = r.power(2, r.log2(1024 if t_19 < 1024 else t_19))
+        t_21 = room if t_20 > room else t_20
+        columns_2 = 4096 if t_21 > 4096 else t_21
+        least_rows = -(-(t_17 - 1) // columns_2)
+        t_22 = r.log2(least_rows) - 3
+        octave = r.power(2, 0 if t_22 < 0 else t_22)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
-        if points <= (4096 if room > 4096 else room):
-            pooled_registers = e.device.vendor == 'qualcomm'
-            small_pool = pooled_registers and max_workgroup_threads <= 1024
-            t_15 = 0.4 if small_pool else 0.6
-            if t_2:
-                scores[8] = t_15
-            if t_3:
-                scores[9] = t_15
+        if least_span <= points:
+            radix1_1 = middle if middle > 1 else outer
+            team = points // (radix1_1 if outer > radix1_1 else outer)
+            t_23 = 128 // team
+            seats_2 = (1 if t_23 < 1 else t_23) * team
+            if seats_2 <= max_workgroup_threads:
+                pooled_registers = vendor == 'qualcomm'
+                small_pool = pooled_registers and max_workgroup_threads <= 1024
+                t_24 = 0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4
+                if t_2:
+                    scores[12] = t_24
+                if t_3:
+                    scores[13] = t_24
         if rows_2 <= most:
             if t_2:
-                scores[10] = 0.5
+                scores[14] = 0.5
             if t_3:
-                scores[11] = 0.5
+                scores[15] = 0.5
     if t_2:
-        scores[12] = 0.0
+        scores[16] = 0.0
     if t_3:
-        scores[13] = 0.0
+        scores[17] = 0.0
     return scores
 
 
@@ -113,20 +170,37 @@ def _resident_when_3(e: r.Env) -> bool:
 
 
 def _resident_score_1(e: r.Env) -> float:
-    return float(2.0)
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    n = e.n
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    return float(0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -137,16 +211,18 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -218,20 +294,22 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     rows = n // columns
     budget = 2304 if rows <= 280 else 4400
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -258,20 +336,22 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = n // columns
     strands = e.lines * rows
     budget = 2304 if columns <= 280 else 4400
-    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in odd_radices if columns % r_ == 0])
     left1 = columns // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -287,6 +367,228 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (e.L, e.bins, strands),
         (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _stockham_when_1(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
+    return bool(plan < 1073741824)
+
+
+def _stockham_when_2(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    return bool(seats <= e.device.max_workgroup_threads)
+
+
+def _stockham_when_3(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    plan = plans[0]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    return bool(seats * (2 * radix0 + 32) <= 65536)
+
+
+def _stockham_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    n = e.n
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
+    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    return (seats, 1, 1)
+
+
+def _stockham_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = 128 // teams[0]
+    together = 1 if t < 1 else t
+    plan = plans[0]
+    t_1 = plan >> 6 & 63
+    radix0 = 1 if t_1 < 1 else t_1
+    t_2 = plan & 63
+    radix1 = 1 if t_2 < 1 else t_2
+    t_3 = radix0 * radix1
+    radix2 = n // t_3
+    t_4 = radix2 > 1
+    last_radix = radix2 if t_4 else radix1
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_3) % 32 if t_4 else 0
+    t_5 = n // radix0 * gap0
+    t_6 = radix2 * gap1
+    room_each = n + (t_6 if t_5 < t_6 else t_5)
+    shift = n // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, n, lines),
+        (e.P, e.inverse, e.mirrored, e.padded, last_radix, n, together, pitch, held, radix0, radix1, radix2, gap0, gap1),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _stockham_factored_when_1(e: r.Env) -> bool:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    return bool(max(plans) < 1073741824)
+
+
+def _stockham_factored_when_2(e: r.Env) -> bool:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = max(teams)
+    t_2 = 256 if t_1 <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_2 > max_workgroup_threads else t_2
+    return bool(4 * t_1 <= seats)
+
+
+def _stockham_factored_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    return float(1.2 if many_registers else 0.1)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    return (seats, 1, 1)
+
+
+def _stockham_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    strands = e.lines * columns
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    plan = plans[0]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    t_3 = plan & 63
+    radix1 = 1 if t_3 < 1 else t_3
+    t_4 = radix0 * radix1
+    radix2 = rows // t_4
+    t_5 = radix2 > 1
+    last_radix = radix2 if t_5 else radix1
+    t_6 = seats // (rows // last_radix) // 4 * 4
+    together = 1 if t_6 < 1 else t_6
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_4) % 32 if t_5 else 0
+    t_7 = rows // radix0 * gap0
+    t_8 = radix2 * gap1
+    room_each = rows + (t_8 if t_7 < t_8 else t_7)
+    shift = -(-32 // together)
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, strands),
+        (last_radix, rows, together, pitch, held, radix0, radix1, radix2, gap0, gap1, n, n, columns, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _stockham_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    strands = e.lines * rows
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    plan = plans[1]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    t_3 = plan & 63
+    radix1 = 1 if t_3 < 1 else t_3
+    t_4 = radix0 * radix1
+    radix2 = columns // t_4
+    t_5 = radix2 > 1
+    last_radix = radix2 if t_5 else radix1
+    t_6 = seats // (columns // last_radix) // 4 * 4
+    together = 1 if t_6 < 1 else t_6
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_4) % 32 if t_5 else 0
+    t_7 = columns // radix0 * gap0
+    t_8 = radix2 * gap1
+    room_each = columns + (t_8 if t_7 < t_8 else t_7)
+    shift = -(-32 // together)
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, strands),
+        (last_radix, columns, together, pitch, held, radix0, radix1, radix2, gap0, gap1, n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -309,7 +611,7 @@ def _resident16_score_1(e: r.Env) -> float:
     return float(6.0 if e.n > 64 else 1.5)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     n = e.n
     held = 1024 if n < 1024 else n
     return (held // 16, 1, 1)
@@ -349,7 +651,7 @@ def _factored16_score_1(e: r.Env) -> float:
     return float(5.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -413,70 +715,123 @@ def _chirp_when_1(e: r.Env) -> bool:
 
 
 def _chirp_when_2(e: r.Env) -> bool:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    t_1 = 8192 if e.device.kind == 'discrete' else 4096
-    t_2 = 16 * e.device.max_workgroup_threads
-    t_3 = t_2 if t_1 > t_2 else t_1
-    t_4 = e.device.max_workgroup_memory // 4
-    room = r.power(2, r.log2(t_4 if t_3 > t_4 else t_3))
-    return bool(points <= (4096 if room > 4096 else room))
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    return bool(least_span <= points)
+
+
+def _chirp_when_3(e: r.Env) -> bool:
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    return bool(seats <= e.device.max_workgroup_threads)
 
 
 def _chirp_tables_1(e: r.Env) -> r.Shape:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    tables = (3, points, 2)
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    tables = (2, points, 2)
     return tuple(tables)
 
 
 def _chirp_score_1(e: r.Env) -> float:
-    pooled_registers = e.device.vendor == 'qualcomm'
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    pooled_registers = vendor == 'qualcomm'
     small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
-    return float(0.4 if small_pool else 0.6)
+    t = outer * outer
+    points = t * middle
+    return float(0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    return (points // 16, 1, 1)
+def _workgroup_7(e: r.Env) -> r.Extent:
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    return (seats, 1, 1)
 
 
 def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
-    t = 2 * n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    span = 2 * points
-    held = 1 * points
+    bins = e.bins
+    least_span = n + bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    gap0 = 1 - outer % 2
+    t_2 = outer * radix1
+    radix2 = points // t_2
+    gap1 = (outer - t_2) % 32 if radix2 > 1 else 0
+    t_3 = points // outer * gap0
+    t_4 = radix2 * gap1
+    room_each = points + (t_4 if t_3 < t_4 else t_3)
+    shift = points // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = 1 * pitch
     return r.Launch(
-        (2, 1, 1),
-        (e.L, e.bins, span),
-        (n, points, 1, held, e.P, e.inverse, e.mirrored, e.padded),
+        (1 + -(-points // seats), 1, 1),
+        (e.L,),
+        (n, bins, points, 1, pitch, held, outer, radix1, radix2, gap0, gap1, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    return ((1024 if points < 1024 else points) // 16, 1, 1)
-
-
 def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
-    t = 2 * n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    t_1 = 1024 // points
-    together = 1 if t_1 < 1 else t_1
-    span = 2 * points
-    filled = -(-(16 * n) // points)
-    held = together * points
-    recomputes = e.device.vendor != 'nvidia'
+    bins = e.bins
+    least_span = n + bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    together = seats // team
+    filled = -(-(n * outer) // points)
+    kept = -(-(bins * outer) // points)
+    gap0 = 1 - outer % 2
+    t_2 = outer * radix1
+    radix2 = points // t_2
+    gap1 = (outer - t_2) % 32 if radix2 > 1 else 0
+    t_3 = points // outer * gap0
+    t_4 = radix2 * gap1
+    room_each = points + (t_4 if t_3 < t_4 else t_3)
+    shift = points // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, lines, n, span, 0),
-        (filled, points, together, held, int(recomputes), e.P, e.inverse, e.mirrored, e.padded),
+        (e.L, bins, lines, n, 0),
+        (filled, kept, points, together, pitch, held, outer, radix1, radix2, gap0, gap1, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -522,7 +877,7 @@ def _chirp_factored_between_1(e: r.Env) -> r.Shape:
     return tuple(between)
 
 
-def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
+def _chirp_factored_spectrum_1(e: r.Env) -> r.Shape:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -538,8 +893,8 @@ def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    tables = (span, 2)
-    return tuple(tables)
+    spectrum = (span, 2)
+    return tuple(spectrum)
 
 
 def _chirp_factored_score_1(e: r.Env) -> float:
@@ -568,7 +923,9 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -576,13 +933,13 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -601,7 +958,7 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_7(e: r.Env) -> r.Extent:
+def _workgroup_8(e: r.Env) -> r.Extent:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -630,12 +987,11 @@ def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    held = 1 * columns
     return r.Launch(
         (rows, 1, 1),
         (e.L, e.bins, e.lines, n, span),
-        (columns, 1, held, e.P, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+        (columns, 1, columns, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((columns & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -655,13 +1011,11 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    held = 1 * columns
-    recomputes = e.device.vendor != 'nvidia'
     return r.Launch(
         (e.lines * rows, 1, 1),
         (e.L, e.bins, n, rows, span, 0),
-        (columns, 1, held, int(recomputes), e.P, e.inverse, e.mirrored, e.padded),
-        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+        (columns, 1, columns, e.P, e.inverse, e.mirrored, e.padded),
+        workgroup_bytes=((columns & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -686,7 +1040,9 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -694,13 +1050,13 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -719,7 +1075,7 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_8(e: r.Env) -> r.Extent:
+def _workgroup_9(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -750,7 +1106,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident_complex',
-        key=0x71EAE869C4BF808E,
+        key=0x82AA03656C13ADA8,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -764,7 +1120,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_complex',
-                key=0x71EAE869C4BF808E,
+                key=0x82AA03656C13ADA8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -776,7 +1132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_resident_real',
-        key=0x41882BC819DC0A58,
+        key=0x5A862C08ED414A47,
         kernel='resident',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -790,7 +1146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_real',
-                key=0x41882BC819DC0A58,
+                key=0x5A862C08ED414A47,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -802,7 +1158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored_complex',
-        key=0x6826866C2FC2279D,
+        key=0x8620C895E35D144E,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -820,7 +1176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_complex_columns',
-                key=0xBAB238FC593492D7,
+                key=0xFD80C6A4C1D9240B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -831,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored_complex_rows',
-                key=0x5342406A8DEAFDAD,
+                key=0xEBC831D063B50C23,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -844,7 +1200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored_real',
-        key=0x94FCBE72061FF08E,
+        key=0x97F2CE7AA361FADC,
         kernel='factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -862,7 +1218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_real_columns',
-                key=0x824B2B8873B4CAC7,
+                key=0xDC002E703DA4F7A8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -873,7 +1229,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored_real_rows',
-                key=0x8E7615BC50634ACE,
+                key=0x43C84D8673DD597B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -885,8 +1241,144 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='dft_stockham_complex',
+        key=0x15A6636FEFE53CC7,
+        kernel='stockham',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('plan < no_plan', _stockham_when_1),
+            ('seats <= device.max_workgroup_threads', _stockham_when_2),
+            ('seats * (2 * radix0 + 32) <= 65536', _stockham_when_3),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
+        ),
+        score=_stockham_score_1,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='dft_stockham_complex',
+                key=0x15A6636FEFE53CC7,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_stockham_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_stockham_real',
+        key=0x91B7C77561222AC4,
+        kernel='stockham',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ('plan < no_plan', _stockham_when_1),
+            ('seats <= device.max_workgroup_threads', _stockham_when_2),
+            ('seats * (2 * radix0 + 32) <= 65536', _stockham_when_3),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        score=_stockham_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='dft_stockham_real',
+                key=0x91B7C77561222AC4,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_stockham_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_stockham_factored_complex',
+        key=0x4BC62FFEE5A3097B,
+        kernel='stockham_factored',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('max(plans) < no_plan', _stockham_factored_when_1),
+            ('4 * max(teams) <= seats', _stockham_factored_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_3),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_stockham_factored_score_1,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='dft_stockham_factored_complex_columns',
+                key=0x9CF67168764F9398,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_stockham_factored_complex_rows',
+                key=0xCE1C267694491375,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='dft_stockham_factored_real',
+        key=0xBDCE4A59C9853618,
+        kernel='stockham_factored',
+        axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('max(plans) < no_plan', _stockham_factored_when_1),
+            ('4 * max(teams) <= seats', _stockham_factored_when_2),
+            ("(result == 'complex') == (outs == 2)", _resident_when_4),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_stockham_factored_score_1,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='dft_stockham_factored_real_columns',
+                key=0x209FF855C9A7769D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='dft_stockham_factored_real_rows',
+                key=0xD523CE948CCB3C19,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'between', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='dft_resident16_complex',
-        key=0x75CE7E48022111BB,
+        key=0x380AFD2842C2DDE8,
         kernel='resident16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -896,23 +1388,23 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         score=_resident16_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='dft_resident16_complex',
-                key=0x75CE7E48022111BB,
+                key=0x380AFD2842C2DDE8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_5, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_resident16_real',
-        key=0x4B521A18F46EDB63,
+        key=0x769C6AB0FB5CE948,
         kernel='resident16',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -922,23 +1414,23 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("(result == 'complex') == (outs == 2)", _resident_when_4),
         ),
         score=_resident16_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='dft_resident16_real',
-                key=0x4B521A18F46EDB63,
+                key=0x769C6AB0FB5CE948,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_5, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored16_complex',
-        key=0xE3BE254B9660EC89,
+        key=0xAE4BDDCBC430D19D,
         kernel='factored16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -952,35 +1444,35 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('between', 'f32', _factored_between_1),
         ),
         score=_factored16_score_1,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='dft_factored16_complex_columns',
-                key=0xC9BE5D3C9538DB81,
+                key=0x2D83FC9DA05FAFD5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored16_complex_rows',
-                key=0xE30FFE03FA2884F2,
+                key=0x5B4D7AFB0C545251,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored16_real',
-        key=0x275C7F707A9CAAB8,
+        key=0xFB57789434CC7B71,
         kernel='factored16',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -994,120 +1486,122 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('between', 'f32', _factored_between_1),
         ),
         score=_factored16_score_1,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='dft_factored16_real_columns',
-                key=0x6CAB6F72521C9663,
+                key=0xBEFD73D82F15AA08,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored16_real_rows',
-                key=0xC09F13708683F6C8,
+                key=0xC671E9EE63A55F2F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_complex',
-        key=0x5CED534C6F8A4B56,
+        key=0xE79ED778E7CCDE60,
         kernel='chirp',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
-            ('points <= min(room, 4096)', _chirp_when_2),
+            ('least_span <= points', _chirp_when_2),
+            ('seats <= device.max_workgroup_threads', _chirp_when_3),
             ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
         scratch=(
             ('tables', 'f32', _chirp_tables_1),
         ),
         score=_chirp_score_1,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='dft_chirp_complex_filter',
-                key=0xD4C301A899B451BC,
+                key=0x6E2592E3D8E8167F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4II12x',
+                workgroup=_workgroup_7, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_complex_convolve',
-                key=0x8E439687F7458CFE,
+                key=0x9A618C302AE0ACDF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32'),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_7, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_real',
-        key=0x85E094CC73F74A2D,
+        key=0xEFFFE26FFA2D1F09,
         kernel='chirp',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
-            ('points <= min(room, 4096)', _chirp_when_2),
+            ('least_span <= points', _chirp_when_2),
+            ('seats <= device.max_workgroup_threads', _chirp_when_3),
             ("(result == 'complex') == (outs == 2)", _resident_when_4),
         ),
         scratch=(
             ('tables', 'f32', _chirp_tables_1),
         ),
         score=_chirp_score_1,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=13,
         steps=(
             r.Step(
                 name='dft_chirp_real_filter',
-                key=0x5536232ED7D44FD1,
+                key=0xADBFE0E4A3E2E189,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                params='<4II12x',
+                workgroup=_workgroup_7, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_real_convolve',
-                key=0x012076B6F4E8B474,
+                key=0x923AB17117C6B2DF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'tables', 'f32'),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), sized_by_call=True,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_7, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_factored_complex',
-        key=0x352C293477F7E83E,
+        key=0x15A5DC6FA70D5D43,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
             ('rows <= most', _chirp_factored_when_1),
@@ -1115,14 +1609,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('between', 'f32', _chirp_factored_between_1),
-            ('tables', 'f32', _chirp_factored_tables_1),
+            ('spectrum', 'f32', _chirp_factored_spectrum_1),
         ),
         score=_chirp_factored_score_1,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='dft_chirp_factored_complex_there',
-                key=0x2437826BEE644519,
+                key=0x1FD7A41491C5AD8F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1133,31 +1627,31 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_filter',
-                key=0x951C1AD6CCB17729,
+                key=0xD07E4FE2E6D0C8F1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
-                    r.Binding(4, 'tables', 'f32', writable=True),
+                    r.Binding(4, 'spectrum', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_complex_convolve',
-                key=0x77B1AFEB7DB97BC5,
+                key=0x174DF563756B2206,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
-                    r.Binding(4, 'tables', 'f32'),
+                    r.Binding(4, 'spectrum', 'f32'),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_complex_back',
-                key=0xFF60EB0A3703D59F,
+                key=0x134498A47EE54878,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1170,10 +1664,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored_real',
-        key=0x4B4B71997F182A9B,
+        key=0x711D5D659A759309,
         kernel='chirp_factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
             ('rows <= most', _chirp_factored_when_1),
@@ -1181,14 +1675,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('between', 'f32', _chirp_factored_between_1),
-            ('tables', 'f32', _chirp_factored_tables_1),
+            ('spectrum', 'f32', _chirp_factored_spectrum_1),
         ),
         score=_chirp_factored_score_1,
-        scores=_scores_1, place=11,
+        scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='dft_chirp_factored_real_there',
-                key=0x83EB50E2C5737CAB,
+                key=0xAB63D3C2B1D84631,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1199,31 +1693,31 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_filter',
-                key=0x3BE428BEA2C7B882,
+                key=0xA802A0F653E99E8E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
-                    r.Binding(4, 'tables', 'f32', writable=True),
+                    r.Binding(4, 'spectrum', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_real_convolve',
-                key=0x92E3991949585AC6,
+                key=0x3DF0F077FBA53D5A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
-                    r.Binding(4, 'tables', 'f32'),
+                    r.Binding(4, 'spectrum', 'f32'),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_real_back',
-                key=0x19C1AEA47F3AC257,
+                key=0xC2C1E11BEDDA2216,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1243,7 +1737,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("(result == 'complex') == (outs == 2)", _resident_when_3),
         ),
-        scores=_scores_1, place=12,
+        scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='dft_direct_complex',
@@ -1253,7 +1747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_9, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
@@ -1266,7 +1760,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("(result == 'complex') == (outs == 2)", _resident_when_4),
         ),
-        scores=_scores_1, place=13,
+        scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='dft_direct_real',
@@ -1276,7 +1770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_9, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -17,7 +17,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 11
     narrow = not e.aligned
     M = e.M
     N = e.N
@@ -29,56 +29,94 @@ def _scores_1(e: r.Env) -> list[float]:
     reading = 8.92 * t
     runs = e.runs
     rounds = (runs + 3) // 4
-    t_1 = (M + 63) // 64
-    workgroups = (N + 63) // 64 * t_1 * batches
+    t_1 = (N + 63) // 64
+    t_2 = (M + 63) // 64
+    workgroups = t_1 * t_2 * batches
     load = -(-workgroups // multiprocessors)
-    t_2 = int(narrow)
-    each_round = (0.705 + t_2 * 0.0236) * load + (0.291 + t_2 * 0.201) * ((load + 3) // 4)
-    t_3 = t_2 * 0.0101
-    each_workgroup = 0.512 + t_3
-    t_4 = -(6.67 + each_workgroup * load + rounds * each_round + reading)
-    t_5 = 0.0 + t_2 * 0.102
+    t_3 = int(narrow)
+    each_round = (0.705 + t_3 * 0.0236) * load + (0.291 + t_3 * 0.201) * ((load + 3) // 4)
+    t_4 = t_3 * 0.0101
+    each_workgroup = 0.512 + t_4
+    t_5 = -(6.67 + each_workgroup * load + rounds * each_round + reading)
+    t_6 = 0.0 + t_3 * 0.102
     features = e.device.features
-    t_6 = 'dot_product' in features
-    reading_1 = 15.9 * t
+    t_7 = 'dot_product' in features
+    reading_1 = 5.64 * t
     rounds_1 = (runs + 15) // 16
-    workgroups_1 = (M + 3) // 4 * ((N + 31) // 32) * batches
+    t_8 = (N + 31) // 32
+    workgroups_1 = (M + 3) // 4 * t_8 * batches
     load_1 = -(-workgroups_1 // multiprocessors)
-    each_round_1 = (0.087 + t_2 * 0.0253) * load_1 + (0.231 + t_2 * 0.184) * ((load_1 + 2) // 3)
-    each_workgroup_1 = 0.265 + t_3
-    t_7 = -(2.85 + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1)
-    t_8 = 0.0 + t_2 * 0.101
-    scores[0] = t_4 * 3.0 - t_5
-    scores[2] = t_7 * 3.0 - t_8
-    if t_6:
-        scores[1] = t_4 - t_5
-        scores[3] = t_7 - t_8
+    each_round_1 = (0.108 + t_3 * 0.0276) * load_1 + (0.162 + t_3 * 0.202) * ((load_1 + 2) // 3)
+    each_workgroup_1 = 0.386 + t_4
+    t_9 = -(3.58 + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1)
+    t_10 = 0.0 + t_3 * 0.1
+    scores[0] = t_5 * 3.0 - t_6
+    scores[2] = t_9 * 3.0 - t_10
+    if t_7:
+        scores[1] = t_5 - t_6
+        scores[3] = t_9 - t_10
     if 'cooperative_matrix' in features:
-        if t_6:
+        if t_7:
             if 'int8' in features:
                 if 'int8_matrices' in features:
                     if 'subgroups' in features:
-                        if e.device.min_subgroup_size == 32:
-                            if e.device.subgroup_size == 32:
-                                reading_2 = 15.4 * t
-                                t_9 = (N + 127) // 128
-                                workgroups_2 = t_9 * ((M + 127) // 128) * batches
+                        t_11 = e.device.min_subgroup_size == 32
+                        t_12 = e.device.subgroup_size == 32
+                        t_13 = (N + 127) // 128
+                        t_14 = (M + 127) // 128
+                        t_15 = 0.0 + t_3 * 0.103
+                        rounds_2 = (runs + 7) // 8
+                        if t_11:
+                            if t_12:
+                                reading_2 = 8.72 * t
+                                workgroups_2 = t_13 * t_14 * batches
                                 load_2 = -(-workgroups_2 // multiprocessors)
-                                each_round_2 = (0.51 + t_2 * 0.0242) * load_2 + (0.288 + t_2 * 0.302) * ((load_2 + 1) // 2)
-                                t_10 = t_2 * 0.0102
-                                each_workgroup_2 = 2.49 + t_10
-                                reading_3 = 8.29 * t
-                                workgroups_3 = t_9 * t_1 * batches
+                                t_16 = t_3 * 0.106
+                                each_round_2 = (0.407 + t_16) * load_2 + (0.359 + t_3 * 0.166) * ((load_2 + 1) // 2)
+                                each_workgroup_2 = 3.16 + t_3 * 0.0102
+                                reading_3 = 3.86 * t
+                                each_round_3 = (0.354 + t_3 * 0.0187) * load + (0.295 + t_3 * 0.536) * ((load + 1) // 2)
+                                each_workgroup_3 = 1.34 + t_4
+                                t_17 = 0.0 + t_3 * 0.101
+                                reading_4 = 3.27 * t
+                                t_18 = (M + 31) // 32
+                                workgroups_3 = t_1 * t_18 * batches
                                 load_3 = -(-workgroups_3 // multiprocessors)
-                                each_round_3 = (0.318 + t_2 * 0.0254) * load_3 + (0.194 + t_2 * 0.232) * ((load_3 + 2) // 3)
-                                each_workgroup_3 = 1.38 + t_10
-                                reading_4 = 6.87 * t
-                                rounds_2 = (runs + 7) // 8
-                                each_round_4 = (0.387 + t_2 * 0.0222) * load + (0.25 + t_2 * 0.501) * ((load + 1) // 2)
-                                each_workgroup_4 = 1.25 + t_3
-                                scores[4] = -(3.11 + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + t_2 * 0.113)
-                                scores[5] = -(4.48 + each_workgroup_3 * load_3 + rounds * each_round_3 + reading_3) - (0.0 + t_2 * 0.107)
-                                scores[6] = -(3.32 + each_workgroup_4 * load + rounds_2 * each_round_4 + reading_4) - (0.0 + t_2 * 0.105)
+                                each_round_4 = (0.642 + t_3 * 0.019) * load_3 + (0.322 + t_3 * 0.149) * load_3
+                                each_workgroup_4 = 1.5 + t_4
+                                reading_5 = 3.68 * t
+                                workgroups_4 = t_8 * t_18 * batches
+                                load_4 = -(-workgroups_4 // multiprocessors)
+                                each_round_5 = (0.34 + t_3 * 0.0223) * load_4 + (0.366 + t_3 * 0.363) * ((load_4 + 1) // 2)
+                                each_workgroup_5 = 0.787 + t_4
+                                scores[4] = -(2.67 + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - t_15
+                                scores[5] = -(3.05 + each_workgroup_3 * load + rounds_2 * each_round_3 + reading_3) - t_17
+                                scores[6] = -(2.4 + each_workgroup_4 * load_3 + rounds_1 * each_round_4 + reading_4) - t_17
+                                scores[7] = -(3.22 + each_workgroup_5 * load_4 + rounds_1 * each_round_5 + reading_5) - (0.0 + t_16)
+                        if e.device.vendor == 'nvidia':
+                            if 'cooperative_matrix2' in features:
+                                if t_11:
+                                    if t_12:
+                                        reading_6 = 7.26 * t
+                                        t_19 = (N + 255) // 256
+                                        workgroups_5 = t_19 * t_14 * batches
+                                        load_5 = -(-workgroups_5 // multiprocessors)
+                                        t_20 = t_3 * 0.0218
+                                        each_round_6 = (1.34 + t_20) * load_5 + (0.344 + t_3 * 0.371) * load_5
+                                        each_workgroup_6 = 9.56 + t_4
+                                        reading_7 = 6.1 * t
+                                        workgroups_6 = t_19 * ((M + 95) // 96) * batches
+                                        load_6 = -(-workgroups_6 // multiprocessors)
+                                        each_round_7 = (0.964 + t_20) * load_6 + (0.347 + t_3 * 0.368) * load_6
+                                        each_workgroup_7 = 7.87 + t_4
+                                        reading_8 = 3.61 * t
+                                        workgroups_7 = t_13 * t_2 * batches
+                                        load_7 = -(-workgroups_7 // multiprocessors)
+                                        each_round_8 = (0.404 + t_3 * 0.0355) * load_7 + (0.229 + t_3 * 0.324) * ((load_7 + 1) // 2)
+                                        each_workgroup_8 = 2.19 + t_4
+                                        scores[8] = -(1.28 + each_workgroup_6 * load_5 + rounds_2 * each_round_6 + reading_6) - (0.0 + t_3 * 0.104)
+                                        scores[9] = -(1.2 + each_workgroup_7 * load_6 + rounds_2 * each_round_7 + reading_7) - t_6
+                                        scores[10] = -(4.67 + each_workgroup_8 * load_7 + rounds_2 * each_round_8 + reading_8) - t_15
     return scores
 
 
@@ -152,14 +190,14 @@ def _rows_score_1(e: r.Env) -> float:
     elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
-    reading = 15.9 * (elements * megabytes)
+    reading = 5.64 * (elements * megabytes)
     rounds = (e.runs + 15) // 16
     workgroups = (M + 3) // 4 * ((N + 31) // 32) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    each_round = (0.087 + t * 0.0253) * load + (0.231 + t * 0.184) * ((load + 2) // 3)
-    each_workgroup = 0.265 + t * 0.0101
-    return float(-(2.85 + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t * 0.101))
+    each_round = (0.108 + t * 0.0276) * load + (0.162 + t * 0.202) * ((load + 2) // 3)
+    each_workgroup = 0.386 + t * 0.0101
+    return float(-(3.58 + each_workgroup * load + rounds * each_round + reading) * 3.0 - (0.0 + t * 0.1))
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -184,14 +222,14 @@ def _rows_dot_score_1(e: r.Env) -> float:
     elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
-    reading = 15.9 * (elements * megabytes)
+    reading = 5.64 * (elements * megabytes)
     rounds = (e.runs + 15) // 16
     workgroups = (M + 3) // 4 * ((N + 31) // 32) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    each_round = (0.087 + t * 0.0253) * load + (0.231 + t * 0.184) * ((load + 2) // 3)
-    each_workgroup = 0.265 + t * 0.0101
-    return float(-(2.85 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.101))
+    each_round = (0.108 + t * 0.0276) * load + (0.162 + t * 0.202) * ((load + 2) // 3)
+    each_workgroup = 0.386 + t * 0.0101
+    return float(-(3.58 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.1))
 
 
 def _matrices_when_1(e: r.Env) -> bool:
@@ -210,14 +248,14 @@ def _matrices_score_1(e: r.Env) -> float:
     elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
-    reading = 15.4 * (elements * megabytes)
+    reading = 8.72 * (elements * megabytes)
     rounds = (e.runs + 3) // 4
     workgroups = (N + 127) // 128 * ((M + 127) // 128) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    each_round = (0.51 + t * 0.0242) * load + (0.288 + t * 0.302) * ((load + 1) // 2)
-    each_workgroup = 2.49 + t * 0.0102
-    return float(-(3.11 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.113))
+    each_round = (0.407 + t * 0.106) * load + (0.359 + t * 0.166) * ((load + 1) // 2)
+    each_workgroup = 3.16 + t * 0.0102
+    return float(-(2.67 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.103))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -246,14 +284,14 @@ def _matrices_score_2(e: r.Env) -> float:
     elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
-    reading = 8.29 * (elements * megabytes)
-    rounds = (e.runs + 3) // 4
-    workgroups = (N + 127) // 128 * ((M + 63) // 64) * batches
+    reading = 3.86 * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    each_round = (0.318 + t * 0.0254) * load + (0.194 + t * 0.232) * ((load + 2) // 3)
-    each_workgroup = 1.38 + t * 0.0102
-    return float(-(4.48 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.107))
+    each_round = (0.354 + t * 0.0187) * load + (0.295 + t * 0.536) * ((load + 1) // 2)
+    each_workgroup = 1.34 + t * 0.0101
+    return float(-(3.05 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.101))
 
 
 def _matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -264,7 +302,7 @@ def _matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((N + 127) // 128, (M + 63) // 64, e.batches),
+        ((N + 63) // 64, (M + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
         (e.has_a_zero, e.has_b_zero, e.aligned),
     )
@@ -278,14 +316,14 @@ def _matrices_score_3(e: r.Env) -> float:
     elements = e.K * (M + N) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 1e-06 / multiprocessors
-    reading = 6.87 * (elements * megabytes)
-    rounds = (e.runs + 7) // 8
-    workgroups = (N + 63) // 64 * ((M + 63) // 64) * batches
+    reading = 3.27 * (elements * megabytes)
+    rounds = (e.runs + 15) // 16
+    workgroups = (N + 63) // 64 * ((M + 31) // 32) * batches
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    each_round = (0.387 + t * 0.0222) * load + (0.25 + t * 0.501) * ((load + 1) // 2)
-    each_workgroup = 1.25 + t * 0.0101
-    return float(-(3.32 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.105))
+    each_round = (0.642 + t * 0.019) * load + (0.322 + t * 0.149) * load
+    each_workgroup = 1.5 + t * 0.0101
+    return float(-(2.4 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.101))
 
 
 def _matrices_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -296,7 +334,147 @@ def _matrices_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((N + 63) // 64, (M + 63) // 64, e.batches),
+        ((N + 63) // 64, (M + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _matrices_score_4(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 3.68 * (elements * megabytes)
+    rounds = (e.runs + 15) // 16
+    workgroups = (N + 31) // 32 * ((M + 31) // 32) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.34 + t * 0.0223) * load + (0.366 + t * 0.363) * ((load + 1) // 2)
+    each_workgroup = 0.787 + t * 0.0101
+    return float(-(3.22 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.106))
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (64, 1, 1)
+
+
+def _matrices_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 31) // 32, (M + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _strips_when_1(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _strips_when_2(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
+
+
+def _strips_score_1(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 7.26 * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 255) // 256 * ((M + 127) // 128) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (1.34 + t * 0.0218) * load + (0.344 + t * 0.371) * load
+    each_workgroup = 9.56 + t * 0.0101
+    return float(-(1.28 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.104))
+
+
+def _strips_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 255) // 256, (M + 127) // 128, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _strips_score_2(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 6.1 * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 255) // 256 * ((M + 95) // 96) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.964 + t * 0.0218) * load + (0.347 + t * 0.368) * load
+    each_workgroup = 7.87 + t * 0.0101
+    return float(-(1.2 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.102))
+
+
+def _strips_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 255) // 256, (M + 95) // 96, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
+        (e.has_a_zero, e.has_b_zero, e.aligned),
+    )
+
+
+def _strips_score_3(e: r.Env) -> float:
+    narrow = not e.aligned
+    M = e.M
+    N = e.N
+    batches = e.batches
+    elements = e.K * (M + N) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 1e-06 / multiprocessors
+    reading = 3.61 * (elements * megabytes)
+    rounds = (e.runs + 7) // 8
+    workgroups = (N + 127) // 128 * ((M + 63) // 64) * batches
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (0.404 + t * 0.0355) * load + (0.229 + t * 0.324) * ((load + 1) // 2)
+    each_workgroup = 2.19 + t * 0.0101
+    return float(-(4.67 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.103))
+
+
+def _strips_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    M = e.M
+    a = e.a
+    lead = e._lead
+    t = r.broadcast_runs(a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 127) // 128, (M + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, M, N, r.prod(a), r.prod(e.a_zero), r.prod(e.b_zero), e.runs),
         (e.has_a_zero, e.has_b_zero, e.aligned),
     )
@@ -322,7 +500,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_integer_tiled_i8_i8',
-        key=0xBEC793B6858D4570,
+        key=0x4060D67F17C12727,
         kernel='tiled',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -334,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_i8_i8',
-                key=0xBEC793B6858D4570,
+                key=0x4060D67F17C12727,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -349,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_i8_u8',
-        key=0xF4743D54D7996F86,
+        key=0x03144044CCB09AFF,
         kernel='tiled',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -361,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_i8_u8',
-                key=0xF4743D54D7996F86,
+                key=0x03144044CCB09AFF,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -376,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_u8_i8',
-        key=0x3A50854896389979,
+        key=0xD6AF7C7C4F359A54,
         kernel='tiled',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -388,7 +566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_u8_i8',
-                key=0x3A50854896389979,
+                key=0xD6AF7C7C4F359A54,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -403,7 +581,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_u8_u8',
-        key=0xCC9ED54BB92F358B,
+        key=0xF936FEDB5F6FB298,
         kernel='tiled',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -415,7 +593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_u8_u8',
-                key=0xCC9ED54BB92F358B,
+                key=0xF936FEDB5F6FB298,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -430,7 +608,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_i8_i8',
-        key=0x0A24E1382F67AF18,
+        key=0x26E2FF698916E334,
         kernel='tiled_dot',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -443,7 +621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_i8_i8',
-                key=0x0A24E1382F67AF18,
+                key=0x26E2FF698916E334,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -458,7 +636,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_i8_u8',
-        key=0x22AEFE036697E6FF,
+        key=0xF53572ED8A1A8552,
         kernel='tiled_dot',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -471,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_i8_u8',
-                key=0x22AEFE036697E6FF,
+                key=0xF53572ED8A1A8552,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -486,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_u8_i8',
-        key=0xFE81D948258BD7B7,
+        key=0x1ED385E871BD5B6D,
         kernel='tiled_dot',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -499,7 +677,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_u8_i8',
-                key=0xFE81D948258BD7B7,
+                key=0x1ED385E871BD5B6D,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -514,7 +692,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_tiled_dot_u8_u8',
-        key=0xDE6C444DFA34A2EC,
+        key=0x8389E711EF5762D9,
         kernel='tiled_dot',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -527,7 +705,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_tiled_dot_u8_u8',
-                key=0xDE6C444DFA34A2EC,
+                key=0x8389E711EF5762D9,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -542,7 +720,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_i8_i8',
-        key=0x492DF0107967973B,
+        key=0xEF6DD8C2CA4158AD,
         kernel='rows',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -554,7 +732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_i8_i8',
-                key=0x492DF0107967973B,
+                key=0xEF6DD8C2CA4158AD,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -569,7 +747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_i8_u8',
-        key=0x9D36A1D37B5732C7,
+        key=0x0026ADBC2770C1BC,
         kernel='rows',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -581,7 +759,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_i8_u8',
-                key=0x9D36A1D37B5732C7,
+                key=0x0026ADBC2770C1BC,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -596,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_u8_i8',
-        key=0xA7AA834824B28BE2,
+        key=0xAEB9F81065470BBE,
         kernel='rows',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -608,7 +786,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_u8_i8',
-                key=0xA7AA834824B28BE2,
+                key=0xAEB9F81065470BBE,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -623,7 +801,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_u8_u8',
-        key=0x99063E6B664F4CD0,
+        key=0xA0E1CC7C0DE00CC3,
         kernel='rows',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -635,7 +813,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_u8_u8',
-                key=0x99063E6B664F4CD0,
+                key=0xA0E1CC7C0DE00CC3,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -650,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_i8_i8',
-        key=0x290EF417D09DC062,
+        key=0xE450646C1EA5E823,
         kernel='rows_dot',
         axes={'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -663,7 +841,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_i8_i8',
-                key=0x290EF417D09DC062,
+                key=0xE450646C1EA5E823,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -678,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_i8_u8',
-        key=0x8FC6FF449E0A7909,
+        key=0x9D3AD20C2681AD93,
         kernel='rows_dot',
         axes={'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -691,7 +869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_i8_u8',
-                key=0x8FC6FF449E0A7909,
+                key=0x9D3AD20C2681AD93,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -706,7 +884,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_u8_i8',
-        key=0xE120CB54E203F29D,
+        key=0x87AC6276C427C52B,
         kernel='rows_dot',
         axes={'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -719,7 +897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_u8_i8',
-                key=0xE120CB54E203F29D,
+                key=0x87AC6276C427C52B,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -734,7 +912,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_rows_dot_u8_u8',
-        key=0xDB764334B718C295,
+        key=0x398BCC53165607DF,
         kernel='rows_dot',
         axes={'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -747,7 +925,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_rows_dot_u8_u8',
-                key=0xDB764334B718C295,
+                key=0x398BCC53165607DF,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -762,7 +940,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_matrices_128x128x64_i8_i8',
-        key=0xD4B82D9CB58CE099,
+        key=0x606939945FF2BAE4,
         kernel='matrices',
         axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -779,7 +957,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_matrices_128x128x64_i8_i8',
-                key=0xD4B82D9CB58CE099,
+                key=0x606939945FF2BAE4,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -795,7 +973,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_matrices_128x128x64_i8_u8',
-        key=0xD1C27F639A2AB5AC,
+        key=0x4FB855D7B4F43B04,
         kernel='matrices',
         axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -812,7 +990,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_matrices_128x128x64_i8_u8',
-                key=0xD1C27F639A2AB5AC,
+                key=0x4FB855D7B4F43B04,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -828,7 +1006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_matrices_128x128x64_u8_i8',
-        key=0x6FED1BC3F8E99CDC,
+        key=0x4A59ACACA5C7AE5E,
         kernel='matrices',
         axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -845,7 +1023,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_matrices_128x128x64_u8_i8',
-                key=0x6FED1BC3F8E99CDC,
+                key=0x4A59ACACA5C7AE5E,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -861,7 +1039,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_matrices_128x128x64_u8_u8',
-        key=0x847DA91FB38ED837,
+        key=0x3A4C171A9A166291,
         kernel='matrices',
         axes={'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -878,7 +1056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_matrices_128x128x64_u8_u8',
-                key=0x847DA91FB38ED837,
+                key=0x3A4C171A9A166291,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -893,140 +1071,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_64x128x64_i8_i8',
-        key=0xED88EC80EA2D49B3,
-        kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
-        when=(
-            ('device.min_subgroup_size == 32', _matrices_when_1),
-            ('device.subgroup_size == 32', _matrices_when_2),
-        ),
-        prepack=(
-            r.Prepack('b', 'pack_columns', _pack_columns_1),
-        ),
-        score=_matrices_score_2,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='matmul_integer_matrices_64x128x64_i8_i8',
-                key=0xED88EC80EA2D49B3,
-                bindings=(
-                    r.Binding(1, 'a', 'i8'),
-                    r.Binding(2, 'b', 'i8'),
-                    r.Binding(3, 'a_zero', 'i8'),
-                    r.Binding(4, 'b_zero', 'i8'),
-                    r.Binding(5, 'y', 'i32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_integer_matrices_64x128x64_i8_u8',
-        key=0xF534C0C12D829F37,
-        kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
-        when=(
-            ('device.min_subgroup_size == 32', _matrices_when_1),
-            ('device.subgroup_size == 32', _matrices_when_2),
-        ),
-        prepack=(
-            r.Prepack('b', 'pack_columns', _pack_columns_2),
-        ),
-        score=_matrices_score_2,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='matmul_integer_matrices_64x128x64_i8_u8',
-                key=0xF534C0C12D829F37,
-                bindings=(
-                    r.Binding(1, 'a', 'i8'),
-                    r.Binding(2, 'b', 'u8'),
-                    r.Binding(3, 'a_zero', 'i8'),
-                    r.Binding(4, 'b_zero', 'u8'),
-                    r.Binding(5, 'y', 'i32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_integer_matrices_64x128x64_u8_i8',
-        key=0x952B880A7ABCAAFA,
-        kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
-        when=(
-            ('device.min_subgroup_size == 32', _matrices_when_1),
-            ('device.subgroup_size == 32', _matrices_when_2),
-        ),
-        prepack=(
-            r.Prepack('b', 'pack_columns', _pack_columns_1),
-        ),
-        score=_matrices_score_2,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='matmul_integer_matrices_64x128x64_u8_i8',
-                key=0x952B880A7ABCAAFA,
-                bindings=(
-                    r.Binding(1, 'a', 'u8'),
-                    r.Binding(2, 'b', 'i8'),
-                    r.Binding(3, 'a_zero', 'u8'),
-                    r.Binding(4, 'b_zero', 'i8'),
-                    r.Binding(5, 'y', 'i32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_integer_matrices_64x128x64_u8_u8',
-        key=0xCEE4C316A8846056,
-        kernel='matrices',
-        axes={'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'tm': 64, 'runs': 4}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
-        when=(
-            ('device.min_subgroup_size == 32', _matrices_when_1),
-            ('device.subgroup_size == 32', _matrices_when_2),
-        ),
-        prepack=(
-            r.Prepack('b', 'pack_columns', _pack_columns_2),
-        ),
-        score=_matrices_score_2,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='matmul_integer_matrices_64x128x64_u8_u8',
-                key=0xCEE4C316A8846056,
-                bindings=(
-                    r.Binding(1, 'a', 'u8'),
-                    r.Binding(2, 'b', 'u8'),
-                    r.Binding(3, 'a_zero', 'u8'),
-                    r.Binding(4, 'b_zero', 'u8'),
-                    r.Binding(5, 'y', 'i32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16128,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
         name='matmul_integer_matrices_64x64x128_i8_i8',
-        key=0x5D07F3741AD869B1,
+        key=0x0445B905DCB1B764,
         kernel='matrices',
         axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1038,12 +1084,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
         ),
-        score=_matrices_score_3,
-        scores=_scores_1, place=6,
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='matmul_integer_matrices_64x64x128_i8_i8',
-                key=0x5D07F3741AD869B1,
+                key=0x0445B905DCB1B764,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1052,14 +1098,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_matrices_64x64x128_i8_u8',
-        key=0x6573341E6A76207C,
+        key=0x268746CF18140A3E,
         kernel='matrices',
         axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1071,12 +1117,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
         ),
-        score=_matrices_score_3,
-        scores=_scores_1, place=6,
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='matmul_integer_matrices_64x64x128_i8_u8',
-                key=0x6573341E6A76207C,
+                key=0x268746CF18140A3E,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1085,16 +1131,82 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_matrices_64x64x128_u8_i8',
-        key=0x323AEA70846EA40F,
+        key=0xCF84DB7A94784DA9,
         kernel='matrices',
         axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_u8_i8',
+                key=0xCF84DB7A94784DA9,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_64x64x128_u8_u8',
+        key=0x6A96AD1269EAA51C,
+        kernel='matrices',
+        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_2,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_64x64x128_u8_u8',
+                key=0x6A96AD1269EAA51C,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x64x256_i8_i8',
+        key=0x127B2B1D3800825F,
+        kernel='matrices',
+        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'tm': 16, 'runs': 16}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -1108,26 +1220,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_64x64x128_u8_i8',
-                key=0x323AEA70846EA40F,
+                name='matmul_integer_matrices_32x64x256_i8_i8',
+                key=0x127B2B1D3800825F,
                 bindings=(
-                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
-                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
                     r.Binding(4, 'b_zero', 'i8'),
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=26496,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_integer_matrices_64x64x128_u8_u8',
-        key=0x3942CD51D0C4C53B,
+        name='matmul_integer_matrices_32x64x256_i8_u8',
+        key=0x89936D02E7826642,
         kernel='matrices',
-        axes={'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'tm': 32, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'tm': 16, 'runs': 16}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
@@ -1141,8 +1253,74 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='matmul_integer_matrices_64x64x128_u8_u8',
-                key=0x3942CD51D0C4C53B,
+                name='matmul_integer_matrices_32x64x256_i8_u8',
+                key=0x89936D02E7826642,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=26496,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x64x256_u8_i8',
+        key=0x7AF7B4AC41506B25,
+        kernel='matrices',
+        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'tm': 16, 'runs': 16}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x64x256_u8_i8',
+                key=0x7AF7B4AC41506B25,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=26496,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x64x256_u8_u8',
+        key=0x45B9EF063B5C40B2,
+        kernel='matrices',
+        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'tm': 16, 'runs': 16}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_3,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x64x256_u8_u8',
+                key=0x45B9EF063B5C40B2,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1151,7 +1329,559 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_1, launch=_matrices_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=26496,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x32x256_i8_i8',
+        key=0x2F628CEFD1757160,
+        kernel='matrices',
+        axes={'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'tm': 16, 'runs': 16}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_4,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x32x256_i8_i8',
+                key=0x2F628CEFD1757160,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_3, launch=_matrices_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=17664,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x32x256_i8_u8',
+        key=0xA1336E3575C4E777,
+        kernel='matrices',
+        axes={'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'tm': 16, 'runs': 16}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_4,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x32x256_i8_u8',
+                key=0xA1336E3575C4E777,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_3, launch=_matrices_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=17664,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x32x256_u8_i8',
+        key=0x68BB04486849CD14,
+        kernel='matrices',
+        axes={'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'tm': 16, 'runs': 16}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_matrices_score_4,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x32x256_u8_i8',
+                key=0x68BB04486849CD14,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_3, launch=_matrices_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=17664,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_matrices_32x32x256_u8_u8',
+        key=0x45DC01F8881321A6,
+        kernel='matrices',
+        axes={'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'tm': 16, 'runs': 16}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_matrices_score_4,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='matmul_integer_matrices_32x32x256_u8_u8',
+                key=0x45DC01F8881321A6,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_3, launch=_matrices_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=17664,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_128x256x128_i8_i8',
+        key=0x1DEF3B26EEABB93E,
+        kernel='strips',
+        axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_128x256x128_i8_i8',
+                key=0x1DEF3B26EEABB93E,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_128x256x128_i8_u8',
+        key=0x562977E16ED1D767,
+        kernel='strips',
+        axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_128x256x128_i8_u8',
+                key=0x562977E16ED1D767,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_128x256x128_u8_i8',
+        key=0x7D5043D179154D64,
+        kernel='strips',
+        axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_128x256x128_u8_i8',
+                key=0x7D5043D179154D64,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_128x256x128_u8_u8',
+        key=0xBAF5AB6B9C1EEB89,
+        kernel='strips',
+        axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_1,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_128x256x128_u8_u8',
+                key=0xBAF5AB6B9C1EEB89,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_96x256x128_i8_i8',
+        key=0xB5AD061618CF168A,
+        kernel='strips',
+        axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_2,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_96x256x128_i8_i8',
+                key=0xB5AD061618CF168A,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_96x256x128_i8_u8',
+        key=0x99AEEF5FFD181E44,
+        kernel='strips',
+        axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_2,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_96x256x128_i8_u8',
+                key=0x99AEEF5FFD181E44,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_96x256x128_u8_i8',
+        key=0xBF82A4E033B7022F,
+        kernel='strips',
+        axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_2,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_96x256x128_u8_i8',
+                key=0xBF82A4E033B7022F,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_96x256x128_u8_u8',
+        key=0x914D78683F5983E1,
+        kernel='strips',
+        axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_2,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_96x256x128_u8_u8',
+                key=0x914D78683F5983E1,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_64x128x128_i8_i8',
+        key=0x8F40B7A8614EDD71,
+        kernel='strips',
+        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_3,
+        scores=_scores_1, place=10,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_64x128x128_i8_i8',
+                key=0x8F40B7A8614EDD71,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_64x128x128_i8_u8',
+        key=0xF81ED03D34D766F0,
+        kernel='strips',
+        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_3,
+        scores=_scores_1, place=10,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_64x128x128_i8_u8',
+                key=0xF81ED03D34D766F0,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'i8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_64x128x128_u8_i8',
+        key=0xEE8C9A49752499D2,
+        kernel='strips',
+        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_1),
+        ),
+        score=_strips_score_3,
+        scores=_scores_1, place=10,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_64x128x128_u8_i8',
+                key=0xEE8C9A49752499D2,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'i8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_integer_strips_64x128x128_u8_u8',
+        key=0x6118129EDCA19075,
+        kernel='strips',
+        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
+            ('device.min_subgroup_size == 32', _matrices_when_1),
+            ('device.subgroup_size == 32', _matrices_when_2),
+        ),
+        prepack=(
+            r.Prepack('b', 'pack_columns', _pack_columns_2),
+        ),
+        score=_strips_score_3,
+        scores=_scores_1, place=10,
+        steps=(
+            r.Step(
+                name='matmul_integer_strips_64x128x128_u8_u8',
+                key=0x6118129EDCA19075,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'a_zero', 'u8'),
+                    r.Binding(4, 'b_zero', 'u8'),
+                    r.Binding(5, 'y', 'i32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
                 wgsl=False,
             ),
         ),

@@ -5,8 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    e.padded = r.round_up(e.K, 16)
-    e.y = e._lead + (e.N, e.padded)
+    e.strips = (e.N + 15) // 16
+    e.padded = r.round_up(e.K, 32)
+    e.y = e._lead + (e.strips, 16 * e.padded)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -14,15 +15,16 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    N = e.N
-    quads = (N + 3) // 4
+    strips = e.strips
+    quads = 4 * strips
     batches = r.prod(e._lead)
     K = e.K
     bands = (K + 63) // 64
+    N = e.N
     aligned = N % 4 == 0
     return r.Launch(
         ((batches * bands * quads * 4 + 127) // 128, 1, 1),
-        (K, N, r.prod(e.b), bands, batches, e.flip, e.padded, quads),
+        (K, N, r.prod(e.b), bands, batches, e.flip, e.padded, quads, strips),
         (int(aligned),),
     )
 
@@ -42,38 +44,38 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pack_columns_direct_i8',
-        key=0x047322B25AF94E6D,
+        key=0x323FBDCA3A7D492D,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pack_columns_direct_i8',
-                key=0x047322B25AF94E6D,
+                key=0x323FBDCA3A7D492D,
                 bindings=(
                     r.Binding(1, 'b', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4IIIIIIIII',
+                params='<4IIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='pack_columns_direct_u8',
-        key=0x15E06C8D8653B8AF,
+        key=0xD12CAF37321B5096,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pack_columns_direct_u8',
-                key=0x15E06C8D8653B8AF,
+                key=0xD12CAF37321B5096,
                 bindings=(
                     r.Binding(1, 'b', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4IIIIIIIII',
+                params='<4IIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'),),
             ),
         ),

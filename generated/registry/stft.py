@@ -23,54 +23,102 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 9
     max_workgroup_memory = e.device.max_workgroup_memory
     t = max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
     n = e.n
     smooth = e.smooth
-    t_1 = 8192 if e.device.kind == 'discrete' else 4096
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
+    rows = n // columns
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
     max_workgroup_threads = e.device.max_workgroup_threads
+    sides_1 = (rows, columns)
+    plans_1 = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides_1])
+    t_1 = 8192 if e.device.kind == 'discrete' else 4096
     t_2 = 16 * max_workgroup_threads
     t_3 = max_workgroup_memory // 4
     t_4 = t_2 if t_1 > t_2 else t_1
     room = r.power(2, r.log2(t_3 if t_4 > t_3 else t_4))
-    scores[6] = 0.0
+    scores[8] = 0.0
     if n <= most:
         if smooth:
-            scores[0] = 2.0
+            odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+            radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+            left1 = n // radix0
+            radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+            left2 = left1 // radix1
+            radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+            left3 = left2 // radix2
+            radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+            left4 = left3 // radix3
+            radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+            left5 = left4 // radix4
+            prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+            prime1 = left5 // prime0
+            scores[0] = 0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0
     if smooth:
-        columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
         if columns > 1:
-            rows = n // columns
             if rows <= most:
                 scores[1] = 1.0
+    if plan < 1073741824:
+        pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+        teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+        t_5 = teams[0]
+        t_6 = 128 // t_5
+        together = 1 if t_6 < 1 else t_6
+        seats = together * t_5
+        if seats <= max_workgroup_threads:
+            t_7 = plan >> 6 & 63
+            radix0_1 = 1 if t_7 < 1 else t_7
+            if seats * (2 * radix0_1 + 32) <= 65536:
+                scores[2] = 3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+    if max(plans_1) < 1073741824:
+        pairs_1 = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans_1])
+        teams_1 = tuple([max(plans_1[i_] >> 6 & 63 if pairs_1[i_] == sides_1[i_] else pairs_1[i_], 1) for i_ in r.span(len(sides_1))])
+        t_8 = max(teams_1)
+        t_9 = 256 if t_8 <= 32 else 512
+        seats_1 = max_workgroup_threads if t_9 > max_workgroup_threads else t_9
+        if 4 * t_8 <= seats_1:
+            scores[3] = 1.2 if many_registers else 0.1
     if n & n - 1 == 0:
         columns_1 = r.power(2, r.log2(n) // 2)
         if 16 <= n and n <= room:
-            scores[2] = 6.0 if n > 64 else 1.5
+            scores[4] = 6.0 if n > 64 else 1.5
         if columns_1 >= 32:
             rows_1 = n // columns_1
             if rows_1 <= room:
-                scores[3] = 5.0
+                scores[5] = 5.0
     if e.lines > 0:
-        t_5 = 2 * n
-        t_6 = t_5 - 1
-        points = r.power(2, r.log2(16 if t_6 < 16 else t_6))
-        t_7 = n // 8
-        t_8 = r.power(2, r.log2(1024 if t_7 < 1024 else t_7))
-        t_9 = room if t_8 > room else t_8
-        columns_2 = 4096 if t_9 > 4096 else t_9
-        least_rows = -(-t_6 // columns_2)
-        t_10 = r.log2(least_rows) - 3
-        octave = r.power(2, 0 if t_10 < 0 else t_10)
+        t_10 = 2 * n
+        least_span = n + e.bins - 1
+        outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+        t_11 = outer * outer
+        middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if t_11 * m_ >= least_span]))
+        points = t_11 * middle
+        t_12 = n // 8
+        t_13 = r.power(2, r.log2(1024 if t_12 < 1024 else t_12))
+        t_14 = room if t_13 > room else t_13
+        columns_2 = 4096 if t_14 > 4096 else t_14
+        least_rows = -(-(t_10 - 1) // columns_2)
+        t_15 = r.log2(least_rows) - 3
+        octave = r.power(2, 0 if t_15 < 0 else t_15)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
-        if points <= (4096 if room > 4096 else room):
-            pooled_registers = e.device.vendor == 'qualcomm'
-            small_pool = pooled_registers and max_workgroup_threads <= 1024
-            scores[4] = 0.4 if small_pool else 0.6
+        if least_span <= points:
+            radix1_1 = middle if middle > 1 else outer
+            team = points // (radix1_1 if outer > radix1_1 else outer)
+            t_16 = 128 // team
+            seats_2 = (1 if t_16 < 1 else t_16) * team
+            if seats_2 <= max_workgroup_threads:
+                pooled_registers = vendor == 'qualcomm'
+                small_pool = pooled_registers and max_workgroup_threads <= 1024
+                scores[6] = 0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4
         if rows_2 <= most:
-            scores[5] = 0.5
+            scores[7] = 0.5
     return scores
 
 
@@ -85,20 +133,37 @@ def _resident_when_2(e: r.Env) -> bool:
 
 
 def _resident_score_1(e: r.Env) -> float:
-    return float(2.0)
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    n = e.n
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    left1 = n // radix0
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    left2 = left1 // radix1
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    left3 = left2 // radix2
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    left4 = left3 // radix3
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    left5 = left4 // radix4
+    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
+    prime1 = left5 // prime0
+    return float(0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -109,16 +174,18 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -186,20 +253,22 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     rows = n // columns
     budget = 2304 if rows <= 280 else 4400
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -226,20 +295,22 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = n // columns
     strands = e.lines * rows
     budget = 2304 if columns <= 280 else 4400
-    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in odd_radices if columns % r_ == 0])
     left1 = columns // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -255,6 +326,228 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (e.L, e.bins, e.frames, e.step, strands),
         (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
+    )
+
+
+def _stockham_when_1(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
+    return bool(plan < 1073741824)
+
+
+def _stockham_when_2(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    return bool(seats <= e.device.max_workgroup_threads)
+
+
+def _stockham_when_3(e: r.Env) -> bool:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    plan = plans[0]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    return bool(seats * (2 * radix0 + 32) <= 65536)
+
+
+def _stockham_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    n = e.n
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    plan = plans[0]
+    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    sides = (e.n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = teams[0]
+    t_1 = 128 // t
+    together = 1 if t_1 < 1 else t_1
+    seats = together * t
+    return (seats, 1, 1)
+
+
+def _stockham_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    n = e.n
+    sides = (n,)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t = 128 // teams[0]
+    together = 1 if t < 1 else t
+    plan = plans[0]
+    t_1 = plan >> 6 & 63
+    radix0 = 1 if t_1 < 1 else t_1
+    t_2 = plan & 63
+    radix1 = 1 if t_2 < 1 else t_2
+    t_3 = radix0 * radix1
+    radix2 = n // t_3
+    t_4 = radix2 > 1
+    last_radix = radix2 if t_4 else radix1
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_3) % 32 if t_4 else 0
+    t_5 = n // radix0 * gap0
+    t_6 = radix2 * gap1
+    room_each = n + (t_6 if t_5 < t_6 else t_5)
+    shift = n // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    lines = e.lines
+    return r.Launch(
+        (-(-lines // together), 1, 1),
+        (e.L, e.bins, e.frames, n, e.step, lines),
+        (e.P, e.has_window, last_radix, n, together, pitch, held, radix0, radix1, radix2, gap0, gap1),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _stockham_factored_when_1(e: r.Env) -> bool:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    return bool(max(plans) < 1073741824)
+
+
+def _stockham_factored_when_2(e: r.Env) -> bool:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = max(teams)
+    t_2 = 256 if t_1 <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_2 > max_workgroup_threads else t_2
+    return bool(4 * t_1 <= seats)
+
+
+def _stockham_factored_score_1(e: r.Env) -> float:
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    return float(1.2 if many_registers else 0.1)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    return (seats, 1, 1)
+
+
+def _stockham_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    strands = e.lines * columns
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    plan = plans[0]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    t_3 = plan & 63
+    radix1 = 1 if t_3 < 1 else t_3
+    t_4 = radix0 * radix1
+    radix2 = rows // t_4
+    t_5 = radix2 > 1
+    last_radix = radix2 if t_5 else radix1
+    t_6 = seats // (rows // last_radix) // 4 * 4
+    together = 1 if t_6 < 1 else t_6
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_4) % 32 if t_5 else 0
+    t_7 = rows // radix0 * gap0
+    t_8 = radix2 * gap1
+    room_each = rows + (t_8 if t_7 < t_8 else t_7)
+    shift = -(-32 // together)
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (last_radix, rows, together, pitch, held, radix0, radix1, radix2, gap0, gap1, n, n, columns, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+    )
+
+
+def _stockham_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    strands = e.lines * rows
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    pairs = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans])
+    teams = tuple([max(plans[i_] >> 6 & 63 if pairs[i_] == sides[i_] else pairs[i_], 1) for i_ in r.span(len(sides))])
+    t_1 = 256 if max(teams) <= 32 else 512
+    max_workgroup_threads = e.device.max_workgroup_threads
+    seats = max_workgroup_threads if t_1 > max_workgroup_threads else t_1
+    plan = plans[1]
+    t_2 = plan >> 6 & 63
+    radix0 = 1 if t_2 < 1 else t_2
+    t_3 = plan & 63
+    radix1 = 1 if t_3 < 1 else t_3
+    t_4 = radix0 * radix1
+    radix2 = columns // t_4
+    t_5 = radix2 > 1
+    last_radix = radix2 if t_5 else radix1
+    t_6 = seats // (columns // last_radix) // 4 * 4
+    together = 1 if t_6 < 1 else t_6
+    gap0 = 1 - radix0 % 2
+    gap1 = (radix0 - t_4) % 32 if t_5 else 0
+    t_7 = columns // radix0 * gap0
+    t_8 = radix2 * gap1
+    room_each = columns + (t_8 if t_7 < t_8 else t_7)
+    shift = -(-32 // together)
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
+    return r.Launch(
+        (-(-strands // together), 1, 1),
+        (e.L, e.bins, e.frames, e.step, strands),
+        (last_radix, columns, together, pitch, held, radix0, radix1, radix2, gap0, gap1, n, n, rows, e.P, e.has_window),
+        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -277,7 +570,7 @@ def _resident16_score_1(e: r.Env) -> float:
     return float(6.0 if e.n > 64 else 1.5)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     n = e.n
     held = 1024 if n < 1024 else n
     return (held // 16, 1, 1)
@@ -317,7 +610,7 @@ def _factored16_score_1(e: r.Env) -> float:
     return float(5.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -381,70 +674,123 @@ def _chirp_when_1(e: r.Env) -> bool:
 
 
 def _chirp_when_2(e: r.Env) -> bool:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    t_1 = 8192 if e.device.kind == 'discrete' else 4096
-    t_2 = 16 * e.device.max_workgroup_threads
-    t_3 = t_2 if t_1 > t_2 else t_1
-    t_4 = e.device.max_workgroup_memory // 4
-    room = r.power(2, r.log2(t_4 if t_3 > t_4 else t_3))
-    return bool(points <= (4096 if room > 4096 else room))
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    return bool(least_span <= points)
+
+
+def _chirp_when_3(e: r.Env) -> bool:
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    return bool(seats <= e.device.max_workgroup_threads)
 
 
 def _chirp_tables_1(e: r.Env) -> r.Shape:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    tables = (3, points, 2)
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    tables = (2, points, 2)
     return tuple(tables)
 
 
 def _chirp_score_1(e: r.Env) -> float:
-    pooled_registers = e.device.vendor == 'qualcomm'
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    pooled_registers = vendor == 'qualcomm'
     small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
-    return float(0.4 if small_pool else 0.6)
+    t = outer * outer
+    points = t * middle
+    return float(0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    return (points // 16, 1, 1)
+def _workgroup_7(e: r.Env) -> r.Extent:
+    least_span = e.n + e.bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    return (seats, 1, 1)
 
 
 def _chirp_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
-    t = 2 * n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    span = 2 * points
-    held = 1 * points
+    bins = e.bins
+    least_span = n + bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    gap0 = 1 - outer % 2
+    t_2 = outer * radix1
+    radix2 = points // t_2
+    gap1 = (outer - t_2) % 32 if radix2 > 1 else 0
+    t_3 = points // outer * gap0
+    t_4 = radix2 * gap1
+    room_each = points + (t_4 if t_3 < t_4 else t_3)
+    shift = points // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = 1 * pitch
     return r.Launch(
-        (2, 1, 1),
-        (e.L, e.bins, e.frames, span, e.step),
-        (n, points, 1, held, e.P, e.has_window),
+        (1 + -(-points // seats), 1, 1),
+        (e.L, e.frames, e.step),
+        (n, bins, points, 1, pitch, held, outer, radix1, radix2, gap0, gap1, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
-    t = 2 * e.n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    return ((1024 if points < 1024 else points) // 16, 1, 1)
-
-
 def _chirp_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
-    t = 2 * n - 1
-    points = r.power(2, r.log2(16 if t < 16 else t))
-    t_1 = 1024 // points
-    together = 1 if t_1 < 1 else t_1
-    span = 2 * points
-    filled = -(-(16 * n) // points)
-    held = together * points
-    recomputes = e.device.vendor != 'nvidia'
+    bins = e.bins
+    least_span = n + bins - 1
+    outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
+    middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
+    t = outer * outer
+    points = t * middle
+    radix1 = middle if middle > 1 else outer
+    team = points // (radix1 if outer > radix1 else outer)
+    t_1 = 128 // team
+    seats = (1 if t_1 < 1 else t_1) * team
+    together = seats // team
+    filled = -(-(n * outer) // points)
+    kept = -(-(bins * outer) // points)
+    gap0 = 1 - outer % 2
+    t_2 = outer * radix1
+    radix2 = points // t_2
+    gap1 = (outer - t_2) % 32 if radix2 > 1 else 0
+    t_3 = points // outer * gap0
+    t_4 = radix2 * gap1
+    room_each = points + (t_4 if t_3 < t_4 else t_3)
+    shift = points // radix1
+    pitch = room_each + (shift - room_each) % 32
+    held = together * pitch
     lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
-        (e.L, e.bins, e.frames, lines, n, span, e.step, 0),
-        (filled, points, together, held, int(recomputes), e.P, e.has_window),
+        (e.L, bins, e.frames, lines, n, e.step, 0),
+        (filled, kept, points, together, pitch, held, outer, radix1, radix2, gap0, gap1, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
     )
 
@@ -490,7 +836,7 @@ def _chirp_factored_between_1(e: r.Env) -> r.Shape:
     return tuple(between)
 
 
-def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
+def _chirp_factored_spectrum_1(e: r.Env) -> r.Shape:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -506,8 +852,8 @@ def _chirp_factored_tables_1(e: r.Env) -> r.Shape:
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    tables = (span, 2)
-    return tuple(tables)
+    spectrum = (span, 2)
+    return tuple(spectrum)
 
 
 def _chirp_factored_score_1(e: r.Env) -> float:
@@ -536,7 +882,9 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -544,13 +892,13 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -569,7 +917,7 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_7(e: r.Env) -> r.Extent:
+def _workgroup_8(e: r.Env) -> r.Extent:
     t = 8192 if e.device.kind == 'discrete' else 4096
     t_1 = 16 * e.device.max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -598,12 +946,11 @@ def _chirp_factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    held = 1 * columns
     return r.Launch(
         (rows, 1, 1),
         (e.L, e.bins, e.frames, e.lines, n, span, e.step),
-        (columns, 1, held, e.P, e.has_window),
-        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+        (columns, 1, columns, e.P, e.has_window),
+        workgroup_bytes=((columns & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -623,13 +970,11 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     octave = r.power(2, 0 if t_7 < 0 else t_7)
     rows = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
     span = rows * columns
-    held = 1 * columns
-    recomputes = e.device.vendor != 'nvidia'
     return r.Launch(
         (e.lines * rows, 1, 1),
         (e.L, e.bins, e.frames, n, rows, span, e.step, 0),
-        (columns, 1, held, int(recomputes), e.P, e.has_window),
-        workgroup_bytes=((held & 4294967295) * 4 + 15) // 16 * 16,
+        (columns, 1, columns, e.P, e.has_window),
+        workgroup_bytes=((columns & 4294967295) * 4 + 15) // 16 * 16,
     )
 
 
@@ -654,7 +999,9 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -662,13 +1009,13 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -687,7 +1034,7 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     )
 
 
-def _workgroup_8(e: r.Env) -> r.Extent:
+def _workgroup_9(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -719,7 +1066,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident_complex',
-        key=0xACBFD19A8AA09AE9,
+        key=0x83D5C49C0F8DFB18,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -732,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident_complex',
-                key=0xACBFD19A8AA09AE9,
+                key=0x83D5C49C0F8DFB18,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -745,7 +1092,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_factored_complex',
-        key=0x2FE3B2A4C93F60C8,
+        key=0x8041B8EEC1D2CF71,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -762,7 +1109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_complex_columns',
-                key=0xF6FD4CB5536350B0,
+                key=0x1AC79FB0C1BF7420,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -774,7 +1121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_factored_complex_rows',
-                key=0xA4BF3C0058D50C60,
+                key=0xE1FC2B112818A703,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -787,8 +1134,77 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='stft_stockham_complex',
+        key=0xA0E7D34672F51C73,
+        kernel='stockham',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
+        when=(
+            ('plan < no_plan', _stockham_when_1),
+            ('seats <= device.max_workgroup_threads', _stockham_when_2),
+            ('seats * (2 * radix0 + 32) <= 65536', _stockham_when_3),
+        ),
+        score=_stockham_score_1,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='stft_stockham_complex',
+                key=0xA0E7D34672F51C73,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_stockham_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='stft_stockham_factored_complex',
+        key=0xBD3513410B13F9CD,
+        kernel='stockham_factored',
+        axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
+        when=(
+            ('max(plans) < no_plan', _stockham_factored_when_1),
+            ('4 * max(teams) <= seats', _stockham_factored_when_2),
+        ),
+        scratch=(
+            ('between', 'f32', _factored_between_1),
+        ),
+        score=_stockham_factored_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='stft_stockham_factored_complex_columns',
+                key=0x557F840AE15A09E7,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
+            ),
+            r.Step(
+                name='stft_stockham_factored_complex_rows',
+                key=0x0E3B3E6CB4648752,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'window', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'between', 'f32'),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_4, launch=_stockham_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), sized_by_call=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='stft_resident16_complex',
-        key=0xFDB2E9D278F0B463,
+        key=0xC3668BB8E9FC6D7B,
         kernel='resident16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -797,24 +1213,24 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('16 <= n <= room', _resident16_when_2),
         ),
         score=_resident16_score_1,
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='stft_resident16_complex',
-                key=0xFDB2E9D278F0B463,
+                key=0xC3668BB8E9FC6D7B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_5, launch=_resident16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored16_complex',
-        key=0x5F6C7FE52C8D6D3C,
+        key=0xFEBDF898589DCF1E,
         kernel='factored16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -827,11 +1243,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('between', 'f32', _factored_between_1),
         ),
         score=_factored16_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='stft_factored16_complex_columns',
-                key=0xFF3F7622F224115C,
+                key=0xBD5F8148A705B6C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -839,11 +1255,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored16_complex_rows',
-                key=0x3B9E28E65DDF8360,
+                key=0xF2E91758D8DBEEFE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -851,72 +1267,73 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_4, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_6, launch=_factored16_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_chirp_complex',
-        key=0x6C1360D2460E7DCF,
+        key=0x3285B49B38BFA594,
         kernel='chirp',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'tables': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
-            ('points <= min(room, 4096)', _chirp_when_2),
+            ('least_span <= points', _chirp_when_2),
+            ('seats <= device.max_workgroup_threads', _chirp_when_3),
         ),
         scratch=(
             ('tables', 'f32', _chirp_tables_1),
         ),
         score=_chirp_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='stft_chirp_complex_filter',
-                key=0x12083A6B5D6AACE5,
+                key=0x25AD1B0688DD2280,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'tables', 'f32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_5, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                params='<4IIII4x',
+                workgroup=_workgroup_7, launch=_chirp_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_chirp_complex_convolve',
-                key=0x91A2C99B073E6832,
+                key=0x63BA41188D3DF245,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'tables', 'f32'),
                 ),
-                params='<4IIIIIIIII',
-                workgroup=_workgroup_6, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), sized_by_call=True,
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_7, launch=_chirp_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_chirp_factored_complex',
-        key=0xF20627A020FBFAAE,
+        key=0xAB9243FAEACBE744,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'tables': 'row_major'},
+        layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
         when=(
             ('lines > 0', _chirp_when_1),
             ('rows <= most', _chirp_factored_when_1),
         ),
         scratch=(
             ('between', 'f32', _chirp_factored_between_1),
-            ('tables', 'f32', _chirp_factored_tables_1),
+            ('spectrum', 'f32', _chirp_factored_spectrum_1),
         ),
         score=_chirp_factored_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='stft_chirp_factored_complex_there',
-                key=0x9E0B224185445DCF,
+                key=0x4E6AE2CD247D54D6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -928,33 +1345,33 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_filter',
-                key=0xD2A196798D9730DC,
+                key=0xC3A20E21C57C64DF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32'),
-                    r.Binding(5, 'tables', 'f32', writable=True),
+                    r.Binding(5, 'spectrum', 'f32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_chirp_factored_complex_convolve',
-                key=0x524F07C22FEC9FDD,
+                key=0xDB52652E329320AC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'between', 'f32', writable=True),
-                    r.Binding(5, 'tables', 'f32'),
+                    r.Binding(5, 'spectrum', 'f32'),
                 ),
                 params='<4IIIIIIIII',
-                workgroup=_workgroup_7, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_8, launch=_chirp_factored_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_chirp_factored_complex_back',
-                key=0x9FF472FF8FF7222C,
+                key=0x83C1CF1314658F5C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -972,7 +1389,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='stft_direct_complex',
@@ -983,7 +1400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_8, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_9, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

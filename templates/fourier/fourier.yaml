@@ -34,6 +34,8 @@ family:
         - {x: [3, 874, 2]}
         - {x: [2, 2431, 2]}
         - {x: [1, 4099, 2]}
+        - {x: [3, 1520, 2], inverse: true}
+        - {x: [2, 683, 1], onesided: true}
     axes:
       result: [complex, real]
   stft:
@@ -104,24 +106,42 @@ kernels:
     params:  # small workgroups overlap best
       budget: 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
       threads: min(128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256, device.max_workgroup_threads)
-    score: 2
+    score: 0.55 if many_registers and max(prime0, prime1) > 80 and n < 2700 else 2  # 0.55 is under `chirp`
 
   factored:
     doc: A long line is a matrix, whose columns and then rows are transformed.
-    params:
-      span: n
-      # The largest factor of n that fits, up to about its root.
-      columns: >-
-        max([max([1] + [a * b for b in range(a, 65) if n % (a * b) == 0 and a * b <= most and (a * b) ** 2 <= 2 * n])
-        for a in range(1, 33)])
-      rows: n // columns
+    include: matrix
     when: smooth and columns > 1 and rows <= most
     score: 1
-    scratch:
-      between: lines, n, 2
     steps:
       columns: {include: [pass, columns]}
       rows: {include: [pass, rows]}
+
+  stockham:
+    doc: As `resident`, with the passes in registers.
+    include: [planned, whole, planned_step]
+    when:
+      - plan < no_plan and seats <= device.max_workgroup_threads
+      - seats * (2 * radix0 + 32) <= 65536  # the registers of a multiprocessor
+    # With unequal radices many threads are idle, which costs a short line the most.
+    score: 3 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+    params:
+      sides: "[n]"
+      plan: plans[0]
+      together: max(128 // teams[0], 1)
+      seats: together * teams[0]
+
+  stockham_factored:
+    doc: As `factored`, with the passes in registers.
+    include: [planned, matrix]
+    when: max(plans) < no_plan and 4 * max(teams) <= seats
+    score: 1.2 if many_registers else 0.1
+    params:
+      sides: "[rows, columns]"
+      seats: min(256 if max(teams) <= 32 else 512, device.max_workgroup_threads)
+    steps:
+      columns: {include: [side_by_side, columns], params: {plan: "plans[0]"}}
+      rows: {include: [side_by_side, rows], params: {plan: "plans[1]"}}
 
   resident16:
     doc: As `resident`, for a power of two, with the passes in registers.
@@ -148,23 +168,38 @@ kernels:
   chirp:
     doc: Bluestein's method, for a length with a large prime factor.
     include: common/registers.yaml:registers
-    when: lines > 0 and points <= min(room, 4096)
-    score: 0.4 if small_pool else 0.6  # it spills there, and `chirp_factored` does not
+    when: lines > 0 and least_span <= points and seats <= device.max_workgroup_threads
+    # Where a long span would spill, `chirp_factored` wins.
+    score: 0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4
     params:
-      points: 2 ** log2(max(2 * n - 1, 16))
-      rows: 2
-      span: 2 * points
+      # The span is outer x middle x outer. Of these choices, the first that is long enough is the fastest.
+      least_span: n + bins - 1
+      outers: "[4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20]"
+      most_middles: "[1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28]"
+      outer: outers[min([11] + [i for i in range(12) if outers[i] ** 2 * most_middles[i] >= least_span])]
+      middle: min([32] + [m for m in [1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30] if outer * outer * m >= least_span])
+      points: outer * outer * middle
+      radix0: outer
+      radix1: middle if middle > 1 else outer
+      team: points // min(radix0, radix1)
+      seats: max(128 // team, 1) * team
     scratch:
-      tables: 3, points, 2
+      tables: 2, points, 2
     steps:
-      filter: {include: filter, specialize: n}
+      filter:
+        include: bluestein
+        params: {prepares: true, together: 1}
+        specialize: [n, bins]
+        grid: 1 + ceil_div(points, seats)
       convolve:
-        include: convolve
+        include: bluestein
         params:
-          together: max(1024 // points, 1)
-          filled: ceil_div(16 * n, points)  # of a thread's 16 values
-        specialize: filled
-        workgroup: max(points, 1024) // 16
+          prepares: false
+          together: seats // team
+          filled: ceil_div(n * outer, points)
+          kept: ceil_div(bins * outer, points)
+          zero: 0
+        specialize: [filled, kept]
         grid: ceil_div(lines, together)
 
   chirp_factored:
@@ -180,18 +215,14 @@ kernels:
       span: rows * columns
     scratch:
       between: lines + 1, span, 2
-      tables: span, 2
+      spectrum: span, 2
     steps:
       there:
         include: pass
         params: {stage: "'there'", points: rows, strands: (lines + 1) * columns}
         specialize: [n, span, columns]
-      filter: {include: filter, params: {points: columns}, workgroup: columns // 16}
-      convolve:
-        include: convolve
-        params: {points: columns}
-        workgroup: columns // 16
-        grid: lines * rows
+      filter: {include: convolve, params: {prepares: true}, grid: rows}
+      convolve: {include: convolve, params: {prepares: false}, grid: lines * rows}
       back:
         include: pass
         params: {stage: "'back'", points: rows, strands: lines * columns}
@@ -204,6 +235,18 @@ kernels:
     grid: ceil_div(lines * bins, 128)
 
 parts:
+  # A line as a matrix of `rows` x `columns`.
+  matrix:
+    params:
+      span: n
+      # The largest factor of n that fits, up to about its root.
+      columns: >-
+        max([max([1] + [a * b for b in range(a, 65) if n % (a * b) == 0 and a * b <= most and (a * b) ** 2 <= 2 * n])
+        for a in range(1, 33)])
+      rows: n // columns
+    scratch:
+      between: lines, n, 2
+
   # A step transforms `strands` of `points` values each.
   whole:
     params: {stage: "'whole'", points: n, strands: lines}
@@ -215,6 +258,7 @@ parts:
     specialize: [n, span, rows]
 
   pass:
+    include: common/registers.yaml:registers
     template: passes.wgsl.j2
     params:
       # The factors, as large as a butterfly can be, and the even ones first. Five always suffice.
@@ -228,7 +272,7 @@ parts:
       left4: left3 // radix3
       radix4: min(left4 & -left4, 16) if left4 % 2 == 0 else max([r for r in odd_radices if left4 % r == 0])
       left5: left4 // radix4
-      odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17]"
+      odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17] + ([19, 23, 29, 31] if many_registers else [1])"
       prime0: min([left5] + [p for p in primes if left5 % p == 0])
       prime1: left5 // prime0
       # Strands start at distances that spread them over the banks.
@@ -247,6 +291,57 @@ parts:
     workgroup: threads
     grid: ceil_div(strands, together)
 
+  # For each of `sides`, its best two or three radices, from the largest down. A plan has their cost,
+  # which is the passes times the registers that a point takes, above six bits each for the first two.
+  planned:
+    include: common/registers.yaml:registers
+    params:
+      no_plan: 1 << 30
+      plans: >-
+        [min([no_plan] + [min([no_plan] + [
+        ((2 * a + 32) * (4 if a > 25 else 1) * (32 if p == a * b else 48) // (b if p == a * b else p // (a * b)) << 12) + (a << 6) + b
+        for b in range(2, a + 1) if p % (a * b) == 0 and p <= a * b * b])
+        for a in range(2, 33) if p % a == 0]) for p in sides]
+      # The threads that a strand takes: as many as its last pass has butterflies.
+      pairs: "[(code >> 6 & 63) * (code & 63) for code in plans]"
+      teams: "[max(plans[i] >> 6 & 63 if pairs[i] == sides[i] else pairs[i], 1) for i in range(len(sides))]"
+
+  # A step of `seats` threads that includes stockham_passes.wgsl.j2, given its first two radices.
+  stockham_passes:
+    params:
+      radix2: points // (radix0 * radix1)
+      gap0: 1 - radix0 % 2
+      gap1: (radix0 - radix0 * radix1) % 32 if radix2 > 1 else 0
+      room_each: points + max(points // radix0 * gap0, radix2 * gap1)
+      # Strands start so far apart that neighbouring threads use neighbouring banks.
+      shift: points // radix1
+      pitch: room_each + (shift - room_each) % 32
+      held: together * pitch
+    specialize: [points, together, pitch, held, radix0, radix1, radix2, gap0, gap1]
+    workgroup: seats
+
+  # The same with the radices of a `plan`.
+  planned_step:
+    include: stockham_passes
+    template: stockham.wgsl.j2
+    params:
+      radix0: max(plan >> 6 & 63, 1)
+      radix1: max(plan & 63, 1)
+      last_radix: radix2 if radix2 > 1 else radix1
+    specialize: last_radix
+    grid: ceil_div(strands, together)
+
+  # For strands that lie across memory, of which a load takes four or more.
+  side_by_side:
+    include: planned_step
+    params:
+      together: max(seats // (points // last_radix) // 4 * 4, 1)
+      shift: ceil_div(32, together)
+
+  bluestein:
+    include: stockham_passes
+    template: bluestein.wgsl.j2
+
   sixteens:
     template: sixteens.wgsl.j2
     params:
@@ -257,16 +352,6 @@ parts:
 
   convolve:
     template: convolve.wgsl.j2
-    params:
-      stage: "'whole'"
-      prepares: false
-      together: 1
-      held: together * points
-      recomputes: device.vendor != 'nvidia'
-      zero: 0
-    specialize: [points, together, held, recomputes]
-  filter:
-    include: convolve
-    params: {prepares: true}
-    workgroup: points // 16
-    grid: rows
+    params: {stage: "'whole'", points: columns, together: 1, held: columns, zero: 0}
+    specialize: [points, together, held]
+    workgroup: columns // 16

@@ -254,7 +254,9 @@ kernels:
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
-    exclude: tile.n == 32 or tile.m == 128 if vector else tile.m > 128
+    exclude:
+      - vector and tile.name in ('128x256x64', '32x32x256')
+      - not vector and tile.m > 128
     when: copies_left or copies_right
     params:  # an operand is read in place if its lines start at multiples of 64 bytes
       copies_left: K % 32 != 0

@@ -63,6 +63,16 @@ parts:
         workgroup: threads
         grid: sum(groups)
 
+  # For elements that share words. These kernels see y as `height` rows of `pitch` elements.
+  shared_words:
+    axes:
+      dtype: all_widths
+    exclude: not dtype.packed
+    params:
+      inner: prod(first[along + 1:])
+      pitch: y.shape[axis] * inner
+      height: prod(first[:along])
+
   some_rows:
     for: part in tensors
     together: together
@@ -105,15 +115,11 @@ kernels:
 
   shifted:
     doc: For elements that share words, where the inputs do not start at whole vectors.
+    include: shared_words
     axes:
-      dtype: all_widths
       together: [3, 16]
-    exclude: not dtype.packed
     params:
-      inner: prod(first[along + 1:])
-      pitch: y.shape[axis] * inner
       items: 4
-      height: prod(first[:along])
     score: 0.5 - ceil_div(len(tensors), together) - together / 100 if pitch >= 60 * len(tensors) else -1e9
     steps:
       each:
@@ -130,17 +136,14 @@ kernels:
 
   rows:
     doc: The same for short rows, most of whose vectors hold several inputs.
+    include: shared_words
     axes:
-      dtype: all_widths
       together: [3, 16]
       threads: [128, 512, 1024]
-    exclude: not dtype.packed or (threads == 1024 and together == 3)
+    exclude: {threads: 1024, together: 3}
     when: len(tensors) <= together and 0 < pitch <= threads
     params:
-      inner: prod(first[along + 1:])
-      pitch: y.shape[axis] * inner
       items: min(8, 4096 // threads) // dtype.bytes
-      height: prod(first[:along])
       fours: threads // max(pitch, 1)
     # It serves f16 too, and takes that from `copy` only where the rows are many and its workgroups small.
     score: >-
@@ -154,15 +157,10 @@ kernels:
         grid: ceil_div(height, 4 * fours * items)
 
   packed:
-    doc: The same for more inputs than a dispatch can bind.
-    axes:
-      dtype: all_widths
-    exclude: not dtype.packed
+    doc: The same for any rows and any number of inputs, where neither of those serves.
+    include: shared_words
     params:
-      inner: prod(first[along + 1:])
-      pitch: y.shape[axis] * inner
       items: 4
-      height: prod(first[:along])
     score: -ceil_div(len(tensors), 3)
     steps:
       each:

@@ -41,6 +41,20 @@ parts:
   hardware:
     requires: dot_product
     params: {slowdown: 1}
+
+  # A round takes `tile.runs` of 16 bytes.
+  tensor_cores:
+    include: [hardware, bytes]
+    requires: int8_matrices
+    when: device.min_subgroup_size == 32 and device.subgroup_size == 32
+    params:
+      workgroups: ceil_div(N, tile.n) * ceil_div(M, tile.m) * batches
+      rounds: ceil_div(runs, tile.runs)
+    costs:
+      per: tile
+      micros: {round: 0.4}
+    specialize: [has_a_zero, has_b_zero]
+    grid: ceil_div(N, tile.n), ceil_div(M, tile.m), batches
 ---
 op: matmul_integer
 doc: |
@@ -72,6 +86,7 @@ check:
     - {a: [2, 70, 83], b: [83, 67], a_zero: [], b_zero: [67]}
     - {a: [130, 272], b: [272, 131], a_zero: [130], b_zero: []}
     - {a: [5, 400], b: [3, 400, 9], a_zero: [5], b_zero: [1]}
+    - {a: [2, 131, 1000], b: [1000, 261], a_zero: [], b_zero: [261]}
     - {a: [3, 0], b: [0, 2], a_zero: []}
 
 kernels:
@@ -80,38 +95,42 @@ kernels:
   rows: {include: rows, doc: Four rows of `a` at a time.}
   rows_dot: {include: [hardware, rows], doc: "The same, with the device's integer dot product."}
   matrices:
-    doc: Tiles on tensor cores.
-    include: [hardware, bytes]
+    doc: Tiles on tensor cores, with both operands in workgroup memory.
+    include: tensor_cores
     template: matrices.glsl.j2
-    requires: int8_matrices
-    when: device.min_subgroup_size == 32 and device.subgroup_size == 32
-    params:
-      workgroups: ceil_div(N, tile.n) * ceil_div(M, tile.m) * batches
-      rounds: ceil_div(runs, tile.runs)
-    costs:
-      per: tile
-      micros: {round: 0.4}
     axes:
-      tile:  # a subgroup has tm x 32 results, and a round takes `runs` of 16 bytes
+      tile:  # a subgroup has tm x 32 results
         - {name: 128x128x64, m: 128, n: 128, tm: 64, runs: 4}
-        - {name: 64x128x64, m: 64, n: 128, tm: 64, runs: 4}
         - {name: 64x64x128, m: 64, n: 64, tm: 32, runs: 8}
-    specialize: [has_a_zero, has_b_zero]
+        - {name: 32x64x256, m: 32, n: 64, tm: 16, runs: 16}
+        - {name: 32x32x256, m: 32, n: 32, tm: 16, runs: 16}
     workgroup: tile.m * tile.n // tile.tm
-    grid: ceil_div(N, tile.n), ceil_div(M, tile.m), batches
+  strips:
+    doc: Large tiles on NVIDIA's tensor cores, with `b` filling its fragments from registers.
+    include: tensor_cores
+    template: strips.glsl.j2
+    axes:
+      tile:
+        - {name: 128x256x128, m: 128, n: 256, runs: 8}
+        - {name: 96x256x128, m: 96, n: 256, runs: 8}
+        - {name: 64x128x128, m: 64, n: 128, runs: 8}
+    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
+    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features
+    workgroup: tile.n
 ---
 op: pack_columns
 doc: |
-  The columns of a matrix of bytes, as rows that are padded with zeros to a multiple of 16.
-  `matmul_integer` prepacks its right operand with it.
+  A matrix of bytes as strips of 16 columns, padded with zeros. A strip has 32 bytes of each column in
+  turn, and then the next 32. `matmul_integer` prepacks its right operand with it.
 inputs:
   b: ..., K, N
 outputs:
-  y: ..., N, padded
+  y: ..., strips, 16 * padded
 attrs:
   flip: {type: bool, default: false, doc: "Flip each byte's top bit, which makes u8 into i8 less 128."}
 values:
-  padded: round_up(K, 16)
+  strips: ceil_div(N, 16)
+  padded: round_up(K, 32)
 reference: reference.py:pack_columns
 
 kernels:
@@ -121,7 +140,7 @@ kernels:
       dtype: [i8, u8]
     params:
       batches: prod(...)
-      quads: ceil_div(N, 4)
+      quads: 4 * strips
       bands: ceil_div(K, 64)
       aligned: N % 4 == 0
     specialize: aligned

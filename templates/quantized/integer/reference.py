@@ -11,5 +11,8 @@ def matmul_integer(
 
 def pack_columns(b: np.ndarray, *, flip: bool) -> np.ndarray:
     columns = np.swapaxes(b ^ 0x80 if flip else b, -1, -2)
-    padding = [(0, 0)] * (b.ndim - 1) + [(0, -b.shape[-2] % 16)]
-    return np.pad(columns, padding)
+    *lead, depth, width = b.shape
+    padded = np.pad(columns, [(0, 0)] * len(lead) + [(0, -width % 16), (0, -depth % 32)])
+    strips, steps = padded.shape[-2] // 16, padded.shape[-1] // 32
+    blocks = padded.reshape(*lead, strips, 16, steps, 32).swapaxes(-2, -3)
+    return blocks.reshape(*lead, strips, steps * 512)

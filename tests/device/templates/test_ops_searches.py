@@ -57,6 +57,25 @@ def test_dft_of_each_kind_of_length(device, rng, length):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "length"),
+    [
+        # Between them, these have every radix from 2 to 32.
+        *(("stockham", n) for n in (297, 364, 510, 874, 960, 3360, 360, 462, 600, 702, 812, 930)),
+        ("stockham", 544),
+        ("stockham_factored", 6300),
+        # Their spans are 18 x 18, 8 x 16 x 8 with nothing to spare, and 12 x 8 x 12.
+        *(("chirp", n) for n in (131, 512, 513)),
+    ],
+)
+def test_dft_by_each_plan_of_passes(device, rng, kernel, length):
+    x = rng.standard_normal((9, length, 2), np.float32)
+    y = sl.ops.dft(device.tensor(x), variant=f"dft_{kernel}_complex").numpy()
+    expected = np.fft.fft(x @ [1, 1j])
+    np.testing.assert_allclose(y @ [1, 1j], expected, atol=2e-5 * length**0.5, rtol=0)
+
+
+@pytest.mark.slow
 def test_stft_with_a_large_prime_factor_is_not_a_plain_sum(device, rng):
     x, window = rng.standard_normal((2, 900, 1), np.float32), rng.random(262, np.float32)
     y = sl.ops.stft(device.tensor(x), 262, 100, device.tensor(window))
