@@ -29,8 +29,6 @@ def _scores_1(e: r.Env) -> list[float]:
     smooth = e.smooth
     t_1 = e.outs == 2
     t_2 = True == t_1
-    vendor = e.device.vendor
-    many_registers = vendor in ('nvidia', 'amd')
     t_3 = False == t_1
     columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * n])) for a_ in r.span(1, 33)])
     rows = n // columns
@@ -38,33 +36,22 @@ def _scores_1(e: r.Env) -> list[float]:
     plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
     plan = plans[0]
     max_workgroup_threads = e.device.max_workgroup_threads
+    vendor = e.device.vendor
+    many_registers = vendor in ('nvidia', 'amd')
     sides_1 = (rows, columns)
     plans_1 = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides_1])
-    t_4 = 8192 if e.device.kind == 'discrete' else 4096
-    t_5 = 16 * max_workgroup_threads
-    t_6 = max_workgroup_memory // 4
-    t_7 = t_5 if t_4 > t_5 else t_4
-    room = r.power(2, r.log2(t_6 if t_7 > t_6 else t_7))
+    t_4 = max(plans_1)
+    t_5 = 8192 if e.device.kind == 'discrete' else 4096
+    t_6 = 16 * max_workgroup_threads
+    t_7 = max_workgroup_memory // 4
+    t_8 = t_6 if t_5 > t_6 else t_5
+    room = r.power(2, r.log2(t_7 if t_8 > t_7 else t_8))
     if n <= most:
         if smooth:
-            odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-            radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
-            left1 = n // radix0
-            radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
-            left2 = left1 // radix1
-            radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
-            left3 = left2 // radix2
-            radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
-            left4 = left3 // radix3
-            radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
-            left5 = left4 // radix4
-            prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-            prime1 = left5 // prime0
-            t_8 = 0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0
             if t_2:
-                scores[0] = t_8
+                scores[0] = 2.0
             if t_3:
-                scores[1] = t_8
+                scores[1] = 2.0
     if smooth:
         if columns > 1:
             if rows <= most:
@@ -81,21 +68,21 @@ def _scores_1(e: r.Env) -> list[float]:
         seats = together * t_9
         if seats <= max_workgroup_threads:
             t_11 = plan >> 6 & 63
-            radix0_1 = 1 if t_11 < 1 else t_11
-            if seats * (2 * radix0_1 + 32) <= 65536:
+            radix0 = 1 if t_11 < 1 else t_11
+            if seats * (2 * radix0 + 32) <= 65536:
                 t_12 = 3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
                 if t_2:
                     scores[4] = t_12
                 if t_3:
                     scores[5] = t_12
-    if max(plans_1) < 1073741824:
+    if t_4 < 1073741824:
         pairs_1 = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans_1])
         teams_1 = tuple([max(plans_1[i_] >> 6 & 63 if pairs_1[i_] == sides_1[i_] else pairs_1[i_], 1) for i_ in r.span(len(sides_1))])
         t_13 = max(teams_1)
         t_14 = 256 if t_13 <= 32 else 512
         seats_1 = max_workgroup_threads if t_14 > max_workgroup_threads else t_14
         if 4 * t_13 <= seats_1:
-            t_15 = 1.2 if many_registers else 0.1
+            t_15 = 1.2 if many_registers and t_4 >> 12 < 600 else 0.1
             if t_2:
                 scores[6] = t_15
             if t_3:
@@ -131,14 +118,14 @@ def _scores_1(e: r.Env) -> list[float]:
         octave = r.power(2, 0 if t_22 < 0 else t_22)
         rows_2 = octave * min([m_ for m_ in (1, 2, 3, 4, 5, 7, 8, 9, 10, 12, 14, 15, 16) if m_ * octave >= least_rows])
         if least_span <= points:
-            radix1_1 = middle if middle > 1 else outer
-            team = points // (radix1_1 if outer > radix1_1 else outer)
+            radix1 = middle if middle > 1 else outer
+            team = points // (radix1 if outer > radix1 else outer)
             t_23 = 128 // team
             seats_2 = (1 if t_23 < 1 else t_23) * team
             if seats_2 <= max_workgroup_threads:
                 pooled_registers = vendor == 'qualcomm'
                 small_pool = pooled_registers and max_workgroup_threads <= 1024
-                t_24 = 0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4
+                t_24 = (2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6
                 if t_2:
                     scores[12] = t_24
                 if t_3:
@@ -170,22 +157,7 @@ def _resident_when_3(e: r.Env) -> bool:
 
 
 def _resident_score_1(e: r.Env) -> float:
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
-    left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
-    left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
-    left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
-    left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
-    left5 = left4 // radix4
-    prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    prime1 = left5 // prime0
-    return float(0.55 if many_registers and (prime1 if prime0 < prime1 else prime0) > 80 and n < 2700 else 2.0)
+    return float(2.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -491,7 +463,14 @@ def _stockham_factored_when_2(e: r.Env) -> bool:
 
 def _stockham_factored_score_1(e: r.Env) -> float:
     many_registers = e.device.vendor in ('nvidia', 'amd')
-    return float(1.2 if many_registers else 0.1)
+    t = e.device.max_workgroup_memory // 8 - 256
+    most = t if 5888 > t else 5888
+    columns = max([max((1,) + tuple([a_ * b_ for b_ in r.span(a_, 65) if e.n % (a_ * b_) == 0 and a_ * b_ <= most and r.power(a_ * b_, 2) <= 2 * e.n])) for a_ in r.span(1, 33)])
+    n = e.n
+    rows = n // columns
+    sides = (rows, columns)
+    plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
+    return float(1.2 if many_registers and max(plans) >> 12 < 600 else 0.1)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -749,14 +728,15 @@ def _chirp_tables_1(e: r.Env) -> r.Shape:
 def _chirp_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     many_registers = vendor in ('nvidia', 'amd')
-    least_span = e.n + e.bins - 1
+    n = e.n
+    least_span = n + e.bins - 1
     outer = (4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[min((11,) + tuple([i_ for i_ in r.span(12) if r.power((4, 8, 12, 16, 18, 20, 8, 12, 16, 18, 16, 20)[i_], 2) * (1, 1, 1, 1, 1, 1, 16, 18, 24, 20, 32, 28)[i_] >= least_span]))]
     middle = min((32,) + tuple([m_ for m_ in (1, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30) if outer * outer * m_ >= least_span]))
     pooled_registers = vendor == 'qualcomm'
     small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
     t = outer * outer
     points = t * middle
-    return float(0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4)
+    return float((2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6)
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:

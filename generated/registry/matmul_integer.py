@@ -1468,7 +1468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_integer_strips_128x256x128_i8_i8',
-        key=0x1DEF3B26EEABB93E,
+        key=0xA21A6536CE9545EC,
         kernel='strips',
         axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1487,7 +1487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_128x256x128_i8_i8',
-                key=0x1DEF3B26EEABB93E,
+                key=0xA21A6536CE9545EC,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1496,14 +1496,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_128x256x128_i8_u8',
-        key=0x562977E16ED1D767,
+        key=0x0A9FF4E102945F48,
         kernel='strips',
         axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1522,7 +1522,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_128x256x128_i8_u8',
-                key=0x562977E16ED1D767,
+                key=0x0A9FF4E102945F48,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1531,14 +1531,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_128x256x128_u8_i8',
-        key=0x7D5043D179154D64,
+        key=0xE5165851BD828B1D,
         kernel='strips',
         axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1557,7 +1557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_128x256x128_u8_i8',
-                key=0x7D5043D179154D64,
+                key=0xE5165851BD828B1D,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1566,14 +1566,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_128x256x128_u8_u8',
-        key=0xBAF5AB6B9C1EEB89,
+        key=0xCCD46F2970B1703B,
         kernel='strips',
         axes={'tile': {'name': '128x256x128', 'm': 128, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1592,7 +1592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_128x256x128_u8_u8',
-                key=0xBAF5AB6B9C1EEB89,
+                key=0xCCD46F2970B1703B,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1601,14 +1601,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=37376,
+                workgroup=_workgroup_2, launch=_strips_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=41472,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_96x256x128_i8_i8',
-        key=0xB5AD061618CF168A,
+        key=0x58603541828D4EF7,
         kernel='strips',
         axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1627,7 +1627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_96x256x128_i8_i8',
-                key=0xB5AD061618CF168A,
+                key=0x58603541828D4EF7,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1636,14 +1636,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32128,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_96x256x128_i8_u8',
-        key=0x99AEEF5FFD181E44,
+        key=0xBB389E58C85CE84F,
         kernel='strips',
         axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1662,7 +1662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_96x256x128_i8_u8',
-                key=0x99AEEF5FFD181E44,
+                key=0xBB389E58C85CE84F,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1671,14 +1671,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32128,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_96x256x128_u8_i8',
-        key=0xBF82A4E033B7022F,
+        key=0x828B121A1C20BEB9,
         kernel='strips',
         axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1697,7 +1697,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_96x256x128_u8_i8',
-                key=0xBF82A4E033B7022F,
+                key=0x828B121A1C20BEB9,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1706,14 +1706,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32128,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_96x256x128_u8_u8',
-        key=0x914D78683F5983E1,
+        key=0x51A4A854336DC2EB,
         kernel='strips',
         axes={'tile': {'name': '96x256x128', 'm': 96, 'n': 256, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1732,7 +1732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_96x256x128_u8_u8',
-                key=0x914D78683F5983E1,
+                key=0x51A4A854336DC2EB,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1741,14 +1741,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=28032,
+                workgroup=_workgroup_2, launch=_strips_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32128,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_64x128x128_i8_i8',
-        key=0x8F40B7A8614EDD71,
+        key=0x08D53227B41D5CFD,
         kernel='strips',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1767,7 +1767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_64x128x128_i8_i8',
-                key=0x8F40B7A8614EDD71,
+                key=0x08D53227B41D5CFD,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1776,14 +1776,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_64x128x128_i8_u8',
-        key=0xF81ED03D34D766F0,
+        key=0x41B2958DE0CBE1E8,
         kernel='strips',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'i8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1802,7 +1802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_64x128x128_i8_u8',
-                key=0xF81ED03D34D766F0,
+                key=0x41B2958DE0CBE1E8,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1811,14 +1811,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_64x128x128_u8_i8',
-        key=0xEE8C9A49752499D2,
+        key=0xF6E2CF2939610E0F,
         kernel='strips',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1837,7 +1837,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_64x128x128_u8_i8',
-                key=0xEE8C9A49752499D2,
+                key=0xF6E2CF2939610E0F,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'i8'),
@@ -1846,14 +1846,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_integer_strips_64x128x128_u8_u8',
-        key=0x6118129EDCA19075,
+        key=0x9DAA6DBD16EE71E1,
         kernel='strips',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'runs': 8}, 'dtype': 'u8', 'b_dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
@@ -1872,7 +1872,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_integer_strips_64x128x128_u8_u8',
-                key=0x6118129EDCA19075,
+                key=0x9DAA6DBD16EE71E1,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -1881,7 +1881,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'i32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIII8x',
-                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18688,
+                workgroup=_workgroup_1, launch=_strips_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
         ),

@@ -106,7 +106,7 @@ kernels:
     params:  # small workgroups overlap best
       budget: 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
       threads: min(128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256, device.max_workgroup_threads)
-    score: 0.55 if many_registers and max(prime0, prime1) > 80 and n < 2700 else 2  # 0.55 is under `chirp`
+    score: 2
 
   factored:
     doc: A long line is a matrix, whose columns and then rows are transformed.
@@ -135,7 +135,7 @@ kernels:
     doc: As `factored`, with the passes in registers.
     include: [planned, matrix]
     when: max(plans) < no_plan and 4 * max(teams) <= seats
-    score: 1.2 if many_registers else 0.1
+    score: 1.2 if many_registers and max(plans) >> 12 < 600 else 0.1
     params:
       sides: "[rows, columns]"
       seats: min(256 if max(teams) <= 32 else 512, device.max_workgroup_threads)
@@ -169,8 +169,10 @@ kernels:
     doc: Bluestein's method, for a length with a large prime factor.
     include: common/registers.yaml:registers
     when: lines > 0 and least_span <= points and seats <= device.max_workgroup_threads
-    # Where a long span would spill, `chirp_factored` wins.
-    score: 0.6 if many_registers or (middle <= 20 and not (small_pool and points > 4096)) else 0.4
+    # It is faster than the plain sums of the largest `primes`. Where a long span would spill, `chirp_factored` wins.
+    score: >-
+      (2.5 if n < 2700 and any([n % p == 0 for p in primes if p > 80]) else 0.6) if many_registers
+      else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6
     params:
       # The span is outer x middle x outer. Of these choices, the first that is long enough is the fastest.
       least_span: n + bins - 1
