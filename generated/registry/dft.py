@@ -161,18 +161,16 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -183,18 +181,16 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -266,22 +262,20 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     rows = n // columns
     budget = 2304 if rows <= 280 else 4400
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -308,22 +302,20 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = n // columns
     strands = e.lines * rows
     budget = 2304 if columns <= 280 else 4400
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in odd_radices if columns % r_ == 0])
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
     left1 = columns // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -903,9 +895,7 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -913,13 +903,13 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -1020,9 +1010,7 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -1030,13 +1018,13 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -1086,7 +1074,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident_complex',
-        key=0x82AA03656C13ADA8,
+        key=0x15FE6C5D79ECD326,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1100,7 +1088,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_complex',
-                key=0x82AA03656C13ADA8,
+                key=0x15FE6C5D79ECD326,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1112,7 +1100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_resident_real',
-        key=0x5A862C08ED414A47,
+        key=0x55B77FB4E7FDACFC,
         kernel='resident',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1126,7 +1114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_real',
-                key=0x5A862C08ED414A47,
+                key=0x55B77FB4E7FDACFC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1138,7 +1126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored_complex',
-        key=0x8620C895E35D144E,
+        key=0xDEF8F25F8A5329B2,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1156,7 +1144,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_complex_columns',
-                key=0xFD80C6A4C1D9240B,
+                key=0x7C1364C6B3C19ECD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1167,7 +1155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored_complex_rows',
-                key=0xEBC831D063B50C23,
+                key=0xD43EB4ADFC6E11E3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1180,7 +1168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored_real',
-        key=0x97F2CE7AA361FADC,
+        key=0x55CDA80ED9556071,
         kernel='factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1198,7 +1186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_real_columns',
-                key=0xDC002E703DA4F7A8,
+                key=0xEF99FE9109B22C05,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1209,7 +1197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored_real_rows',
-                key=0x43C84D8673DD597B,
+                key=0x9C4D2E9C6ECB658E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1358,7 +1346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_resident16_complex',
-        key=0x380AFD2842C2DDE8,
+        key=0x62490E9A88EEB30D,
         kernel='resident16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1372,7 +1360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident16_complex',
-                key=0x380AFD2842C2DDE8,
+                key=0x62490E9A88EEB30D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1384,7 +1372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_resident16_real',
-        key=0x769C6AB0FB5CE948,
+        key=0x61EC18FCBA6114C4,
         kernel='resident16',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1398,7 +1386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident16_real',
-                key=0x769C6AB0FB5CE948,
+                key=0x61EC18FCBA6114C4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1410,7 +1398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored16_complex',
-        key=0xAE4BDDCBC430D19D,
+        key=0x34B2898045796FD5,
         kernel='factored16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1428,7 +1416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored16_complex_columns',
-                key=0x2D83FC9DA05FAFD5,
+                key=0x1FBCE4688252D53A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1439,7 +1427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored16_complex_rows',
-                key=0x5B4D7AFB0C545251,
+                key=0xD8C40FED9A132965,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1452,7 +1440,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_factored16_real',
-        key=0xFB57789434CC7B71,
+        key=0x24BBD383146D0374,
         kernel='factored16',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1470,7 +1458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored16_real_columns',
-                key=0xBEFD73D82F15AA08,
+                key=0x386486967D61EB5E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1481,7 +1469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_factored16_real_rows',
-                key=0xC671E9EE63A55F2F,
+                key=0x71BEF3A67CC1E071,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1578,7 +1566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored_complex',
-        key=0x15A5DC6FA70D5D43,
+        key=0x53C586A76FCFD821,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1596,7 +1584,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_factored_complex_there',
-                key=0x1FD7A41491C5AD8F,
+                key=0xAC246FD79D513482,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1607,7 +1595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_filter',
-                key=0xD07E4FE2E6D0C8F1,
+                key=0xE0B7EFF01480F672,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1619,7 +1607,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_convolve',
-                key=0x174DF563756B2206,
+                key=0x8B8CD82E01101D85,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1631,7 +1619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_back',
-                key=0x134498A47EE54878,
+                key=0x4E10A018897A0FC2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1644,7 +1632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored_real',
-        key=0x711D5D659A759309,
+        key=0xD3D7134FA622669B,
         kernel='chirp_factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1662,7 +1650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_factored_real_there',
-                key=0xAB63D3C2B1D84631,
+                key=0xF6F5A03686AC15BA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1673,7 +1661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_filter',
-                key=0xA802A0F653E99E8E,
+                key=0x408DA88EDCE5FA17,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1685,7 +1673,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_convolve',
-                key=0x3DF0F077FBA53D5A,
+                key=0x3BE57A8E32DC57EC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1697,7 +1685,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_back',
-                key=0xC2C1E11BEDDA2216,
+                key=0x544E2374640E9B2E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),

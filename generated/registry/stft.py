@@ -125,18 +125,16 @@ def _resident_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -147,18 +145,16 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
     n = e.n
-    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in odd_radices if n % r_ == 0])
+    radix0 = min(n & -n, 16) if n % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if n % r_ == 0])
     left1 = n // radix0
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
@@ -226,22 +222,20 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     rows = n // columns
     budget = 2304 if rows <= 280 else 4400
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -268,22 +262,20 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = n // columns
     strands = e.lines * rows
     budget = 2304 if columns <= 280 else 4400
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in odd_radices if columns % r_ == 0])
+    radix0 = min(columns & -columns, 16) if columns % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if columns % r_ == 0])
     left1 = columns // radix0
     room_each = radix0 * (left1 | 1)
     t_1 = room_each | 1
     t_2 = (most if budget > most else budget) // t_1
     together = r.power(2, r.log2(1 if t_2 < 1 else t_2))
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -863,9 +855,7 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -873,13 +863,13 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -980,9 +970,7 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     budget = 2304 if rows <= 280 else 4400
     t_8 = max_workgroup_memory // 8 - 256
     most = t_8 if 5888 > t_8 else 5888
-    many_registers = e.device.vendor in ('nvidia', 'amd')
-    odd_radices = (1, 3, 5, 7, 9, 11, 13, 15, 17) + ((19, 23, 29, 31) if many_registers else (1,))
-    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in odd_radices if rows % r_ == 0])
+    radix0 = min(rows & -rows, 16) if rows % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if rows % r_ == 0])
     left1 = rows // radix0
     room_each = radix0 * (left1 | 1)
     t_9 = room_each | 1
@@ -990,13 +978,13 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     together = r.power(2, r.log2(1 if t_10 < 1 else t_10))
     span = rows * columns
     pitch = t_9 if together > 8 else room_each + (16 // together - room_each) % 16
-    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in odd_radices if left1 % r_ == 0])
+    radix1 = min(left1 & -left1, 16) if left1 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left1 % r_ == 0])
     left2 = left1 // radix1
-    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in odd_radices if left2 % r_ == 0])
+    radix2 = min(left2 & -left2, 16) if left2 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left2 % r_ == 0])
     left3 = left2 // radix2
-    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in odd_radices if left3 % r_ == 0])
+    radix3 = min(left3 & -left3, 16) if left3 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left3 % r_ == 0])
     left4 = left3 // radix3
-    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in odd_radices if left4 % r_ == 0])
+    radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
     prime1 = left5 // prime0
@@ -1047,7 +1035,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident_complex',
-        key=0x83D5C49C0F8DFB18,
+        key=0xC82CE00095F30E40,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -1060,7 +1048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident_complex',
-                key=0x83D5C49C0F8DFB18,
+                key=0xC82CE00095F30E40,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1073,7 +1061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_factored_complex',
-        key=0x8041B8EEC1D2CF71,
+        key=0xB957AC70E523ED81,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1090,7 +1078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_complex_columns',
-                key=0x1AC79FB0C1BF7420,
+                key=0xBECF391B8E561E83,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1102,7 +1090,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_factored_complex_rows',
-                key=0xE1FC2B112818A703,
+                key=0xCCFBD9A30C93AE2B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1185,7 +1173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_resident16_complex',
-        key=0xC3668BB8E9FC6D7B,
+        key=0xDCA262586FC33113,
         kernel='resident16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -1198,7 +1186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident16_complex',
-                key=0xC3668BB8E9FC6D7B,
+                key=0xDCA262586FC33113,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1211,7 +1199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_factored16_complex',
-        key=0xFEBDF898589DCF1E,
+        key=0x103AB7C5DD7B0C1C,
         kernel='factored16',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1228,7 +1216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored16_complex_columns',
-                key=0xBD5F8148A705B6C0,
+                key=0xCA338C3032A7A1CE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1240,7 +1228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_factored16_complex_rows',
-                key=0xF2E91758D8DBEEFE,
+                key=0x2DA1B85782E6DFBF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1297,7 +1285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_chirp_factored_complex',
-        key=0xAB9243FAEACBE744,
+        key=0x0742B4115AEBCCA8,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1314,7 +1302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_chirp_factored_complex_there',
-                key=0x4E6AE2CD247D54D6,
+                key=0xB9EEBDD4D2D4664D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1326,7 +1314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_filter',
-                key=0xC3A20E21C57C64DF,
+                key=0xB4B079B5E6CB5227,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1339,7 +1327,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_convolve',
-                key=0xDB52652E329320AC,
+                key=0x9B6CCBAA0695D924,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1352,7 +1340,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_back',
-                key=0x83C1CF1314658F5C,
+                key=0x41F1B796926BDD09,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),

@@ -260,7 +260,6 @@ parts:
     specialize: [n, span, rows]
 
   pass:
-    include: common/registers.yaml:registers
     template: passes.wgsl.j2
     params:
       # The factors, as large as a butterfly can be, and the even ones first. Five always suffice.
@@ -274,7 +273,7 @@ parts:
       left4: left3 // radix3
       radix4: min(left4 & -left4, 16) if left4 % 2 == 0 else max([r for r in odd_radices if left4 % r == 0])
       left5: left4 // radix4
-      odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17] + ([19, 23, 29, 31] if many_registers else [1])"
+      odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17]"
       prime0: min([left5] + [p for p in primes if left5 % p == 0])
       prime1: left5 // prime0
       # Strands start at distances that spread them over the banks.
