@@ -10,7 +10,8 @@ from typing import Any
 
 from shaderloom.runtime.formats import same_width
 
-FORMAT = 1
+#: Of generated packages and of exports' manifests. In 1, a bool in a buffer was a 32-bit word.
+FORMAT = 2
 #: The built-in op that changes a tensor's layout.
 CONVERT = "to_layout"
 

@@ -374,6 +374,7 @@ class Library:
     prefers_wgpu: bool = False  # some of those have WGSL, so only wgpu can run them
     patterns: tuple[Pattern, ...] = ()
     chain: str | None = None  # its op that only runs a program, which is not among `ops`
+    format: int = 1  # of its package. In 1, a bool in a buffer is a 32-bit word.
 
     def __post_init__(self) -> None:
         if self.prefers_wgpu:

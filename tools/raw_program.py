@@ -26,6 +26,12 @@ from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError, contain, respell, translate
 from shaderloom.codegen.wgsl.bounds import free_binding
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
+
+
+def as_bound(form: Form) -> Form:
+    """A tensor as such a shader sees it: the bools of a buffer are 32-bit words."""
+    return form._replace(dtype="u32") if form.dtype == "bool" and not form.extent else form
 
 
 def read_shader(source: str | PathLike[str]) -> RawText:

@@ -2,9 +2,11 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
+from math import prod
 from numbers import Integral
 from os import PathLike
 from typing import Any, cast
@@ -21,15 +23,17 @@ from shaderloom.runtime.backends.protocol import (
     DeviceInfo,
     Extent,
     PipelineSource,
+    Resource,
     Slot,
 )
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, too_much_memory, unfolded, workgroup_problem
 from shaderloom.runtime.dispatch.work import raw_cost
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
 
 from .debug import Debugger
-from .raw_program import RawProgram, read_shader, settings_of
+from .raw_program import RawProgram, as_bound, read_shader, settings_of
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
 
@@ -92,7 +96,8 @@ class Shader:
         device = tensors[0].device
         fixed = self._constants(constants or {})
         workgroup = self._workgroup(fixed)
-        packed = self._params(params or {}) + b"".join(map(_bounds, tensors))
+        forms = [as_bound(tensor.data.form) for tensor in tensors]
+        packed = self._params(params or {}) + b"".join(map(_bounds, forms))
         groups = self._groups(grid, device.info)
         self._check_device(tensors, workgroup, fixed)
         source = PipelineSource(
@@ -110,14 +115,14 @@ class Shader:
             if isinstance(debugger := device.context.debugger, Debugger):
                 debugger.know(source.key, program.as_written)
             pipeline = device.context.pipelines.get_raw(source)
-            resources = tuple(tensor.data.storage.resource for tensor in tensors)
             for slot, tensor in zip(slots, tensors, strict=True):
                 if slot.writable:
                     tensor.data.storage.derived.clear()
             if groups[0]:
-                forms = [tensor.data.form for tensor in tensors]
                 cost = raw_cost(forms, (*groups, *workgroup), device.info)
-                device.context.encoder.dispatch(Command(pipeline, resources, packed, groups), cost)
+                with _bound(tensors, slots) as resources:
+                    command = Command(pipeline, resources, packed, groups)
+                    device.context.encoder.dispatch(command, cost)
 
     def check(
         self,
@@ -226,7 +231,8 @@ class Shader:
         if (needed := self._workgroup_bytes(whole)) > info.max_workgroup_memory:
             raise self._error(0, too_much_memory(needed, info))
         for tensor in tensors:
-            if not tensor.data.form.extent and tensor.data.form.nbytes > info.max_binding_bytes:
+            form = as_bound(tensor.data.form)
+            if not form.extent and form.nbytes > info.max_binding_bytes:
                 raise self._error(
                     0, f"{tensor} is past max_binding_bytes = {info.max_binding_bytes}"
                 )
@@ -285,9 +291,24 @@ class Shader:
         return number
 
 
-def _bounds(tensor: Tensor) -> bytes:
+@contextmanager
+def _bound(tensors: Sequence[Tensor], slots: Sequence[Slot]) -> Iterator[tuple[Resource, ...]]:
+    """What to bind. Bools are copied to words, and copied back if the shader writes them."""
+    eager = tensors[0].device.context.eager
+    bound, written = [tensor.data for tensor in tensors], []
+    for index, (own, slot) in enumerate(zip(bound, slots, strict=True)):
+        if as_bound(own.form) != own.form:
+            flat = own.view(Form((prod(own.form.shape),), "bool", "row_major"))
+            bound[index] = eager.builtin("cast", flat, "u32")
+            if slot.writable:
+                written.append((bound[index], flat))
+    yield tuple(each.storage.resource for each in bound)
+    for words, flat in written:
+        eager.builtin("cast", words, "bool", out=flat)
+
+
+def _bounds(form: Form) -> bytes:
     """Where a tensor ends, as the shader's bounds checks read it."""
-    form = tensor.data.form
     return struct.pack("<3I4x", *(form.extent or (form.nbytes, 0, 0)))
 
 

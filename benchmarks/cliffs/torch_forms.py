@@ -69,10 +69,12 @@ def _to_layout(call: Any, x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.channels_last if last else torch.contiguous_format)
 
 
-def _attention(call: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *_: None) -> Tensor:
+def _attention(
+    call: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, keep: Tensor | None, *_: None
+) -> Tensor:
     shared = q.shape[1] != k.shape[1]
     return functional.scaled_dot_product_attention(
-        q, k, v, mask, is_causal=bool(call.causal), enable_gqa=shared
+        q, k, v, keep if mask is None else mask, is_causal=bool(call.causal), enable_gqa=shared
     )
 
 

@@ -168,7 +168,7 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
     dtype_names = [i.dtype for i in op.inputs.values() if i.dtype not in schema.DTYPES]
     dtype_names += [name for name, attr in op.attrs.items() if {*attr.values} & {*schema.DTYPES}]
     scratch = (
-        model.Scratch(name, operand.dtype, lowering.rule(scope.symbol(name).use, INTS))
+        model.Scratch(name, operand.bound_as, lowering.rule(scope.symbol(name).use, INTS))
         for name, operand in variant.operands.items()
         if operand.role == "scratch"
     )
@@ -233,7 +233,13 @@ def _reads(built: Built) -> tuple[str, ...]:
     """The optional inputs that an extension binds, and the attrs that it reads."""
     variant = built.variant
     op = variant.signature.spec.op
-    names = {b.operand.source for shader in built.shaders for b in shader.bindings}
+    names = {
+        binding.operand.name if binding.operand.words else binding.operand.source
+        for shader in built.shaders
+        for binding in shader.bindings
+        # A step that only converts an input does not show that the kernel reads it.
+        if not (shader.step.wgsl and binding.operand.name in variant.in_words)
+    }
     reads: list[tuple[Scope, Expr]] = [(variant.scope, test) for _, test in variant.when]
     for shader in built.shaders:
         reads += [(shader.scope, param.value) for param in shader.params + shader.constants]
@@ -293,7 +299,7 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
             model.Binding(
                 b.index,
                 b.operand.source,
-                b.operand.dtype,
+                b.operand.bound_as,
                 texture=b.operand.texture,
                 writable=b.writable,
                 dimensions=b.operand.arrangement.dimensions,

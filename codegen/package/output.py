@@ -16,7 +16,7 @@ from shaderloom.codegen.files import MANIFEST, NOTE, is_generated
 
 from .listing import listed
 
-FORMAT = 1
+FORMAT = 2
 
 _OF_AN_OP = re.compile(r"(?:registry/(?:_costs_)?|shaders/)([A-Za-z]\w*)[./].+")
 _BINARY = (".spv", ".spirv", ".safetensors")

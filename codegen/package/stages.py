@@ -10,7 +10,7 @@ from shaderloom.codegen.compilers.binaries import Binary, Failure, Job
 from shaderloom.codegen.errors import BuildError, Problem
 from shaderloom.codegen.files import noting
 from shaderloom.codegen.shader.jinja import Renderer
-from shaderloom.codegen.shader.render import finish_steps, render_steps
+from shaderloom.codegen.shader.render import finish_steps, render_variant
 from shaderloom.codegen.shader.source import Shader, Source
 from shaderloom.codegen.spec import candidates, checks, signatures, specs, variants
 from shaderloom.codegen.spec.signatures import Signature, collecting
@@ -76,7 +76,7 @@ def render(
         raise BuildError(*problems)
 
     members = defaultdict[str, list[Variant]](list)
-    for variant in expanded:
+    for variant, _ in rendered:
         members[variant.signature.spec.name].append(variant)
     records = {
         op: OpRecord(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
@@ -99,7 +99,7 @@ def _assemble(
             continue
         try:
             with noting(reads[op]):
-                shaders = render_steps(variant, renderer)
+                variant, shaders = render_variant(variant, renderer)
         except BuildError as error:
             failed.add((op, variant.kernel))
             problems += error.problems

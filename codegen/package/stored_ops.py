@@ -12,7 +12,8 @@ from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.files import NOTE
 
 #: A field that the model gains needs a default, or else this must change.
-FORMAT = 1
+FORMAT = 2
+_AGAIN = "run `shaderloom generate` again"
 
 
 def file_of(op: str) -> str:
@@ -30,10 +31,14 @@ def read(package: Path, op: str) -> model.OpInfo:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise fail(Place(path), "a newer shaderloom generated this", "upgrade shaderloom")
-        return TypeAdapter(model.OpInfo).validate_python(_with_tuples(stored["op"]))
+        found = TypeAdapter(model.OpInfo).validate_python(_with_tuples(stored["op"]))
     except (OSError, ValueError, LookupError, TypeError):
         cause = f"exporting `{op}` needs this file, which is missing or damaged"
-        raise fail(Place(path), cause, "run `shaderloom generate` again") from None
+        raise fail(Place(path), cause, _AGAIN) from None
+    steps = model.Library((found,), {}).steps()
+    if stored["format"] == 1 and any(b.dtype == "bool" for step in steps for b in step.bindings):
+        raise fail(Place(path), f"the shaders of `{op}` hold a bool in four bytes, not one", _AGAIN)
+    return found
 
 
 def _with_tuples(value: Any) -> Any:

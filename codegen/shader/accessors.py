@@ -15,7 +15,11 @@ from shaderloom.runtime.formats import AXES, DTYPES
 #: The member of a `vec4u` of coordinates that holds each axis.
 MEMBER = dict(zip(AXES, "xyzw", strict=True))
 #: A template may write `{{ dtype }}` as a type. Where WGSL has none, it is the type computed in.
-ALIASES = {name: f"alias {name} = {d.computed};\n" for name, d in DTYPES.items() if d.packed}
+ALIASES = {
+    name: f"alias {name} = {dtype.computed};\n"
+    for name, dtype in DTYPES.items()
+    if dtype.packed and name != dtype.computed
+}
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,7 @@ def table(formulas: Formulas) -> Table:
             result = dtypes.pop(y)
             # A float stays f32 from step to step, unless the op is there to change its dtype.
             kept = DTYPES[result].kind == "float" and result in dtypes.values()
-            if DTYPES[result].nbytes < 4 and not kept:
+            if DTYPES[result].nbytes < 4 and result != "bool" and not kept:
                 codes.append(code(_narrowing(result), result, place))
             settings = tuple(sorted(words.items()))
             opcodes.append(model.Opcode(spec.name, settings, tuple(codes), scalars, own))

@@ -1,6 +1,6 @@
 """A variant to its shaders: each template is rendered, then wrapped or, if it is raw, adopted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from shaderloom.codegen.spec import programs
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.formats import facts
 from shaderloom.codegen.spec.specs import Spec
-from shaderloom.codegen.spec.variants import Variant, VariantStep
+from shaderloom.codegen.spec.variants import Variant, VariantStep, with_words
 from shaderloom.codegen.spirv import capabilities
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.runtime.formats import DTYPES
@@ -26,7 +26,22 @@ from .template_text import TemplateText
 from .wrapper import wrap_template
 
 
-def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
+class _NeedsWords(Exception):
+    """A shader indexes buffers of bools itself. WGSL has no array of bytes."""
+
+    def __init__(self, operands: Collection[str]) -> None:
+        self.operands = operands
+
+
+def render_variant(variant: Variant, renderer: Renderer) -> tuple[Variant, tuple[Shader, ...]]:
+    """A variant's shaders, and the variant with any steps that they turn out to need."""
+    try:
+        return variant, _render_steps(variant, renderer)
+    except _NeedsWords as needs:
+        return render_variant(with_words(variant, [*variant.in_words, *needs.operands]), renderer)
+
+
+def _render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
     with _naming(variant):
         shaders = tuple(assemble(variant, step, renderer) for step in variant.steps)
         _check_outputs(variant, shaders)
@@ -100,7 +115,7 @@ def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
     if suffixes[-1] != "j2":
         whole = text.expand(language, read_text(path), path, root)
         if whole.has_entry:
-            return adoption.adopt(variant, step, whole)
+            return _adopt(variant, step, whole)
     context = _context(variant, step)
     if product := variant.model.product:
         place = variant.place("kernels", variant.kernel, "product")
@@ -109,12 +124,25 @@ def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
     if any(word in body for word in ("main", "@compute", "#include")):
         whole = text.expand(language, body, path, root, locate)
         if whole.has_entry:
-            return adoption.adopt(variant, step, whole)
+            return _adopt(variant, step, whole)
     for field in adoption.FIELDS:
         if getattr(step.model, field):
             cause = f"`{field}` is for a shader with its own `main`, and {path.name} has none"
             raise fail(at(field), cause, "remove it")
-    return wrap_template(variant, step, path, read_template(body, language, locate))
+    template = read_template(body, language, locate)
+    widths = ("", 2, 4)
+    _need_words(variant, lambda name: any(f"{name}_data{n}" in template.names for n in widths))
+    return wrap_template(variant, step, path, template)
+
+
+def _adopt(variant: Variant, step: VariantStep, whole: text.RawText) -> Shader:
+    _need_words(variant, lambda name: True)
+    return adoption.adopt(variant, step, whole)
+
+
+def _need_words(variant: Variant, indexed: Callable[[str], bool]) -> None:
+    if names := [n for n in variant.bool_buffers if n not in variant.in_words and indexed(n)]:
+        raise _NeedsWords(names)
 
 
 def _context(variant: Variant, step: VariantStep) -> dict[str, Any]:
@@ -161,8 +189,7 @@ def _program(spec: Spec, step: VariantStep) -> dict[str, Any] | None:
         "operands": programs.operands(spec),
         "formulas": formulas.table(spec.formulas).for_templates(result.dtype),
         "narrow_dtypes": [
-            {"number": [*DTYPES].index(d.name), "bytes": d.nbytes, "decode": d.decode}
-            for d in narrow
+            {"number": [*DTYPES].index(d.name), "decode": d.decode} | facts(d.name) for d in narrow
         ],
     }
 

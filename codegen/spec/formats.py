@@ -19,7 +19,7 @@ def _one_of_each_width() -> tuple[str, ...]:
     """Dtypes whose bits a shader can copy exactly, and with no device feature."""
     found: dict[int, str] = {}
     for name, dtype in DTYPES.items():
-        if dtype.kind == "integer" or dtype.packed:
+        if dtype.kind == "integer" or (dtype.kind == "float" and dtype.packed):
             found.setdefault(dtype.nbytes, name)
     return tuple(found.values())
 

@@ -31,12 +31,20 @@ class Operand:
     atomic: bool = False
     item: int = 0  # of a variadic input, counted from the first that its dispatch binds
     strided: bool = False  # a graph may bind a view of a larger buffer
+    words: bool = False  # it is scratch that holds each bool in a 32-bit word
 
     @property
     def element(self) -> formats.Dtype:
         """The record of its dtype."""
+        if self.dtype == "bool" and (self.words or self.texture):
+            return formats.BOOL_WORD
         record = formats.DTYPES[self.dtype]
         return record.as_bits if self.bits else record
+
+    @property
+    def bound_as(self) -> str:
+        """The dtype of the tensor that a host binds for it."""
+        return "u32" if self.words else self.dtype
 
     @property
     def arrangement(self) -> formats.Layout:

@@ -14,11 +14,12 @@ from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 
 from . import faults, programs, schema, strided
-from .atomic import Accumulation, OwnStep
+from .atomic import accumulate
 from .axes import check_values, is_excluded, label
 from .cost_names import KernelCosts
 from .formats import constant
 from .operands import KernelOperands, Operand, described
+from .own_steps import OwnStep, OwnSteps
 from .scopes import Scope, Symbol
 from .signatures import Signature, collecting
 from .specs import Spec
@@ -56,6 +57,19 @@ class Variant:
     steps: tuple[VariantStep, ...]
     views: tuple[strided.Needs, ...] = ()
     repeat: tuple[range, Expr] | None = None  # the places of some steps, and how often they run
+    in_words: tuple[str, ...] = ()  # the bool operands that its shaders see as 32-bit words
+
+    @property
+    def bool_buffers(self) -> list[str]:
+        """The operands that `in_words` can have."""
+        inputs, model = self.signature.spec.op.inputs, self.model
+        return [
+            name
+            for name, operand in self.operands.items()
+            if operand.dtype == "bool" and operand.element.packed
+            if not (name in inputs and inputs[name].variadic)
+            if name not in (*model.prepack, *model.atomic)
+        ]
 
     @property
     def model(self) -> schema.KernelSpec:
@@ -88,13 +102,23 @@ def expand(
     return variants
 
 
-def expand_one(signature: Signature, kernel: str, axes: dict[str, Any]) -> Variant | None:
+def expand_one(
+    signature: Signature, kernel: str, axes: dict[str, Any], in_words: Collection[str] = ()
+) -> Variant | None:
     """The variant for some axis values, which need not be the kernel's own."""
     expander, problems = _Expander(signature, kernel), list[Problem]()
-    variant = expander.variant(name := expander.name_of(axes), axes, problems)
+    variant = expander.variant(name := expander.name_of(axes), axes, problems, in_words)
     if problems:
         raise BuildError(*(replace(problem, variant=name) for problem in problems))
     return variant
+
+
+def with_words(variant: Variant, operands: Collection[str]) -> Variant:
+    """The same variant, whose shaders see these operands as 32-bit words."""
+    stated = {axis: value for axis, value in variant.axes.items() if axis in variant.model.axes}
+    found = expand_one(variant.signature, variant.kernel, stated, operands)
+    assert found
+    return found
 
 
 class _Expander:
@@ -178,7 +202,13 @@ class _Expander:
             raise fail(self.at("repeat"), cause, f"the order is {', '.join(names)}")
         return named
 
-    def variant(self, name: str, axes: dict[str, Any], problems: list[Problem]) -> Variant | None:
+    def variant(
+        self,
+        name: str,
+        axes: dict[str, Any],
+        problems: list[Problem],
+        in_words: Collection[str] = (),
+    ) -> Variant | None:
         if len(name) > MAX_NAME:
             cause = f"a variant's name is over the limit of {MAX_NAME} characters"
             raise fail(self.at("axes"), cause, "give long mappings a short `name`")
@@ -211,10 +241,12 @@ class _Expander:
         for key, param in () if looping else self.model.params.items():
             scope.define(key, self.at("params", key), param)
 
-        atomic = Accumulation()
+        added = OwnSteps()
+        for key in in_words:
+            added.show_as_words(operands[key], scope, self.at())
         for key, initial in self.model.atomic.items():
-            atomic.add(key, initial, self.op, operands, scope, self.at("atomic", key))
-        when += [(text, scope.compile(text, self.at("atomic"), x.BOOL)) for text in atomic.when]
+            accumulate(added, key, initial, self.op, operands, scope, self.at("atomic", key))
+        when += [(text, scope.compile(text, self.at("atomic"), x.BOOL)) for text in added.when]
 
         for index, whole in enumerate(self.model.when):
             for text in x.conjuncts(whole):
@@ -235,17 +267,17 @@ class _Expander:
             prepack[operand] = (how.op, {k: scope.compile(v, place) for k, v in how.attrs.items()})
         for key, step in (self.model.steps or {"": self.model}).items():
             with collecting(problems):
-                steps.append(self._step(name, key, step, scope, operands | atomic.seen))
+                steps.append(self._step(name, key, step, scope, operands | added.seen))
         repeat = None
         if self.model.repeat:
-            start = len(atomic.first) + list(self.model.steps or [""]).index(repeated[0])
+            start = len(added.first) + list(self.model.steps or [""]).index(repeated[0])
             with collecting(problems):
                 times = scope.compile(self.model.repeat.times, self.at("repeat"), x.INT)
                 repeat = range(start, start + len(repeated)), times
-        operands |= atomic.scratch
+        operands |= added.scratch
         first, last = (
-            [self._own_step(name, own, scope, operands) for own in added]
-            for added in (atomic.first, atomic.last)
+            [self._own_step(name, own, scope, operands) for own in each]
+            for each in (added.first, added.last)
         )
         return Variant(
             name=name,
@@ -260,13 +292,14 @@ class _Expander:
             steps=(*first, *steps, *last),
             views=tuple(strided.needs_of(self.model, operands, scope, self.at)),
             repeat=repeat,
+            in_words=tuple(in_words),
         )
 
     def _own_step(
         self, variant: str, own: OwnStep, scope: Scope, operands: dict[str, Operand]
     ) -> VariantStep:
         step = self._step(variant, own.key, own.model, scope, operands)
-        return replace(step, keys=("kernels", self.name, "atomic"), wgsl=own.wgsl)
+        return replace(step, keys=("kernels", self.name, own.cause), wgsl=own.wgsl)
 
     def _step(
         self,

@@ -6,6 +6,7 @@ from shaderloom.runtime import registry_v1 as r
 LIBRARY = r.Library(
     package=__name__.rpartition('.')[0],
     folder=__path__[0],
+    format=2,
     ops=(
         'abs',
         'acos',

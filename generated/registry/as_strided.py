@@ -27,7 +27,7 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 4
     depth = e.depth
     last = depth - 1
     moves = e.moves
@@ -49,7 +49,6 @@ def _scores_1(e: r.Env) -> list[float]:
     t_8 = rows >= 16
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     if all([n_ % 4 == 0 for n_ in t_1]):
         if t_2:
             if t_3:
@@ -57,7 +56,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     if t_5:
                         fill = t_6 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
                         sparse = t_7 and fill < 0.4
-                        scores[3] = float(4 if t_8 and columns >= 16 and not sparse else -1)
+                        scores[2] = float(4 if t_8 and columns >= 16 and not sparse else -1)
     if all([n_ % 1 == 0 for n_ in t_1]):
         if t_2:
             if t_3:
@@ -65,7 +64,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     if t_5:
                         fill_1 = t_6 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
                         sparse_1 = t_7 and fill_1 < 0.75
-                        scores[4] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
+                        scores[3] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
     return scores
 
 
@@ -534,30 +533,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='as_strided_strided_bool',
-        key=0x9A83A82370DC7283,
-        kernel='strided',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        strided=(
-            r.Strided('y', 4, _needs_1),
-        ),
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='as_strided_strided_bool',
-                key=0x9A83A82370DC7283,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12x2I8x4I4IIII4x',
-                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='as_strided_strided_i32',
         key=0x0194369A40FAB776,
         kernel='strided',
@@ -567,7 +542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         strided=(
             r.Strided('y', 4, _needs_1),
         ),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='as_strided_strided_i32',
@@ -644,7 +619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='as_strided_tiled_f32_4',
@@ -672,7 +647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='as_strided_tiled_f32_1',

@@ -3903,7 +3903,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0xF5131CB70770EFAF,
+        key=0x1B8601CB84CC41BE,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3927,7 +3927,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0xF5131CB70770EFAF,
+                key=0x1B8601CB84CC41BE,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3945,7 +3945,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x828C9D992D43370C,
+        key=0x4613E22F769A6084,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3969,7 +3969,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x828C9D992D43370C,
+                key=0x4613E22F769A6084,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3987,7 +3987,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1_f32',
-        key=0xF4D8F2258128B40F,
+        key=0xA7BDC211DEB0FEE1,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4013,7 +4013,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
-                key=0xF4D8F2258128B40F,
+                key=0xA7BDC211DEB0FEE1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4031,7 +4031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x45B55346B73D831B,
+        key=0x5E280D6134546461,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4056,7 +4056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x45B55346B73D831B,
+                key=0x5E280D6134546461,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4074,7 +4074,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8_f32',
-        key=0x47C8F4BB476DB405,
+        key=0x3C91434D7245552E,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4100,7 +4100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
-                key=0x47C8F4BB476DB405,
+                key=0x3C91434D7245552E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4118,7 +4118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x5E31363BAACBAC61,
+        key=0x69D34ACBFA737DA7,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4143,7 +4143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x5E31363BAACBAC61,
+                key=0x69D34ACBFA737DA7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4161,7 +4161,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x3BA0D7F6490279F4,
+        key=0x6F0A1233B7B5404A,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4186,7 +4186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0xDBF23DFF2901FCD6,
+                key=0xFBD396185D7E8B9D,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4214,7 +4214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x90B7F31FFC5F5C01,
+        key=0xB4F268457B313402,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4239,7 +4239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xDAD1309A16BA6E01,
+                key=0xDBC5C1331D0C0DCF,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4267,7 +4267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0x727875B87C857183,
+        key=0x2039445499FC0AD9,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4292,7 +4292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0x05489D8B97AB2850,
+                key=0x81DCC6C388A68635,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4320,7 +4320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0x6867B2D488442065,
+        key=0xAB21F75240112A5F,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4347,7 +4347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0xA98C2CC5FB2471A5,
+                key=0xD2E147EF29CEBBBF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4375,7 +4375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x5AC0F974846498A8,
+        key=0x3245CD84DAECF3E5,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4401,7 +4401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0xC25672C6EF3B65BE,
+                key=0x12E728BE1858D04F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4429,7 +4429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0x82F72A7D3DB1EADD,
+        key=0x6E63EFC63184CE0E,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4456,7 +4456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0xB7F2911CA85D268A,
+                key=0x6594ACD1F0336FD4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4484,7 +4484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0xDE0737B45694CE54,
+        key=0xDF1DF0D7656FCCEB,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4510,7 +4510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x8058B193EA585CEB,
+                key=0x3C53D30D82571B59,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4538,7 +4538,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0xD5B1AF21A9D88768,
+        key=0xAABC4C0627FEE988,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4565,7 +4565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0xB072D3E9B3FCCE1B,
+                key=0xD7BE79A19C1DD0C4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4593,7 +4593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0xEB13FB58D1C674F2,
+        key=0x02018C9C32A2F8DE,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4619,7 +4619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0x4F4AB60938FC7503,
+                key=0xD0D9D5A0B917CFF1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4647,7 +4647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0xCE75257FC70D8509,
+        key=0xE4808EC0129D250E,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4669,7 +4669,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0xCE75257FC70D8509,
+                key=0xE4808EC0129D250E,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4687,7 +4687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x4D1DFDEB47E3BEDA,
+        key=0x58C5A61D5D4108E6,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4706,7 +4706,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x4D1DFDEB47E3BEDA,
+                key=0x58C5A61D5D4108E6,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4724,7 +4724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0x267B32C00AAE5057,
+        key=0x9FDED969F49C6599,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4746,7 +4746,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0x267B32C00AAE5057,
+                key=0x9FDED969F49C6599,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4764,7 +4764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x256_aligned',
-        key=0xCA3E91932DF4D797,
+        key=0xC36234C3BA8B1745,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4786,7 +4786,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x256_aligned',
-                key=0xCA3E91932DF4D797,
+                key=0xC36234C3BA8B1745,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4804,7 +4804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_64x64_aligned',
-        key=0xC47B98055836F10C,
+        key=0x38323D002EF1524F,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4826,7 +4826,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_64x64_aligned',
-                key=0xC47B98055836F10C,
+                key=0x38323D002EF1524F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -4844,7 +4844,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0x504B119FC1898849,
+        key=0xAFB9B6EE8DAA708B,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4868,7 +4868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0x504B119FC1898849,
+                key=0xAFB9B6EE8DAA708B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4886,7 +4886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x1FA779A21B9E6DB9,
+        key=0x67B61755A93D99C1,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4909,7 +4909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x1FA779A21B9E6DB9,
+                key=0x67B61755A93D99C1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4927,7 +4927,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0x2A72933101260B21,
+        key=0x91A7371FE31C6249,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4950,7 +4950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0x2A72933101260B21,
+                key=0x91A7371FE31C6249,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4968,7 +4968,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0x0BEDBA73B2CA025D,
+        key=0x1DDCA0FA61708A27,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4988,7 +4988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0x0BEDBA73B2CA025D,
+                key=0x1DDCA0FA61708A27,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5006,7 +5006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0x25D6C1BC5F55F8C0,
+        key=0xC97F6F2AA14F8B38,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5030,7 +5030,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0x25D6C1BC5F55F8C0,
+                key=0xC97F6F2AA14F8B38,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5048,7 +5048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0xFF2FAEB00DE7C1F1,
+        key=0x028FC2C06DDBC5A2,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5071,7 +5071,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0xFF2FAEB00DE7C1F1,
+                key=0x028FC2C06DDBC5A2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5089,7 +5089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned_f32',
-        key=0x1B721CEB3BF9297F,
+        key=0x522B32927CA45F5B,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5113,7 +5113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned_f32',
-                key=0x1B721CEB3BF9297F,
+                key=0x522B32927CA45F5B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5131,7 +5131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned',
-        key=0xD69CFBCA8F693EE4,
+        key=0x899692107D803C47,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5154,7 +5154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned',
-                key=0xD69CFBCA8F693EE4,
+                key=0x899692107D803C47,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5172,7 +5172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_64x64_aligned_f32',
-        key=0xE4053620DCE70EAE,
+        key=0xD13AE321C279F0C1,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5196,7 +5196,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_64x64_aligned_f32',
-                key=0xE4053620DCE70EAE,
+                key=0xD13AE321C279F0C1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5214,7 +5214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_64x64_aligned',
-        key=0xD76F0A5DAE1648C4,
+        key=0x0C23E57767092BC2,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5237,7 +5237,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_64x64_aligned',
-                key=0xD76F0A5DAE1648C4,
+                key=0x0C23E57767092BC2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5255,7 +5255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f32_32x64_aligned',
-        key=0x7020D84F8315BB1C,
+        key=0xFF4E989F8168210A,
         kernel='prefill_split',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5278,7 +5278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f32_32x64_aligned_attend',
-                key=0x3FF52C93889CC10E,
+                key=0xC6F232CD8100B296,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -5306,7 +5306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f32_32x128_aligned',
-        key=0x181E4BD48638360D,
+        key=0xDF77F1ACC3474A5C,
         kernel='prefill_split',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5329,7 +5329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f32_32x128_aligned_attend',
-                key=0x9AC2C627D0A6D30F,
+                key=0xA2024689EF039E26,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -5357,7 +5357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x64_aligned_f32',
-        key=0x0494ABD928F850EB,
+        key=0x2D04534514246E1A,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5382,7 +5382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_f32_attend',
-                key=0x4987C60489209689,
+                key=0x5196F7CA6738D6A9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5410,7 +5410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x64_aligned',
-        key=0x272EDE75255C2EF3,
+        key=0x9741B0F702EF4FFE,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5434,7 +5434,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x64_aligned_attend',
-                key=0xF5CE163725E62EFF,
+                key=0xEB001170E653D1EC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5462,7 +5462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned_f32',
-        key=0xA698D46B836F53A0,
+        key=0xD8A4351FE2B4CF05,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5487,7 +5487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_f32_attend',
-                key=0x1D44C599C649746F,
+                key=0x46227AFA1A4426A2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5515,7 +5515,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned',
-        key=0xB7D64FE6AE780E51,
+        key=0x2EB9381BF8EA487F,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -5539,7 +5539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_attend',
-                key=0x60E0EA37F649C1EA,
+                key=0x082A109D6683518E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -5567,7 +5567,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x64_f32',
-        key=0x7A473A2A20F918F3,
+        key=0xCD771A741948669A,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5595,7 +5595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64_f32',
-                key=0x7A473A2A20F918F3,
+                key=0xCD771A741948669A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5617,7 +5617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x64',
-        key=0x1E7300729E5338F7,
+        key=0x7A8968621824706C,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5644,7 +5644,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64',
-                key=0x1E7300729E5338F7,
+                key=0x7A8968621824706C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5666,7 +5666,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64_f32',
-        key=0xE905392745FBD703,
+        key=0x99E85ED8E48FCFC7,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5695,7 +5695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64_f32',
-                key=0xE905392745FBD703,
+                key=0x99E85ED8E48FCFC7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5717,7 +5717,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64',
-        key=0x440A79936F7A8DAE,
+        key=0x4B50842CA1DF330A,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5745,7 +5745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64',
-                key=0x440A79936F7A8DAE,
+                key=0x4B50842CA1DF330A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5767,7 +5767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128_f32',
-        key=0xABE2AC641BF04CAB,
+        key=0x539820FDA5A406A7,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5796,7 +5796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128_f32',
-                key=0xABE2AC641BF04CAB,
+                key=0x539820FDA5A406A7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5818,7 +5818,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128',
-        key=0x36C1738328C9F115,
+        key=0x3F2F07A1E45065A9,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5846,7 +5846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128',
-                key=0x36C1738328C9F115,
+                key=0x3F2F07A1E45065A9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5868,7 +5868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128_f32',
-        key=0x6D8F7971026BD13B,
+        key=0x01B4AD29F5C4F3AF,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5897,7 +5897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128_f32',
-                key=0x6D8F7971026BD13B,
+                key=0x01B4AD29F5C4F3AF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5919,7 +5919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128',
-        key=0xF4E47660B5F59F9B,
+        key=0x37784DBB7863BA5B,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5947,7 +5947,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128',
-                key=0xF4E47660B5F59F9B,
+                key=0x37784DBB7863BA5B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -5969,7 +5969,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256_f32',
-        key=0x5E615075C3448A41,
+        key=0xE3EACC511AFA3466,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -5998,7 +5998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256_f32',
-                key=0x5E615075C3448A41,
+                key=0xE3EACC511AFA3466,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6020,7 +6020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256',
-        key=0xA15FE380F866598F,
+        key=0x20240B621DE0320F,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6048,7 +6048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256',
-                key=0xA15FE380F866598F,
+                key=0x20240B621DE0320F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6070,7 +6070,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64_f32',
-        key=0xEBFA1FAB032E013B,
+        key=0xA7539D90D473C7F4,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6098,7 +6098,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_attend',
-                key=0x9DF562E42827B1BB,
+                key=0x031E2F768BF4984D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6130,7 +6130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64',
-        key=0x898A0D1C423F3288,
+        key=0x9A6CA02979D137EF,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6157,7 +6157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_attend',
-                key=0x1150ADDC780CE255,
+                key=0x3A61E871DC23A0E7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6189,7 +6189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128_f32',
-        key=0xBDF53A72F38EA2A1,
+        key=0x8A6C6A0E4A04CB56,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6218,7 +6218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_attend',
-                key=0xA7B1FF953827C4E7,
+                key=0x3534243C454824C5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6250,7 +6250,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128',
-        key=0x7F1B8A4741D00F66,
+        key=0xFA8DD4A171AE112A,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6278,7 +6278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_attend',
-                key=0x53C234167E03600C,
+                key=0x8D6D3965D32D2A7E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6310,7 +6310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256_f32',
-        key=0x9FEEA9D1B5DE5D8D,
+        key=0x3B54148714028498,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6339,7 +6339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_attend',
-                key=0x1E9F4C667841317A,
+                key=0x9D5F3A1F0FFD09DE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6371,7 +6371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256',
-        key=0x10DF9EF39B55480C,
+        key=0xEB3EFD696D90FE64,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6399,7 +6399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_attend',
-                key=0x86A3CFC167625FAB,
+                key=0xA899EA00AAAFC997,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6431,7 +6431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32_f32',
-        key=0x752F57FC1FD85459,
+        key=0xB2BCBDAB8C7C7481,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6458,7 +6458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32_f32',
-                key=0x752F57FC1FD85459,
+                key=0xB2BCBDAB8C7C7481,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6480,7 +6480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32',
-        key=0x415D25EF1FEFCC96,
+        key=0xF00FDDA06F0F09FD,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6506,7 +6506,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32',
-                key=0x415D25EF1FEFCC96,
+                key=0xF00FDDA06F0F09FD,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6528,7 +6528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32_f32',
-        key=0x0A321785801D89FB,
+        key=0x1408AABA1993D8C9,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6555,7 +6555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_attend',
-                key=0x18F9A2854F139F79,
+                key=0x6DB143D024AFCCD9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6587,7 +6587,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32',
-        key=0x181A2A0534A47FFD,
+        key=0xAE0FB728C4315266,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -6613,7 +6613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_attend',
-                key=0xC63D69308E6BCFE1,
+                key=0xE252E266DA549008,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -6645,7 +6645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_16x16_f32',
-        key=0xA7049ABB48B7752B,
+        key=0xECFAE845D57B380F,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '16x16', 'teams': 1, 'slices': 1, 'down': 1, 'keys': 16, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6676,7 +6676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_16x16_f32',
-                key=0xA7049ABB48B7752B,
+                key=0xECFAE845D57B380F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6696,7 +6696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_16x16',
-        key=0xF4EAE828C2A692D9,
+        key=0x9511F56416910A67,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '16x16', 'teams': 1, 'slices': 1, 'down': 1, 'keys': 16, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6726,7 +6726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_16x16',
-                key=0xF4EAE828C2A692D9,
+                key=0x9511F56416910A67,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6746,7 +6746,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_16x128_f32',
-        key=0x56D046DEABF830DE,
+        key=0x58C50177E46E141B,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6777,7 +6777,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_16x128_f32',
-                key=0x56D046DEABF830DE,
+                key=0x58C50177E46E141B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6797,7 +6797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_16x128',
-        key=0x4FC7882F9B8E0EB2,
+        key=0x67C83AFC72992185,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6827,7 +6827,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_16x128',
-                key=0x4FC7882F9B8E0EB2,
+                key=0x67C83AFC72992185,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6847,7 +6847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_32x128_f32',
-        key=0xF28BCC4FDBAD6B2F,
+        key=0xCCAF24F65D9A0509,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '32x128', 'teams': 1, 'slices': 4, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6878,7 +6878,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_32x128_f32',
-                key=0xF28BCC4FDBAD6B2F,
+                key=0xCCAF24F65D9A0509,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6898,7 +6898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_32x128',
-        key=0x4E83867087AFD5F0,
+        key=0x8B63040B1C059E24,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '32x128', 'teams': 1, 'slices': 4, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6928,7 +6928,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_32x128',
-                key=0x4E83867087AFD5F0,
+                key=0x8B63040B1C059E24,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6948,7 +6948,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x32_f32',
-        key=0x0AAE0E6F5B26AE09,
+        key=0xA17CD5F633F6C4B4,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x32', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -6979,7 +6979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x32_f32',
-                key=0x0AAE0E6F5B26AE09,
+                key=0xA17CD5F633F6C4B4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -6999,7 +6999,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x32',
-        key=0x30267255B267896A,
+        key=0xF304138AB658D5A2,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x32', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7029,7 +7029,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x32',
-                key=0x30267255B267896A,
+                key=0xF304138AB658D5A2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7049,7 +7049,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x64_f32',
-        key=0x1B91236B62D25180,
+        key=0x0D9CD3EADB223AF1,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7080,7 +7080,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x64_f32',
-                key=0x1B91236B62D25180,
+                key=0x0D9CD3EADB223AF1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7100,7 +7100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x64',
-        key=0x78B2F5880A9BB251,
+        key=0x586C6CBDAA04C2E4,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7130,7 +7130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x64',
-                key=0x78B2F5880A9BB251,
+                key=0x586C6CBDAA04C2E4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7150,7 +7150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32_f32',
-        key=0x0AD73F6006565883,
+        key=0x8E2AFFBD70FDA4A1,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32', 'teams': 4, 'slices': 1, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7181,7 +7181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32_f32',
-                key=0x0AD73F6006565883,
+                key=0x8E2AFFBD70FDA4A1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7201,7 +7201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32',
-        key=0xAB02C72E9CEF4417,
+        key=0x98D5B7E5F5ECECBA,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32', 'teams': 4, 'slices': 1, 'down': 2, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7231,7 +7231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32',
-                key=0xAB02C72E9CEF4417,
+                key=0x98D5B7E5F5ECECBA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7251,7 +7251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32_wide_f32',
-        key=0x89ED9162BD8F6FDD,
+        key=0x41A6C994C9F70E5E,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_wide', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7282,7 +7282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32_wide_f32',
-                key=0x89ED9162BD8F6FDD,
+                key=0x41A6C994C9F70E5E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7302,7 +7302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32_wide',
-        key=0x2A7986775BCDE985,
+        key=0x18DCDACCA1075C9E,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_wide', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7332,7 +7332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32_wide',
-                key=0x2A7986775BCDE985,
+                key=0x18DCDACCA1075C9E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7352,7 +7352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x32_whole_f32',
-        key=0x2096FB137D8212FE,
+        key=0x42B0D467B9581A6D,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x32_whole', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7383,7 +7383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x32_whole_f32',
-                key=0x2096FB137D8212FE,
+                key=0x42B0D467B9581A6D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7403,7 +7403,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_64x32_whole',
-        key=0xB3561F6A742D8FBE,
+        key=0xD9DF2EE1360EE39D,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '64x32_whole', 'teams': 4, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7433,7 +7433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_64x32_whole',
-                key=0xB3561F6A742D8FBE,
+                key=0xD9DF2EE1360EE39D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7453,7 +7453,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32_whole_f32',
-        key=0x47AA844E5354F931,
+        key=0x0D1AB4F29A711349,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7484,7 +7484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32_whole_f32',
-                key=0x47AA844E5354F931,
+                key=0x0D1AB4F29A711349,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7504,7 +7504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x32_whole',
-        key=0x826A2AA577325697,
+        key=0x43AB8000348BCE12,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7534,7 +7534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x32_whole',
-                key=0x826A2AA577325697,
+                key=0x43AB8000348BCE12,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7554,7 +7554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x64_f32',
-        key=0xBEDC96DC2EFD7FC5,
+        key=0x9C21B0DA5CEBE5E8,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7585,7 +7585,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x64_f32',
-                key=0xBEDC96DC2EFD7FC5,
+                key=0x9C21B0DA5CEBE5E8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7605,7 +7605,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_f16_128x64',
-        key=0xA794B2A62AF4A6EC,
+        key=0x4DCBFB23FDAACE9A,
         kernel='prefill_mma',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 64, 'columns': 128, 'inner': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -7635,7 +7635,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_f16_128x64',
-                key=0xA794B2A62AF4A6EC,
+                key=0x4DCBFB23FDAACE9A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7655,7 +7655,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_split_f16_16x128_f32',
-        key=0xF3CCBCB5FB89899D,
+        key=0xB012492D02ADCC35,
         kernel='prefill_mma_split',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7687,7 +7687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_f32_attend',
-                key=0xFF06EA6B63D74D23,
+                key=0x25F2182E4DFB77E3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7717,7 +7717,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_split_f16_16x128',
-        key=0xE2C31185F8DFB261,
+        key=0xCE40E8927B3CAB84,
         kernel='prefill_mma_split',
         axes={'dtype': 'f16', 'tile': {'name': '16x128', 'teams': 1, 'slices': 4, 'down': 1, 'keys': 32, 'columns': 128, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7748,7 +7748,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_split_f16_16x128_attend',
-                key=0xA5E26BDB80C16EAB,
+                key=0x3CD6681ABC149774,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7778,7 +7778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_waves_f16_128x32_whole_f32',
-        key=0xE49E6F752D015E38,
+        key=0x36D443115458B719,
         kernel='prefill_mma_waves',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7810,7 +7810,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_waves_f16_128x32_whole_f32_attend',
-                key=0x677133A560908015,
+                key=0xDF40C103EB708989,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -7840,7 +7840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_mma_waves_f16_128x32_whole',
-        key=0x5A84E97183FAF0DE,
+        key=0x76420C250776AE0B,
         kernel='prefill_mma_waves',
         axes={'dtype': 'f16', 'tile': {'name': '128x32_whole', 'teams': 8, 'slices': 1, 'down': 1, 'keys': 32, 'columns': 256, 'inner': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -7871,7 +7871,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_mma_waves_f16_128x32_whole_attend',
-                key=0xE6B5221B99D22A71,
+                key=0x56BB9BC17061A4FA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),

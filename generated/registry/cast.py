@@ -184,7 +184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_f32_row_major_bool',
-        key=0x0A585348EEEEB1A5,
+        key=0xB5DE16D9CB28DE71,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -198,7 +198,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_bool',
-                key=0x0A585348EEEEB1A5,
+                key=0xB5DE16D9CB28DE71,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -422,7 +422,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_f16_row_major_bool',
-        key=0x73965341A1182CC1,
+        key=0x1C6A2CE21F300C66,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -437,7 +437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_bool',
-                key=0x73965341A1182CC1,
+                key=0x1C6A2CE21F300C66,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -663,7 +663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_i32_row_major_bool',
-        key=0x62B25137CE8E366E,
+        key=0x8232643FC693EF9B,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -677,7 +677,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_bool',
-                key=0x62B25137CE8E366E,
+                key=0x8232643FC693EF9B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -793,7 +793,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f32',
-        key=0x4101F1F1D1A5EFAC,
+        key=0xC3FB174014CBFCCA,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -807,19 +807,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f32',
-                key=0x4101F1F1D1A5EFAC,
+                key=0xC3FB174014CBFCCA,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f16',
-        key=0x4E85465C1A2A912B,
+        key=0x6CDBE5AFF0973C18,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -834,19 +834,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f16',
-                key=0x4E85465C1A2A912B,
+                key=0x6CDBE5AFF0973C18,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_i32',
-        key=0x0E493315E43F23EE,
+        key=0xD8020CB4FB6C1E17,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -860,19 +860,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_i32',
-                key=0x0E493315E43F23EE,
+                key=0xD8020CB4FB6C1E17,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_bool',
-        key=0xF66F77812A645D00,
+        key=0x1B357E7CFB5C1658,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -886,19 +886,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_bool',
-                key=0xF66F77812A645D00,
+                key=0x1B357E7CFB5C1658,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_bf16',
-        key=0xF146F68E3BC67069,
+        key=0x383483A0B09D26F1,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -912,19 +912,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_bf16',
-                key=0xF146F68E3BC67069,
+                key=0x383483A0B09D26F1,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_i8',
-        key=0xB7B68CFBE6181F7A,
+        key=0xCF2C0199E1B98FD0,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -938,19 +938,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_i8',
-                key=0xB7B68CFBE6181F7A,
+                key=0xCF2C0199E1B98FD0,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_u8',
-        key=0x07C2F035EA42C959,
+        key=0x78F5EBB39799AA12,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -964,19 +964,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_u8',
-                key=0x07C2F035EA42C959,
+                key=0x78F5EBB39799AA12,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_u32',
-        key=0x7966AA57DDAE2390,
+        key=0x6297D393524ACD1C,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -990,13 +990,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_u32',
-                key=0x7966AA57DDAE2390,
+                key=0x6297D393524ACD1C,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
@@ -1081,7 +1081,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_bool',
-        key=0x1396F18834CEDC1E,
+        key=0x6CA0702CBA32FC6B,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1095,7 +1095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_bool',
-                key=0x1396F18834CEDC1E,
+                key=0x6CA0702CBA32FC6B,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -1290,7 +1290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_i8_row_major_bool',
-        key=0x5F0046307C8EE4D6,
+        key=0x0A1B00AF067C70EA,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1304,7 +1304,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_bool',
-                key=0x5F0046307C8EE4D6,
+                key=0x0A1B00AF067C70EA,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -1499,7 +1499,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_u8_row_major_bool',
-        key=0x8D04435A1FBD190E,
+        key=0x120DB77FD944A2CE,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1513,7 +1513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_bool',
-                key=0x8D04435A1FBD190E,
+                key=0x120DB77FD944A2CE,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -1708,7 +1708,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cast_stream_u32_row_major_bool',
-        key=0xB9EF7879A456B0E6,
+        key=0x50AAB02DED6B1738,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1722,7 +1722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_bool',
-                key=0xB9EF7879A456B0E6,
+                key=0x50AAB02DED6B1738,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),

@@ -1742,7 +1742,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='chain_stream_short_row_major_f32',
-        key=0x1B183E78ABC3711B,
+        key=0x97E0DD2400005B3F,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1766,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f32',
-                key=0x1B183E78ABC3711B,
+                key=0x97E0DD2400005B3F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1780,7 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_row_major_f16',
-        key=0x86419CBFF32D24DC,
+        key=0x1434FE6830BD75B0,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1805,7 +1805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f16',
-                key=0x86419CBFF32D24DC,
+                key=0x1434FE6830BD75B0,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1819,7 +1819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f32',
-        key=0xDF02AA7EEB6D4C23,
+        key=0xC05DDC427603A424,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1843,7 +1843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f32',
-                key=0xDF02AA7EEB6D4C23,
+                key=0xC05DDC427603A424,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1857,7 +1857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f16',
-        key=0x07C4643515C34702,
+        key=0x45B2C72B9FDD4412,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1882,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f16',
-                key=0x07C4643515C34702,
+                key=0x45B2C72B9FDD4412,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1896,7 +1896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f32',
-        key=0xDB49F8B64B4078E6,
+        key=0xFC12D7C48296C517,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1919,7 +1919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f32',
-                key=0xDB49F8B64B4078E6,
+                key=0xFC12D7C48296C517,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1937,7 +1937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f16',
-        key=0x6173FCFFB3447211,
+        key=0x2D9685D8BA6A1D13,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1961,7 +1961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f16',
-                key=0x6173FCFFB3447211,
+                key=0x2D9685D8BA6A1D13,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1979,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i32',
-        key=0x836029680D77D513,
+        key=0xF75ED14A64DA0B6A,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2002,7 +2002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i32',
-                key=0x836029680D77D513,
+                key=0xF75ED14A64DA0B6A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2020,7 +2020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bool',
-        key=0x10A9D9875420D125,
+        key=0xA6DB420928BDDAB8,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2043,7 +2043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bool',
-                key=0x10A9D9875420D125,
+                key=0xA6DB420928BDDAB8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2055,13 +2055,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand6', 'u32'),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I4I4I4I4I4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bf16',
-        key=0x42A5E9ECC711F64D,
+        key=0x26EA99B0BE0C1445,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2084,7 +2084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bf16',
-                key=0x42A5E9ECC711F64D,
+                key=0x26EA99B0BE0C1445,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2102,7 +2102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i8',
-        key=0x5E66A4BD6A2FD125,
+        key=0x2DA0BED95E1A1311,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2125,7 +2125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i8',
-                key=0x5E66A4BD6A2FD125,
+                key=0x2DA0BED95E1A1311,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2143,7 +2143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u8',
-        key=0xA49556BF14907DE9,
+        key=0x3578E38C62F182B8,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2166,7 +2166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u8',
-                key=0xA49556BF14907DE9,
+                key=0x3578E38C62F182B8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2184,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u32',
-        key=0x8A7C4F7A7C462F7D,
+        key=0x0BDD489C6FDBAF0D,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2207,7 +2207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u32',
-                key=0x8A7C4F7A7C462F7D,
+                key=0x0BDD489C6FDBAF0D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
@@ -2225,7 +2225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f32',
-        key=0xAC382EAA7DBC6FEB,
+        key=0xF14C2884EE766B39,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2248,7 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f32',
-                key=0xAC382EAA7DBC6FEB,
+                key=0xF14C2884EE766B39,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2266,7 +2266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f16',
-        key=0x4A6334AE2E6805F1,
+        key=0xF083725C888EE4DA,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f16',
-                key=0x4A6334AE2E6805F1,
+                key=0xF083725C888EE4DA,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2494,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f32',
-        key=0xF4EFA95ADECD1AEF,
+        key=0x780FE0BC976E53EF,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2517,7 +2517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f32',
-                key=0xF4EFA95ADECD1AEF,
+                key=0x780FE0BC976E53EF,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2535,7 +2535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f16',
-        key=0x661BB60035A96E08,
+        key=0x05523B2C5B3FCD79,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2559,7 +2559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f16',
-                key=0x661BB60035A96E08,
+                key=0x05523B2C5B3FCD79,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2577,7 +2577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i32',
-        key=0x10F2B2A374F2B522,
+        key=0xFCDFFF93ED9A44DF,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2600,7 +2600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i32',
-                key=0x10F2B2A374F2B522,
+                key=0xFCDFFF93ED9A44DF,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2618,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bool',
-        key=0x36CA47E3B15A9850,
+        key=0xC51A4E34795C3D8C,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2641,7 +2641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bool',
-                key=0x36CA47E3B15A9850,
+                key=0xC51A4E34795C3D8C,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2653,13 +2653,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand6', 'u32'),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I4I4I4I4I4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_12, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32'), (68, 'u32'), (69, 'u32'), (70, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_13, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32'), (32, 'u32'), (33, 'u32'), (34, 'u32'), (35, 'u32'), (36, 'u32'), (37, 'u32'), (38, 'u32'), (39, 'u32'), (40, 'u32'), (41, 'u32'), (42, 'u32'), (43, 'u32'), (44, 'u32'), (45, 'u32'), (46, 'u32'), (47, 'u32'), (48, 'u32'), (49, 'u32'), (50, 'u32'), (51, 'u32'), (52, 'u32'), (53, 'u32'), (54, 'u32'), (55, 'u32'), (56, 'u32'), (57, 'u32'), (58, 'u32'), (59, 'u32'), (60, 'u32'), (61, 'u32'), (62, 'u32'), (63, 'u32'), (64, 'u32'), (65, 'u32'), (66, 'u32'), (67, 'u32'), (68, 'u32'), (69, 'u32'), (70, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='chain_stream_long_row_major_bf16',
-        key=0xAF06AE68AC4B18C3,
+        key=0x177AC2E385AAA524,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2682,7 +2682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bf16',
-                key=0xAF06AE68AC4B18C3,
+                key=0x177AC2E385AAA524,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2700,7 +2700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i8',
-        key=0x727CF310577B03B8,
+        key=0xAE7ED63BA63117EF,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2723,7 +2723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i8',
-                key=0x727CF310577B03B8,
+                key=0xAE7ED63BA63117EF,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2741,7 +2741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u8',
-        key=0x6CA5B906002FB376,
+        key=0xF28E1368A1890544,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2764,7 +2764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u8',
-                key=0x6CA5B906002FB376,
+                key=0xF28E1368A1890544,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2782,7 +2782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u32',
-        key=0x428A5281A8D33875,
+        key=0x00A6B2166393F0D9,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u32',
-                key=0x428A5281A8D33875,
+                key=0x00A6B2166393F0D9,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),

@@ -14,10 +14,9 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -139,33 +138,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='checked_gather_stream_bool',
-        key=0x0021EBADB611AD8C,
-        kernel='stream',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        faults=('an index is out of range for the axis that it picks from',),
-        scratch=(
-            ('faults', 'i32', _stream_faults_1),
-        ),
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='checked_gather_stream_bool',
-                key=0x0021EBADB611AD8C,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'indices', 'i32'),
-                    r.Binding(4, 'y', 'bool', writable=True),
-                    r.Binding(5, 'faults', 'i32', writable=True),
-                ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='checked_gather_stream_i32',
         key=0x6B5643EC845C18C3,
         kernel='stream',
@@ -176,7 +148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='checked_gather_stream_i32',

@@ -22,7 +22,7 @@ def _joins_1(e: r.Env) -> int:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 10
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = len(tensors)
@@ -32,18 +32,17 @@ def _scores_1(e: r.Env) -> list[float]:
     t_4 = (t + 63) // 64
     scores[3] = t_3
     scores[4] = 1 - t_2 - 0.16
-    scores[5] = t_3
-    scores[8] = t_3
-    scores[10] = 1 - t_4 - 0.64
+    scores[7] = t_3
+    scores[9] = 1 - t_4 - 0.64
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         t_5 = 4 - t_1 - 0.03
         t_6 = 4 - t_2 - 0.16
         scores[0] = t_5
         scores[1] = 4 - (t + 6) // 7 - 0.07
         scores[2] = t_6
-        scores[6] = t_5
-        scores[7] = t_6
-        scores[9] = 4 - t_4 - 0.64
+        scores[5] = t_5
+        scores[6] = t_6
+        scores[8] = 4 - t_4 - 0.64
     return scores
 
 
@@ -920,47 +919,6 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 3]
-    item_counts = tuple([r.prod(t_) for t_ in part])
-    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
-    count = len(part)
-    t = r.span(count)
-    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
-    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
-    part0_view_ends = tensors_view0[1:3]
-    part0_view_moves = tensors_view0[9:13]
-    part0_view_spans = tensors_view0[5:9]
-    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
-    part1_view_ends = tensors_view1[1:3]
-    part1_view_moves = tensors_view1[9:13]
-    part1_view_spans = tensors_view1[5:9]
-    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
-    part2_view_ends = tensors_view2[1:3]
-    part2_view_moves = tensors_view2[9:13]
-    part2_view_spans = tensors_view2[5:9]
-    inner = r.prod(e.first[e.along + 1:])
-    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
-    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
-    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
-    y_view = e._views.get(('y', 0), r.DENSE)[0:]
-    y_view_ends = y_view[1:3]
-    y_view_moves = y_view[9:13]
-    y_view_spans = y_view[5:9]
-    axis = e.axis
-    pitch = e.y[axis] * inner
-    y_view_runs = y_view[0]
-    part0_view_runs = tensors_view0[0]
-    part1_view_runs = tensors_view1[0]
-    part2_view_runs = tensors_view2[0]
-    return r.Launch(
-        (sum(groups), 1, 1),
-        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
-        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
-    )
-
-
-def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tensors = e.tensors
-    part = tensors[index:index + 3]
     item_counts = tuple([r.prod(t_) // 4 for t_ in part])
     groups = tuple([(n_ + 511) // 512 for n_ in item_counts])
     count = len(part)
@@ -999,7 +957,7 @@ def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _copy_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
     part = tensors[index:index + 16]
     item_counts = tuple([r.prod(t_) // 4 for t_ in part])
@@ -1102,6 +1060,47 @@ def _copy_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (sum(groups), 1, 1),
         (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
+    )
+
+
+def _copy_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 3]
+    item_counts = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(n_ + 1023) // 1024 for n_ in item_counts])
+    count = len(part)
+    t = r.span(count)
+    groups_before = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    row_lengths = tuple([t_[e.axis] * inner for t_ in part])
+    columns = tuple([before + sum(row_lengths[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(groups_before, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(columns, 16), *r.padded(row_lengths, 16), *r.padded(item_counts, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
 
@@ -2935,33 +2934,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_copy_bool_row_major_1_3',
-        key=0x26D8EC859E6BD30A,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1, 'together': 3},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        strided=(
-            r.Strided('tensors', 1, _needs_1),
-            r.Strided('y', 1, _needs_1),
-        ),
-        score=_copy_score_4,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='concat_copy_bool_row_major_1_3_each',
-                key=0x869322FB5B38DA74,
-                bindings=(
-                    r.Binding(1, 'y', 'bool', writable=True),
-                    r.Binding(2, 'tensors', 'bool'),
-                    r.Binding(3, 'tensors', 'bool', item=1),
-                    r.Binding(4, 'tensors', 'bool', item=2),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
-            ),
-        ),
-    ),
-    r.Variant(
         name='concat_copy_i32_row_major_4_3',
         key=0x5D5563F5778FBF21,
         kernel='copy',
@@ -2976,7 +2948,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_1,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_3_each',
@@ -2988,7 +2960,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i32', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
@@ -3007,7 +2979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_3,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_16_each',
@@ -3032,7 +3004,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(17, 'tensors', 'i32', item=15),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
             ),
         ),
     ),
@@ -3048,7 +3020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_copy_score_4,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_3_each',
@@ -3060,7 +3032,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'i32', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_copy_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
@@ -3091,7 +3063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'tensors', 'bf16', item=2),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
@@ -3135,7 +3107,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(17, 'tensors', 'bf16', item=15),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
-                workgroup=_workgroup_2, launch=_copy_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
             ),
         ),
     ),
@@ -3228,7 +3200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_1),
         ),
         score=_many_score_1,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='concat_many_f32_4_each',
@@ -3316,7 +3288,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_1),
         ),
         score=_many_score_2,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='concat_many_f32_1_each',

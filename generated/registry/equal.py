@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='equal_stream_f32_row_major',
-        key=0xD5CD5CE7F69F0B5E,
+        key=0xA2EC86A52F59BEFB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f32_row_major',
-                key=0xD5CD5CE7F69F0B5E,
+                key=0xA2EC86A52F59BEFB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_f16_row_major',
-        key=0x078F993D496ED522,
+        key=0xE797909B50BB68A1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f16_row_major',
-                key=0x078F993D496ED522,
+                key=0xE797909B50BB68A1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i32_row_major',
-        key=0xC03FD4A867F2F4A3,
+        key=0x55F177453C4D5F93,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_i32_row_major',
-                key=0xC03FD4A867F2F4A3,
+                key=0x55F177453C4D5F93,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_bool_row_major',
-        key=0x718BA361055CCAF2,
+        key=0x7FF765C429819A30,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,20 +226,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_bool_row_major',
-                key=0x718BA361055CCAF2,
+                key=0x7FF765C429819A30,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='equal_stream_bf16_row_major',
-        key=0x03BE04532561B8AA,
+        key=0x6500ACF21CC215CD,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_bf16_row_major',
-                key=0x03BE04532561B8AA,
+                key=0x6500ACF21CC215CD,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i8_row_major',
-        key=0xD3618CDCB1BD7DFC,
+        key=0x80BD697410EB5C40,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_i8_row_major',
-                key=0xD3618CDCB1BD7DFC,
+                key=0x80BD697410EB5C40,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u8_row_major',
-        key=0xA49F789AFC100AC7,
+        key=0xF8B484A7EF56FDA1,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_u8_row_major',
-                key=0xA49F789AFC100AC7,
+                key=0xF8B484A7EF56FDA1,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -314,7 +314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u32_row_major',
-        key=0x8335991B3083A00D,
+        key=0x08F52190D1C8D4CB,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -326,7 +326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_u32_row_major',
-                key=0x8335991B3083A00D,
+                key=0x08F52190D1C8D4CB,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

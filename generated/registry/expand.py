@@ -26,10 +26,9 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -157,34 +156,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='expand_strided_bool',
-        key=0xC22DD6DCB890714D,
-        kernel='strided',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='expand_strided_bool',
-                key=0xC22DD6DCB890714D,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='expand_strided_i32',
         key=0x2E4B614E13BAE013,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='expand_strided_i32',

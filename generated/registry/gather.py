@@ -14,10 +14,9 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -125,35 +124,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='gather_stream_bool',
-        key=0xA25AF48BE2BE49B6,
-        kernel='stream',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='gather_stream_bool',
-                key=0xA25AF48BE2BE49B6,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'indices', 'i32'),
-                    r.Binding(4, 'y', 'bool', writable=True),
-                ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='gather_stream_i32',
         key=0x6245469FF848EACE,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='gather_stream_i32',

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='greater_equal_stream_f32_row_major',
-        key=0xA49CF590466929D5,
+        key=0xD9C2E4558DB8A2EC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f32_row_major',
-                key=0xA49CF590466929D5,
+                key=0xD9C2E4558DB8A2EC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_f16_row_major',
-        key=0x894044C4D1152C3D,
+        key=0x610D18860AE58511,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f16_row_major',
-                key=0x894044C4D1152C3D,
+                key=0x610D18860AE58511,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i32_row_major',
-        key=0xD714E7B02C6B0F0C,
+        key=0xC0E4617DBD223974,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_i32_row_major',
-                key=0xD714E7B02C6B0F0C,
+                key=0xC0E4617DBD223974,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_bf16_row_major',
-        key=0x5D0C5A46C480D340,
+        key=0xA1930372EAC61E2E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_bf16_row_major',
-                key=0x5D0C5A46C480D340,
+                key=0xA1930372EAC61E2E,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i8_row_major',
-        key=0x8F7A7A3EBEBDAACF,
+        key=0xCDDC0B0E953F3E90,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_i8_row_major',
-                key=0x8F7A7A3EBEBDAACF,
+                key=0xCDDC0B0E953F3E90,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u8_row_major',
-        key=0xD78FC7C4573F342C,
+        key=0xF7943FDB4CE28FD7,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_u8_row_major',
-                key=0xD78FC7C4573F342C,
+                key=0xF7943FDB4CE28FD7,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u32_row_major',
-        key=0x4950713939E04F0F,
+        key=0x68F7470678178265,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_u32_row_major',
-                key=0x4950713939E04F0F,
+                key=0x68F7470678178265,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='less_stream_f32_row_major',
-        key=0x1A6427E2A999BB4F,
+        key=0x952EA44AB2B588C2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_f32_row_major',
-                key=0x1A6427E2A999BB4F,
+                key=0x952EA44AB2B588C2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_f16_row_major',
-        key=0x3306395BE537092A,
+        key=0x8F5601A8AE501206,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_f16_row_major',
-                key=0x3306395BE537092A,
+                key=0x8F5601A8AE501206,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i32_row_major',
-        key=0x1AB240A4A7C69DD2,
+        key=0xC06866DF693446A3,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_i32_row_major',
-                key=0x1AB240A4A7C69DD2,
+                key=0xC06866DF693446A3,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_bf16_row_major',
-        key=0x93F966494F0ACE3E,
+        key=0x1E62E161AB1D3B24,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_bf16_row_major',
-                key=0x93F966494F0ACE3E,
+                key=0x1E62E161AB1D3B24,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i8_row_major',
-        key=0x25EC4BD15814D32B,
+        key=0x7BBE59C88B5B7D21,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_i8_row_major',
-                key=0x25EC4BD15814D32B,
+                key=0x7BBE59C88B5B7D21,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u8_row_major',
-        key=0x8434BA071C7242CB,
+        key=0x3CEF0F49D9D25D89,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_u8_row_major',
-                key=0x8434BA071C7242CB,
+                key=0x3CEF0F49D9D25D89,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u32_row_major',
-        key=0x4D849B40EA27885E,
+        key=0x83E0F44D10748672,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_u32_row_major',
-                key=0x4D849B40EA27885E,
+                key=0x83E0F44D10748672,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
-        (-(-t // (t_1 * 2)), 1, 1),
+        (-(-t // (t_1 * 4)), 1, 1),
         (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
         (x_view_runs, y_view_runs),
     )
@@ -51,7 +51,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_not_stream_bool_row_major',
-        key=0xD20EC28E7D2C69E6,
+        key=0xA1604101B3CB4BF4,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -62,7 +62,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='logical_not_stream_bool_row_major',
-                key=0xD20EC28E7D2C69E6,
+                key=0xA1604101B3CB4BF4,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),

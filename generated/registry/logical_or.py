@@ -64,7 +64,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
-        (-(-t_15 // (t_16 * 2)), 1, 1),
+        (-(-t_15 // (t_16 * 4)), 1, 1),
         (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
         (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
@@ -85,7 +85,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_or_stream_bool_row_major',
-        key=0xCABD22F72D778B8E,
+        key=0xE39E05C73F97945F,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -97,7 +97,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='logical_or_stream_bool_row_major',
-                key=0xCABD22F72D778B8E,
+                key=0xE39E05C73F97945F,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

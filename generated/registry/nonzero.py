@@ -184,7 +184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='nonzero_split_bool',
-        key=0x77C693A8683606F7,
+        key=0x525682EA8E7DF557,
         kernel='split',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'count': 'row_major', 'totals': 'row_major', 'masks': 'row_major'},
@@ -195,7 +195,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='nonzero_split_bool_totals',
-                key=0x066416CBF0A24B49,
+                key=0x2D8B5C8262DB32F7,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'totals', 'u32', writable=True),

@@ -26,7 +26,7 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 4
     depth = e.depth
     last = depth - 1
     moves = e.moves
@@ -48,7 +48,6 @@ def _scores_1(e: r.Env) -> list[float]:
     t_8 = rows >= 16
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     if all([n_ % 4 == 0 for n_ in t_1]):
         if t_2:
             if t_3:
@@ -56,7 +55,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     if t_5:
                         fill = t_6 / ((rows + 63) // 64 * 64 * ((columns + 63) // 64 * 64))
                         sparse = t_7 and fill < 0.4
-                        scores[3] = float(4 if t_8 and columns >= 16 and not sparse else -1)
+                        scores[2] = float(4 if t_8 and columns >= 16 and not sparse else -1)
     if all([n_ % 1 == 0 for n_ in t_1]):
         if t_2:
             if t_3:
@@ -64,7 +63,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     if t_5:
                         fill_1 = t_6 / ((rows + 31) // 32 * 32 * ((columns + 31) // 32 * 32))
                         sparse_1 = t_7 and fill_1 < 0.75
-                        scores[4] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
+                        scores[3] = float(1 if t_8 and columns >= 8 and not sparse_1 else -1)
     return scores
 
 
@@ -503,34 +502,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='permute_strided_bool',
-        key=0x5C59AF7C121D0609,
-        kernel='strided',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='permute_strided_bool',
-                key=0x5C59AF7C121D0609,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='permute_strided_i32',
         key=0x655CF5BC2EB0F1B1,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='permute_strided_i32',
@@ -601,7 +579,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
@@ -629,7 +607,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('min(moves) >= 0', _tiled_when_5),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',

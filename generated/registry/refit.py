@@ -11,10 +11,9 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -157,34 +156,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='refit_copy_bool_row_major',
-        key=0xE77242D214B4FC28,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='refit_copy_bool_row_major',
-                key=0xE77242D214B4FC28,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), sized_by_call=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='refit_copy_i32_row_major',
         key=0x3FFF452156256B4B,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',

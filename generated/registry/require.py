@@ -40,7 +40,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='require_direct_i32',
-        key=0x076E50048A5D3D86,
+        key=0xF2742D92B1A646DA,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -52,7 +52,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i32',
-                key=0x076E50048A5D3D86,
+                key=0xF2742D92B1A646DA,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'condition', 'bool'),
@@ -66,7 +66,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='require_direct_bf16',
-        key=0xFCB29D31BCB67E4D,
+        key=0x258FF5B156B73BB8,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -78,7 +78,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_bf16',
-                key=0xFCB29D31BCB67E4D,
+                key=0x258FF5B156B73BB8,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'condition', 'bool'),
@@ -92,7 +92,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='require_direct_i8',
-        key=0xEDDC637C4AFDD7D1,
+        key=0x3BAF61702BCA0173,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -104,7 +104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i8',
-                key=0xEDDC637C4AFDD7D1,
+                key=0x3BAF61702BCA0173,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'condition', 'bool'),

@@ -36,10 +36,9 @@ def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -173,34 +172,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='slice_strided_bool',
-        key=0x68FBF9F7B4C5BE6C,
-        kernel='strided',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='slice_strided_bool',
-                key=0x68FBF9F7B4C5BE6C,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'x', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='slice_strided_i32',
         key=0x0D7D9A53C016DCA7,
         kernel='strided',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='slice_strided_i32',

@@ -1066,7 +1066,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_copy_bool_row_major_row_major',
-        key=0x1EB499AB5C161232,
+        key=0x7C60B8B03BFA1CCE,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1077,19 +1077,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_row_major',
-                key=0x1EB499AB5C161232,
+                key=0x7C60B8B03BFA1CCE,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_copy_bool_row_major_channels_last',
-        key=0xA376D6FCACB96710,
+        key=0xCE09C6C1D7905921,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -1100,19 +1100,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_channels_last',
-                key=0xA376D6FCACB96710,
+                key=0xCE09C6C1D7905921,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_copy_bool_row_major_texture_width',
-        key=0x3744551440AE2510,
+        key=0x11BE1D20AAAE7DA6,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'texture_width'},
         layouts={'x': 'row_major', 'y': 'texture_width'},
@@ -1123,7 +1123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_texture_width',
-                key=0x3744551440AE2510,
+                key=0x11BE1D20AAAE7DA6,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', texture=True, writable=True),
@@ -1135,7 +1135,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_copy_bool_row_major_texture_channels',
-        key=0x7DA05F1D4F10B124,
+        key=0xB292C09336123C07,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'texture_channels'},
         layouts={'x': 'row_major', 'y': 'texture_channels'},
@@ -1146,7 +1146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_texture_channels',
-                key=0x7DA05F1D4F10B124,
+                key=0xB292C09336123C07,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', texture=True, writable=True),
@@ -1158,7 +1158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_copy_bool_row_major_texture_2d',
-        key=0xE524225C574ADC5A,
+        key=0x289B33A8CBD4B71F,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'texture_2d'},
         layouts={'x': 'row_major', 'y': 'texture_2d'},
@@ -1169,7 +1169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_texture_2d',
-                key=0xE524225C574ADC5A,
+                key=0x289B33A8CBD4B71F,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', texture=True, writable=True),
@@ -1181,7 +1181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_copy_bool_channels_last_row_major',
-        key=0x56682880A65980D7,
+        key=0xDC33346B4F4D28F1,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -1191,19 +1191,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_channels_last_row_major',
-                key=0x56682880A65980D7,
+                key=0xDC33346B4F4D28F1,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_copy_bool_texture_width_row_major',
-        key=0x4E18C457C1E41C52,
+        key=0x6CC122F16B779297,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'texture_width', 'to': 'row_major'},
         layouts={'x': 'texture_width', 'y': 'row_major'},
@@ -1213,19 +1213,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_texture_width_row_major',
-                key=0x4E18C457C1E41C52,
+                key=0x6CC122F16B779297,
                 bindings=(
                     r.Binding(1, 'x', 'bool', texture=True),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_copy_bool_texture_channels_row_major',
-        key=0x7F4FBF46DD89A982,
+        key=0x8B9320052157BA9A,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'texture_channels', 'to': 'row_major'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -1235,19 +1235,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_texture_channels_row_major',
-                key=0x7F4FBF46DD89A982,
+                key=0x8B9320052157BA9A,
                 bindings=(
                     r.Binding(1, 'x', 'bool', texture=True),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_copy_bool_texture_2d_row_major',
-        key=0xDF4FF5E0D66E7D90,
+        key=0xA22FA8A466CBDA71,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'texture_2d', 'to': 'row_major'},
         layouts={'x': 'texture_2d', 'y': 'row_major'},
@@ -1257,13 +1257,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_copy_bool_texture_2d_row_major',
-                key=0xDF4FF5E0D66E7D90,
+                key=0xA22FA8A466CBDA71,
                 bindings=(
                     r.Binding(1, 'x', 'bool', texture=True),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
             ),
         ),
     ),

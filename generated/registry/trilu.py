@@ -9,10 +9,9 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -108,33 +107,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='trilu_direct_bool',
-        key=0xF80F78FBE1E51B5E,
-        kernel='direct',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='trilu_direct_bool',
-                key=0xF80F78FBE1E51B5E,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', writable=True),
-                ),
-                params='<4IIIiII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='trilu_direct_i32',
         key=0x2B13C095518EF8F9,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='trilu_direct_i32',

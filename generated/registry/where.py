@@ -9,10 +9,9 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 2
     scores[0] = 0.0
     scores[1] = 0.0
-    scores[2] = 0.0
     return scores
 
 
@@ -72,7 +71,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='where_stream_f32',
-        key=0xE37A93377F3BA423,
+        key=0x8632349F69949929,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -80,7 +79,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f32',
-                key=0xE37A93377F3BA423,
+                key=0x8632349F69949929,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f32'),
@@ -94,7 +93,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0xFEB436BB52FC08FB,
+        key=0x095D4F72D33D0001,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -103,7 +102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0xFEB436BB52FC08FB,
+                key=0x095D4F72D33D0001,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f16'),
@@ -116,39 +115,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='where_stream_bool',
-        key=0x41B260388F0BFF9F,
-        kernel='stream',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
-        layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='where_stream_bool',
-                key=0x41B260388F0BFF9F,
-                bindings=(
-                    r.Binding(1, 'condition', 'bool'),
-                    r.Binding(2, 'a', 'bool'),
-                    r.Binding(3, 'b', 'bool'),
-                    r.Binding(4, 'y', 'bool', writable=True),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='where_stream_i32',
-        key=0x1AC6867EDF90002C,
+        key=0x400D5F998495DA32,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='where_stream_i32',
-                key=0x1AC6867EDF90002C,
+                key=0x400D5F998495DA32,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i32'),
@@ -162,7 +139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bf16',
-        key=0xB291471985E8DBFE,
+        key=0xC85FAA60D0410E49,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -171,7 +148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bf16',
-                key=0xB291471985E8DBFE,
+                key=0xC85FAA60D0410E49,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bf16'),
@@ -185,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i8',
-        key=0xE114D39F798DC712,
+        key=0x9DD4326559B63754,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -193,7 +170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i8',
-                key=0xE114D39F798DC712,
+                key=0x9DD4326559B63754,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i8'),

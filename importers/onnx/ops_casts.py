@@ -34,7 +34,7 @@ def _cast(
         return ops.require(signed := cast(value, "i32"), ops.greater_equal(signed, 0))
     if dtype == INT64 and value.dtype in ("f32", "bf16"):
         return ops.checked_cast(cast(value, "f32"))
-    if DTYPES[stored].nbytes == 1 and DTYPES[value.dtype].kind == "float":
+    if stored in ("i8", "u8") and DTYPES[value.dtype].kind == "float":
         value = cast(value, "i32")  # past the range, ONNX Runtime and NumPy wrap around
     return x.context.cast(value, stored)
 

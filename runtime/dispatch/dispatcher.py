@@ -14,7 +14,8 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import BUFFERS, DTYPES, LAYOUTS, Form
 from shaderloom.runtime.registry_v1 import Costs, Library, Op, Variant
 
-from .calls import Binder, Call, Given
+from . import format_1
+from .calls import Binder, Call, Given, bind
 from .costs import Fitted, rescored, shipped_costs
 from .launches import Choice, Unfit, Workgroups, prepare, too_much_memory
 from .operands import flat
@@ -231,16 +232,32 @@ class Dispatcher:
         for ranking in order:
             if forced is None and (best := ranking.best(call)):
                 try:
-                    return prepare(call, ranking.library, best, self.device)
+                    return self._prepare(call, ranking.library, best)
                 except Unfit:
                     pass
             for variant in ranked(call, ranking.variants):
                 try:
                     workgroups = () if forced is None else by_hand(variant, forced)
-                    return prepare(call, ranking.library, variant, self.device, workgroups)
+                    return self._prepare(call, ranking.library, variant, workgroups)
                 except Unfit:
                     continue
         raise self._nothing_applies(library, call, forced)
+
+    def _prepare(
+        self, call: Call, owner: Library, variant: Variant, workgroups: Workgroups = ()
+    ) -> Choice:
+        choice = prepare(call, owner, variant, self.device, workgroups)
+        if owner.format > 1 or not format_1.has_bools(variant):
+            return choice
+        inputs = {i.name: flat([each]) for i, each in zip(call.op.inputs, call.inputs, strict=True)}
+        for name in choice.prepack:
+            if forms := inputs[name]:
+                library, op, attrs = self.prepacker(choice, name)
+                ((shape, _),) = bind(self.op(library, op), forms, attrs, self.device).outputs
+                inputs[name] = [forms[0]._replace(shape=shape)]
+        return format_1.migrated(
+            choice, inputs, lambda form, to: self.choose(self.builtin, "cast", [form], (to,))
+        )
 
     def _ordered(
         self, library: Library, call: Call, layout: str | None, forced: Forced
@@ -274,7 +291,7 @@ class Dispatcher:
         if unsupported or _wrong_dtype(variant, call) or incorrect(variant, call):
             return None
         try:
-            return prepare(call, owner, variant, self.device, workgroups)
+            return self._prepare(call, owner, variant, workgroups)
         except Unfit:
             return None
 
@@ -340,7 +357,7 @@ class Dispatcher:
         if reason := _wrong_dtype(variant, call) or unsupported or incorrect(variant, call):
             return reason
         try:
-            prepare(call, owner, variant, self.device, by_hand(variant, forced))
+            self._prepare(call, owner, variant, by_hand(variant, forced))
         except Unfit as unfit:
             return str(unfit)
         return None

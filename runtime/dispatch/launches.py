@@ -43,6 +43,7 @@ class Dispatch:
     constants: tuple[Constant, ...]
     grid: Extent  # as the device is given it
     params: bytes
+    origin: "Choice | None" = None  # whose shader it runs, if that is another op's
 
 
 @dataclass(slots=True)

@@ -134,6 +134,7 @@ class Pipelines:
 
 
 def pipeline_source(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> PipelineSource:
+    choice = dispatch.origin or choice
     step, vulkan = dispatch.step, device.backend == "vulkan"
     path = choice.library.shader(choice.call.op.name, step, "spv" if vulkan else "wgsl")
     try:

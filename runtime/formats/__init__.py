@@ -4,7 +4,7 @@ Each is one record, in `dtypes` or `layouts`, and the rest of the toolkit derive
 generator imports this package too, so it depends on no other part of the runtime.
 """
 
-from .dtypes import DTYPES, TEXEL_FORMATS, Dtype, TexelFormat, same_width
+from .dtypes import BOOL_WORD, DTYPES, TEXEL_FORMATS, Dtype, TexelFormat, same_width
 from .forms import (
     EMPTY_ARRAY,
     MAX_ELEMENTS,
@@ -19,11 +19,22 @@ from .forms import (
     settle,
     too_large,
 )
-from .host import Array, Bytes, as_array, host_array, kind_of, natural_dtype, pack, unpack
+from .host import (
+    Array,
+    Bytes,
+    as_array,
+    host_array,
+    kind_of,
+    natural_dtype,
+    pack,
+    stored_type,
+    unpack,
+)
 from .layouts import AXES, BUFFERS, LAYOUTS, TEXTURE_LIMITS, TEXTURES, Extent, Layout, Shape, nchw
 
 __all__ = [
     "AXES",
+    "BOOL_WORD",
     "BUFFERS",
     "DTYPES",
     "EMPTY_ARRAY",
@@ -55,6 +66,7 @@ __all__ = [
     "same_bytes",
     "same_width",
     "settle",
+    "stored_type",
     "too_large",
     "unpack",
 ]

@@ -61,6 +61,7 @@ class Dtype:
     # are the low ones of a u32. Both are needed if it is narrower than that.
     decode: str = ""
     encode: tuple[str, ...] = ()
+    channel_bits: int = 0  # where a texture holds it in more bits than a buffer does
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -68,13 +69,13 @@ class Dtype:
         return found
 
     @cached_property
-    def stored_numpy(self) -> np.dtype[Any]:
-        """The NumPy type that has its bytes on the device."""
-        return np.dtype(f"u{self.nbytes}") if self.kind == "bool" else self.numpy
+    def texel(self) -> TexelFormat:
+        return TexelFormat(self.channel, self.channel_bits or 8 * self.nbytes)
 
     @cached_property
-    def texel(self) -> TexelFormat:
-        return TexelFormat(self.channel, 8 * self.nbytes)
+    def channel_numpy(self) -> np.dtype[Any]:
+        """The NumPy type that has its bytes in a texture."""
+        return np.dtype(f"uint{self.channel_bits}") if self.channel_bits else self.numpy
 
     @cached_property
     def as_bits(self) -> "Dtype":
@@ -148,11 +149,14 @@ _RECORDS = (
     Dtype(
         "bool",
         kind="bool",
-        nbytes=4,
+        nbytes=1,
         host="numpy:bool_",
         computed="bool",
-        stored="u32",
+        stored=None,
         channel="uint",
+        decode="bits != 0u",
+        encode=("return u32(value);",),
+        channel_bits=32,
     ),
     Dtype(
         "bf16",
@@ -205,6 +209,8 @@ _RECORDS = (
     ),
 )
 DTYPES = {dtype.name: dtype for dtype in _RECORDS}
+#: A bool that fills a 32-bit word, as it does in a texture, for atomics, and for a raw shader.
+BOOL_WORD = replace(DTYPES["bool"], nbytes=4, stored="u32")
 #: The formats that a tensor's texture can have, by their names in WGSL.
 TEXEL_FORMATS = {dtype.texel.webgpu: dtype.texel for dtype in _RECORDS}
 

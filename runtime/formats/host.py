@@ -91,10 +91,19 @@ def _texel_view(data: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
     return data.reshape(*(sizes[axis] for axis in layout.order), 4).transpose(axes)
 
 
+def stored_type(form: Form) -> np.dtype[Any]:
+    """The NumPy type that has a tensor's bytes on the device."""
+    dtype = DTYPES[form.dtype]
+    if LAYOUTS[form.layout].texture:
+        return dtype.channel_numpy
+    # NumPy assumes that a bool's byte is 0 or 1, and that of an empty tensor may be anything.
+    return np.dtype(np.uint8) if dtype.kind == "bool" else dtype.numpy
+
+
 def pack(array: Array, form: Form, fill: int = 0) -> Bytes:
     """The bytes of `array` in its layout, padded with `fill` to whole texels or words."""
     layout = LAYOUTS[form.layout]
-    array = array.astype(DTYPES[form.dtype].stored_numpy, copy=False)
+    array = array.astype(stored_type(form), copy=False)
     if layout.texture:
         data = np.empty(form.nbytes, np.uint8)
         texels = _texel_view(data.view(array.dtype), layout, form.shape)
@@ -115,9 +124,9 @@ def pack(array: Array, form: Form, fill: int = 0) -> Bytes:
 def unpack(data: Bytes, form: Form) -> Array:
     """The reverse of `pack`, as a row-major array."""
     dtype, layout = DTYPES[form.dtype], LAYOUTS[form.layout]
-    if dtype.stored_numpy is dtype.numpy and not (layout.texture or layout.permuted):
+    if dtype.kind != "bool" and not (layout.texture or layout.permuted):
         return np.ndarray(form.shape, dtype.numpy, data)
-    array, sizes = data[: form.nbytes].view(dtype.stored_numpy), nchw(form.shape)
+    array, sizes = data[: form.nbytes].view(stored_type(form)), nchw(form.shape)
     if layout.texture:
         padded, vector = list(sizes), layout.vector_place
         padded[vector] += -sizes[vector] % 4

@@ -17,7 +17,7 @@ kernels:
   stream:
     template: where.wgsl.j2
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]
     params:
       items: 2
       condition_runs: {value: "broadcast_runs(condition.shape, ...)", length: 9}

@@ -20,7 +20,7 @@ kernels:
   copy:
     include: movement/padding.yaml:padding
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]
       layout: [row_major]
     params:
       pads:

@@ -87,13 +87,12 @@ kernels:
   copy:
     include: copy
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]
       layout: [row_major, channels_last]
       width: [4, 1]
       together: [3, 7, 16]  # inputs in a dispatch; every device can bind 3, and WebGPU's 7
     exclude:
       - layout != 'row_major' and dtype not in ['f32', 'f16']
-      - {dtype: bool, width: 4}
       - dtype not in ['f32', 'f16'] and (together == 7 or (together == 16 and width == 1))
       - {together: 7, width: 1}
       - dtype.packed and width == 1

@@ -35,7 +35,7 @@ kernels:
   stream:
     template: gather.wgsl.j2
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]
     params:
       aligned: inner % 4 == 0
       single: inner == 1

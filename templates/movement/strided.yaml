@@ -192,7 +192,7 @@ parts:
   strided:
     template: strided.wgsl.j2
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]
     params:
       even: (y.size if depth == 1 else spans[-2]) % 4 == 0
       aligned: even and moves[-1] == 1 and all([n % 4 == 0 for n in [origin] + moves[:-1]])

@@ -17,4 +17,4 @@ kernels:
   direct:
     template: trilu.wgsl.j2
     axes:
-      dtype: [f32, f16, bool, all_widths]
+      dtype: [f32, f16, all_widths]

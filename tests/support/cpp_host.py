@@ -65,9 +65,9 @@ def _fields(name, given):
 def _arrays(fields):
     arrays = {}
     for name, dtype, shape, data, doubles in zip(*[iter(fields)] * 5, strict=True):
-        array = np.frombuffer(bytes.fromhex(data), DTYPES[dtype].stored_numpy)
+        array = np.frombuffer(bytes.fromhex(data), DTYPES[dtype].numpy)
         np.testing.assert_array_equal(np.frombuffer(bytes.fromhex(doubles)), array.astype(float))
-        arrays[name] = (array.astype(bool) if dtype == "bool" else array).reshape(json.loads(shape))
+        arrays[name] = array.reshape(json.loads(shape))
     return arrays
 
 

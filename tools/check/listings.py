@@ -3,7 +3,7 @@
 from shaderloom.codegen.instrument import listing
 from shaderloom.codegen.instrument.listing import Listing
 from shaderloom.codegen.shader.jinja import Renderer
-from shaderloom.codegen.shader.render import render_steps
+from shaderloom.codegen.shader.render import render_variant
 from shaderloom.tools.generate import BUILTIN, as_user_error
 
 from .subjects import Subject
@@ -13,5 +13,5 @@ def listings(subject: Subject, renderer: Renderer | None = None) -> dict[str, Li
     """By the name of the step. A renderer reads each template once, so many variants share one."""
     with as_user_error():
         renderer = renderer or Renderer(subject.model.signature.spec.root, BUILTIN)
-        shaders = render_steps(subject.model, renderer)
+        _, shaders = render_variant(subject.model, renderer)
     return {shader.source.name: listing.of(shader) for shader in shaders}

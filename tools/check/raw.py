@@ -15,6 +15,7 @@ from shaderloom.codegen.shader.raw.text import RawText
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import DTYPES, Array, pack
+from shaderloom.tools.raw_program import as_bound
 
 from .findings import first
 from .oracle import apart
@@ -37,7 +38,7 @@ def subgroup_sizes(given: Sequence[int] | None) -> Sequence[int]:
 
 def copied(name: str, tensor: Tensor) -> sanitizer.Tensor:
     """As the shader's bounds checks show it: what is past its end within a vector is zero."""
-    form, array = tensor.data.form, tensor.numpy()
+    form, array = as_bound(tensor.data.form), tensor.numpy()
     return sanitizer.Tensor.of(
         name, form, pack(array, form) if array.size else None, 0, strict=True
     )

@@ -26,7 +26,7 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> Finding | None:
             return mismatch.extended(f"; it differs between runs, so {_WHY_UNSTEADY}")
         return mismatch
     for (name, (_, dtype)), array in zip(oracle.forms.items(), runs[0], strict=True):
-        if DTYPES[dtype].kind == "bool" and (odd := array.view(np.uint32) > 1).any():
+        if DTYPES[dtype].kind == "bool" and (odd := bits(array) > 1).any():
             return Finding(f"{first(name, odd)[1]} is stored as neither 0 nor 1")
     if finding := _unsteady(runs, oracle):
         return finding
@@ -50,8 +50,9 @@ def padded(form: Form) -> int:
 
 
 def unpacked(data: Bytes, form: Form) -> Array:
-    """A tensor's elements, with a bool left as the word that holds it."""
-    form = form._replace(dtype="i32") if DTYPES[form.dtype].kind == "bool" else form
+    """A tensor's elements, with a bool left as the number that holds it."""
+    if DTYPES[form.dtype].kind == "bool":
+        form = form._replace(dtype="u32" if form.extent else "u8")
     if not form.nbytes:
         return np.empty(form.shape, DTYPES[form.dtype].numpy)
     return formats.unpack(data, form)

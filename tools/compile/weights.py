@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from shaderloom.runtime import formats
 from shaderloom.runtime.context import Context
-from shaderloom.runtime.formats import DTYPES, Array, Form
+from shaderloom.runtime.formats import Array, Form
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.weights import ConstantTensor, Recipe, WeightSource
 
@@ -80,7 +80,7 @@ def write(
         data = formats.pack(_elements(context, home), form)[: form.nbytes]
         data = data if data.any() or not state else data[:0]
         if data.size:
-            words = data.view(DTYPES[form.dtype].stored_numpy)
+            words = data.view(formats.stored_type(form))
             arrays[name] = words.reshape(form.shape) if form.layout == "row_major" else words
         entry = Stored(
             name, form.dtype, form.layout, form.shape, state, data.size, zlib.crc32(data.data)

@@ -13,7 +13,7 @@ from shaderloom.codegen.errors import BuildError
 from shaderloom.codegen.package.built import Built
 from shaderloom.codegen.package.describe import describe
 from shaderloom.codegen.shader.jinja import Renderer
-from shaderloom.codegen.shader.render import finish_steps, render_steps
+from shaderloom.codegen.shader.render import finish_steps, render_variant
 from shaderloom.codegen.spec import candidates, variants
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.registry_v1 import Library, Variant
@@ -123,7 +123,7 @@ class Catalog:
                 if root not in self._renderers:
                     self._renderers[root] = Renderer(root, BUILTIN)
                 try:
-                    shaders = render_steps(model, self._renderers[root])
+                    model, shaders = render_variant(model, self._renderers[root])
                 except BuildError as error:
                     yield model.name, error.problems[0].cause
                 else:

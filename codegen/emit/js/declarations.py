@@ -15,7 +15,7 @@ _ARRAYS = {
     "u32": "Uint32Array",
     "i8": "Int8Array",
     "u8": "Uint8Array",
-    "bool": "Uint32Array",
+    "bool": "Uint8Array",
 }
 
 

@@ -34,6 +34,7 @@ def index_module(
     fields = [
         "package=__name__.rpartition('.')[0]",
         "folder=__path__[0]",
+        f"format={model.FORMAT}",
         _block("ops=(", map(repr, ops), ")"),
         *_listed("extends", map(repr, extends)),
         *_listed("costed", map(repr, costed)),

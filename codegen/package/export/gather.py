@@ -15,7 +15,7 @@ from shaderloom.codegen.package import output, stages
 from shaderloom.codegen.package.built import Built
 from shaderloom.codegen.package.describe import describe
 from shaderloom.codegen.shader.jinja import Renderer
-from shaderloom.codegen.shader.render import render_steps
+from shaderloom.codegen.shader.render import render_variant
 from shaderloom.codegen.shader.source import Shader, Source
 from shaderloom.codegen.spec import candidates
 from shaderloom.codegen.spec.axes import label
@@ -124,7 +124,7 @@ def _candidates(
         for kernel, axes in candidates.combinations(signature):
             named = "_".join([op, kernel, *starmap(label, axes.items())]) in names
             if named and (variant := expand_one(signature, kernel, axes)):
-                yield variant, render_steps(variant, renderer)
+                yield render_variant(variant, renderer)
 
 
 def _matching(patterns: Collection[str], names: set[str]) -> set[str]:

@@ -261,6 +261,9 @@ class _Adoption:
         if resource.binding == found.block_binding:
             cause = f"`{name}` and the block of params are both binding {resource.binding}"
             raise fail(place(), cause, "give each a binding of its own")
+        if operand.dtype == "bool" and operand.element.packed:
+            cause = f"`{operand.name}` is variadic or prepacked, so its bools stay one byte each"
+            raise fail(place(), cause, "make it `u32`, and convert it with ops.cast")
         if cause_ := interface.mismatch(resource, operand.dtype, operand.layout):
             fix = "make the kernel's `dtype` and `layout` agree with the shader"
             raise fail(place(), f"`{name}`, bound to `{operand.name}`, {cause_}", fix)

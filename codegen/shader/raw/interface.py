@@ -8,7 +8,7 @@ from shaderloom.codegen.errors import suggest
 from shaderloom.codegen.shader.params import CODES, padding
 from shaderloom.codegen.wgsl.rewrites.bindings import SET_STRIDE
 from shaderloom.codegen.workgroup_memory import WorkgroupMemory
-from shaderloom.runtime.formats import DTYPES, LAYOUTS
+from shaderloom.runtime.formats import BOOL_WORD, DTYPES, LAYOUTS
 
 
 class Unsupported(Exception):
@@ -136,7 +136,8 @@ def mismatch(resource: Resource, dtype: str, layout: str) -> str | None:
 
     A buffer of unsigned integers may hold the bits of any tensor, and any buffer those of bytes.
     """
-    element, dimensions = DTYPES[dtype], LAYOUTS[layout].dimensions
+    element = BOOL_WORD if dtype == "bool" else DTYPES[dtype]
+    dimensions = LAYOUTS[layout].dimensions
     if resource.texture != (texture := LAYOUTS[layout].texture):
         kinds = ("a buffer", "a texture")
         return f"is {kinds[resource.texture]} in the shader, and the tensor is {kinds[texture]}"

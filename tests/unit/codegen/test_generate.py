@@ -92,8 +92,8 @@ def out(specs, tmp_path):
 @pytest.fixture
 def rendered(monkeypatch, out):
     """The variants that are rendered from now on."""
-    names, assemble = set(), stages.render_steps
-    monkeypatch.setattr(stages, "render_steps", lambda v, r: names.add(v.name) or assemble(v, r))
+    names, assemble = set(), stages.render_variant
+    monkeypatch.setattr(stages, "render_variant", lambda v, r: names.add(v.name) or assemble(v, r))
     return names
 
 

@@ -29,7 +29,7 @@ def test_elements_lie_where_the_manual_says(rng, dtype, layout):
     form = Form(array.shape, dtype, layout)
     data = formats.pack(array, form, 0xAB)
     assert data.size == form.nbytes + -form.nbytes % 4
-    stored = data.view(DTYPES[dtype].stored_numpy)
+    stored = data.view(formats.stored_type(form))
     places = PLACES[layout](*np.indices(array.shape))
     assert_same_bits(stored[places].astype(array.dtype), array)
     assert set(np.delete(stored, places.ravel()).view(np.uint8)) <= {0xAB}
