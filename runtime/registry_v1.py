@@ -1,4 +1,4 @@
-"""Registry format 1: all that a generated package imports.
+"""All that a generated package imports.
 
 Users commit generated packages, so this module only grows. A new field needs a default, and no
 function changes its meaning.
@@ -389,6 +389,9 @@ class Library:
 
     def variants(self, name: str) -> tuple[Variant, ...]:
         found: tuple[Variant, ...] = import_module(f"{self.package}.registry.{name}").VARIANTS
+        if self.format == 1 and name == "attention" and name in self.extends:
+            # Its `mask` had the dtype of `q`.
+            return tuple(replace(v, axes={"mask_dtype": v.axes["dtype"], **v.axes}) for v in found)
         return found
 
     def device_costs(self, name: str) -> DeviceCosts:

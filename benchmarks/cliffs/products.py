@@ -211,6 +211,7 @@ def attentions(size: Sizes) -> Iterator[Case]:
         yield from floats("attention", q, k, k)
     q = (8, 12, aligned(384), 64)
     yield from floats("attention", q, q, q, mask=(8, 1, q[2], q[2]))
+    yield from floats("attention", q, q, q, keep=Input((8, 1, q[2], q[2]), "bool"))
 
     start = Input((1,), "i32", (0, 3))
     for batch, tokens, width in ((1, aligned(1024), 128), (aligned(1024), 1, 80)):

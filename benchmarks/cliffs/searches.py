@@ -87,7 +87,10 @@ def signals(size: Sizes) -> Iterator[Case]:
         (1, exact(2**20)),
         (odd(2000), exact(1021)),
         (16, exact(100_003)),
-        *((2**22 // length, exact(length)) for length in (1077, 1520, 4800, 16_384, 20_000)),
+        *(
+            (2**22 // length, exact(length))
+            for length in (31, 248, 1077, 1520, 1984, 4800, 16_384, 20_000)
+        ),
     ):
         yield case("dft", "f32", (lines, length, 2))
     yield case("dft", "f32", (odd(8192), 257, 2), inverse=True, onesided=True)

@@ -153,15 +153,20 @@ class _Expander:
             cause = f"`exclude` and `when` leave kernel `{self.name}` no variant"
             raise fail(self.at("exclude"), cause, "loosen them, or remove the kernel")
 
+    @cached_property
+    def _optional_dtypes(self) -> list[str]:
+        """The dtype names that only optional inputs have."""
+        inputs = self.op.inputs.values()
+        others = {"dtype", *schema.DTYPES, *self.op.attrs}
+        others |= {each.dtype for each in inputs if not each.optional}
+        return [each.dtype for each in inputs if each.dtype not in others]
+
     def name_of(self, axes: dict[str, Any]) -> str:
         """The dtype of an optional input shows only where it is not the kernel's own."""
-        inputs = self.op.inputs.values()
-        optional = {i.dtype for i in inputs if i.optional} - {"dtype", *self.op.attrs}
-        optional -= {i.dtype for i in inputs if not i.optional}
         labels = [
             label(axis, value)
             for axis, value in axes.items()
-            if axis not in optional or value != axes.get("dtype")
+            if axis not in self._optional_dtypes or value != axes.get("dtype")
         ]
         return "_".join([self.op.op, self.name, *labels])
 
@@ -215,6 +220,7 @@ class _Expander:
         axes = axes | {
             k: v for k, v in (("dtype", "f32"), ("layout", "row_major")) if k not in axes
         }
+        axes |= {each: axes["dtype"] for each in self._optional_dtypes if each not in axes}
         scope = Scope(self.signature.scope)
         when: list[tuple[str, Expr]] = []
         for axis, value in axes.items():

@@ -124,8 +124,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 elements_1 = t_10 + depth_1 * _O
                 t_11 = elements_1 * megabytes
                 t_12 = first_step_1 + 0.0
-                t_13 = vendor == 'nvidia'
-                t_14 = subgroup_size == 32
+                t_13 = subgroup_size == 32
+                t_14 = vendor == 'nvidia'
                 t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
                 reading_3 = _costs[54] * t_11 + _costs[47] * t_16
@@ -169,12 +169,12 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         scores[4] = -(_costs[37] + each_workgroup_2 * load + rounds_3 * each_round_4 + reading_4) * (slowdown * spilling) - (t_12 + 0.0 * _costs[40])
                 if t_1:
                     if t_13:
-                        if t_9:
-                            if t_14:
+                        if t_14:
+                            if t_9:
                                 scores[5] = -(_costs[52] + _costs[50] * load_3 + t_22 + reading_3) - t_23
                 if t_13:
-                    if t_9:
-                        if t_14:
+                    if t_14:
+                        if t_9:
                             each_workgroup_3 = _costs[50] * 2.0
                             reading_5 = _costs[68] * t_11 + _costs[61] * t_16
                             rounds_4 = (depth_1 + 255) // 256
@@ -184,8 +184,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[7] = -(_costs[66] + each_workgroup_4 * load_1 + rounds_4 * each_round_5 + reading_5) - (t_12 + 0.0 * _costs[69])
                 if depth_1 > 64:
                     if t_13:
-                        if t_9:
-                            if t_14:
+                        if t_14:
+                            if t_9:
                                 t_24 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                 tile_rows_1 = ((21 if t_24 < 21 else t_24) + 15) // 16 * 16
                                 tiles_3 = t_17 * -(-rows // tile_rows_1) * batches

@@ -722,8 +722,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             load_11 = -(-workgroups_4 // multiprocessors)
             t_69 = -(-load_11 // _costs[299])
             t_70 = 0.0 + other_steps_5
-            t_71 = vendor == 'nvidia'
-            t_72 = subgroup_size == 32
+            t_71 = subgroup_size == 32
+            t_72 = vendor == 'nvidia'
             t_73 = t_54 - 0.2
             t_74 = 0.0 if t_73 < 0.0 else t_73
             straddles = depth_3 % 32 != 0
@@ -839,8 +839,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_87 = -(-load_2 // _costs[380])
                 if t_3:
                     if t_71:
-                        if t_51:
-                            if t_72:
+                        if t_72:
+                            if t_51:
                                 reading_27 = _costs[321] * t_54 + _costs[314] * t_74
                                 t_88 = (columns + 255) // 256
                                 t_89 = t_88 * batches
@@ -892,8 +892,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[48] = -(_costs[387] + each_workgroup_40 * load_2 + rounds_15 * each_round_40 + reading_26) - (0.0 + 0.0 * _costs[390])
                     if t_65:
                         if t_71:
-                            if t_51:
-                                if t_72:
+                            if t_72:
+                                if t_51:
                                     t_96 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_4 = ((21 if t_96 < 21 else t_96) + 15) // 16 * 16
                                     tiles_15 = t_13 * -(-rows // tile_rows_4) * batches
@@ -913,8 +913,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_workgroup_41 = _costs[408] + (_costs[400] + 0.0 * _costs[396]) * fill_4
                                     scores[51] = -(_costs[402] + each_workgroup_41 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0 * _costs[405])
                 if t_71:
-                    if t_51:
-                        if t_72:
+                    if t_72:
+                        if t_51:
                             each_round_42 = (_costs[370] + 1.0 * _costs[372] + t_82 + t_83) * load_13 + (_costs[374] + 1.0 * _costs[377]) * t_84
                             each_workgroup_42 = _costs[379] + (_costs[371] + 1.0 * _costs[367])
                             each_round_43 = (_costs[384] + 1.0 * _costs[386] + t_85 + t_86) * load_2 + (_costs[388] + 1.0 * _costs[391]) * t_87
@@ -946,8 +946,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_111 = slowdown * spilling_14
                 if t_3:
                     if t_71:
-                        if t_51:
-                            if t_72:
+                        if t_72:
+                            if t_51:
                                 each_round_44 = (t_100 + 0.0 * _costs[416] + t_101 + t_102) * load_12 + (_costs[418] + 0.0 * _costs[421]) * t_103
                                 each_workgroup_44 = _costs[423] + (_costs[415] + 0.0 * _costs[411]) * fill
                                 each_round_45 = (_costs[429] + 0.0 * _costs[431] + t_105 + t_106) * load_13 + (_costs[433] + 0.0 * _costs[436]) * t_107
@@ -961,8 +961,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 each_workgroup_46 = _costs[441] + 0.0 * _costs[449]
                                 scores[56] = -(_costs[440] + each_workgroup_46 * load_1 + rounds_11 * each_round_46 + reading_34) * t_58 - (t_110 + 0.0 * _costs[445])
                 if t_71:
-                    if t_51:
-                        if t_72:
+                    if t_72:
+                        if t_51:
                             each_round_47 = (t_100 + 1.0 * _costs[416] + t_101 + t_102) * load_12 + (_costs[418] + 1.0 * _costs[421]) * t_103
                             each_workgroup_47 = _costs[423] + (_costs[415] + 1.0 * _costs[411]) * fill
                             each_round_48 = (_costs[429] + 1.0 * _costs[431] + t_105 + t_106) * load_13 + (_costs[433] + 1.0 * _costs[436]) * t_107

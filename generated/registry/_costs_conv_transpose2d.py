@@ -185,8 +185,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_5 * channels_1
             rounds_3 = (depth_1 + 31) // 32
-            t_16 = vendor == 'nvidia'
-            t_17 = subgroup_size == 32
+            t_16 = subgroup_size == 32
+            t_17 = vendor == 'nvidia'
             t_18 = t_4 - 0.2
             t_19 = 0.0 if t_18 < 0.0 else t_18
             t_20 = t_6 * batches
@@ -244,8 +244,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     t_31 = -(-load_5 // _costs[110])
                     if t_2:
                         if t_16:
-                            if t_15:
-                                if t_17:
+                            if t_17:
+                                if t_15:
                                     reading_6 = _costs[65] * t_4 + _costs[58] * t_19
                                     each_round_8 = (_costs[60] * fill + 0.0 * _costs[62] + 0.0 * _costs[56] + t_23 * _costs[57]) * load_4 + (_costs[64] + 0.0 * _costs[67]) * -(-load_4 // _costs[68])
                                     each_workgroup_8 = _costs[59] + (_costs[61] + 0.0 * _costs[55]) * fill
@@ -287,16 +287,16 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                                     scores[12] = -(_costs[105] + each_workgroup_11 * load_5 + rounds_3 * each_round_11 + reading_5) - (0.0 + 0.0 * _costs[108])
                                     scores[13] = -(_costs[119] + each_workgroup_12 * load_1 + rounds_5 * each_round_12 + reading_9) - (0.0 + 0.0 * _costs[122])
                     if t_16:
-                        if t_15:
-                            if t_17:
+                        if t_17:
+                            if t_15:
                                 each_round_13 = (_costs[102] + 1.0 * _costs[104] + t_29 + t_30) * load_5 + (_costs[106] + 1.0 * _costs[109]) * t_31
                                 each_workgroup_13 = _costs[101] + (_costs[103] + 1.0 * _costs[97])
                                 scores[14] = -(_costs[105] + each_workgroup_13 * load_5 + rounds_3 * each_round_13 + reading_5) - (0.0 + 1.0 * _costs[108])
             if t_9:
                 if t_1:
                     if t_16:
-                        if t_15:
-                            if t_17:
+                        if t_17:
+                            if t_15:
                                 padded_x = (rows_1, groups * channels_1)
                                 t_38 = r.prod(padded_x) * megabytes
                                 first_step = _costs[139] + _costs[140] * t_38

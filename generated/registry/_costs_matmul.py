@@ -933,9 +933,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 t_125 = t_113 * _costs[428]
                 t_126 = -(-load_3 // _costs[416])
                 if t:
-                    if t_89:
-                        if t_64:
-                            if t_65:
+                    if t_65:
+                        if t_89:
+                            if t_64:
                                 reading_32 = _costs[300] * t_1 + _costs[293] * t_91
                                 each_round_42 = (_costs[295] * fill + 0.0 * _costs[297] + t_112 * _costs[291] + t_113 * _costs[292]) * load_16 + (_costs[299] + 0.0 * _costs[302]) * -(-load_16 // _costs[303])
                                 each_workgroup_42 = _costs[294] + (_costs[296] + 0.0 * _costs[290]) * fill
@@ -1000,9 +1000,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[52] = -(_costs[409] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 0.0 * _costs[412])
                                 scores[53] = -(_costs[423] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 0.0 * _costs[426])
                     if t_83:
-                        if t_89:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_89:
+                                if t_64:
                                     t_135 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_8 = ((42 if t_135 < 42 else t_135) + 15) // 16 * 16
                                     tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
@@ -1039,9 +1039,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_workgroup_53 = _costs[473] + (_costs[465] + 0.0 * _costs[461]) * fill_9
                                     scores[59] = -(_costs[454] + each_workgroup_52 * load_27 + rounds_22 * each_round_52 + reading_38) - (0.0 + other_steps_7 + 0.0 * _costs[457])
                                     scores[60] = -(_costs[467] + each_workgroup_53 * load_28 + rounds_23 * each_round_53 + reading_39) - (0.0 + other_steps_8 + 0.0 * _costs[470])
-                if t_89:
-                    if t_64:
-                        if t_65:
+                if t_65:
+                    if t_89:
+                        if t_64:
                             reading_40 = _costs[441] * t_1 + _costs[434] * t_91
                             each_round_54 = (_costs[436] * fill_4 + 1.0 * _costs[438] + t_112 * _costs[432] + t_113 * _costs[433]) * load_20 + (_costs[440] + 1.0 * _costs[443]) * -(-load_20 // _costs[430])
                             each_workgroup_54 = _costs[435] + (_costs[437] + 1.0 * _costs[431]) * fill_4
@@ -1094,36 +1094,36 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         right_copy_3 = (t_142, padded_columns_1, padded_depth_1)
                         t_154 = r.prod(left_copy_3) + r.prod(right_copy_3)
                         if t_152 <= 268435456:
-                            if t_89:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_89:
+                                    if t_64:
                                         first_step_1 = _costs[474] * (t_152 * megabytes)
                                         reading_42 = _costs[485] * t_1 + _costs[478] * t_91
                                         each_round_59 = (_costs[480] * fill + 0.0 * _costs[482] + t_143 * _costs[476] + 0.0 * _costs[477]) * load_16 + (_costs[484] + 0.0 * _costs[487]) * -(-load_16 // _costs[488])
                                         each_workgroup_59 = _costs[479] + (_costs[481] + 0.0 * _costs[475]) * fill
                                         scores[61] = -(_costs[483] + each_workgroup_59 * load_16 + rounds * each_round_59 + reading_42) - (first_step_1 + 0.0 + 0.0 * _costs[486])
                         if t_153 <= 268435456:
-                            if t_89:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_89:
+                                    if t_64:
                                         first_step_2 = _costs[490] * (t_153 * megabytes)
                                         reading_43 = _costs[501] * t_1 + _costs[494] * t_91
                                         each_round_60 = (_costs[496] * fill_1 + 0.0 * _costs[498] + t_143 * _costs[492] + 0.0 * _costs[493]) * load_17 + (_costs[500] + 0.0 * _costs[503]) * -(-load_17 // _costs[489])
                                         each_workgroup_60 = _costs[495] + (_costs[497] + 0.0 * _costs[491]) * fill_1
                                         scores[62] = -(_costs[499] + each_workgroup_60 * load_17 + rounds_2 * each_round_60 + reading_43) - (first_step_2 + 0.0 + 0.0 * _costs[502])
                         if t_154 <= 268435456:
-                            if t_89:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_89:
+                                    if t_64:
                                         first_step_3 = _costs[504] * (t_154 * megabytes)
                                         reading_44 = _costs[515] * t_1 + _costs[508] * t_91
                                         each_round_61 = (_costs[510] * fill_2 + 0.0 * _costs[512] + t_143 * _costs[506] + 0.0 * _costs[507]) * load_18 + (_costs[514] + 0.0 * _costs[517]) * -(-load_18 // _costs[518])
                                         each_workgroup_61 = _costs[509] + (_costs[511] + 0.0 * _costs[505]) * fill_2
                                         scores[63] = -(_costs[513] + each_workgroup_61 * load_18 + rounds_2 * each_round_61 + reading_44) - (first_step_3 + 0.0 + 0.0 * _costs[516])
                         if t_146:
-                            if t_89:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_89:
+                                    if t_64:
                                         each_round_62 = (t_147 + 0.0 * _costs[528] + t_148 + t_149) * load_19 + (_costs[530] + 0.0 * _costs[533]) * t_150
                                         each_workgroup_62 = _costs[525] + (_costs[527] + 0.0 * _costs[521]) * fill_3
                                         scores[64] = -(_costs[529] + each_workgroup_62 * load_19 + rounds_3 * each_round_62 + reading_41) - (t_151 + 0.0 * _costs[532])
@@ -1138,25 +1138,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     right_copy_4 = (t_142, padded_columns_2, padded_depth_3)
                     t_156 = r.prod(left_copy_5) + r.prod(right_copy_4)
                     if t_155 <= 268435456:
-                        if t_89:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_89:
+                                if t_64:
                                     first_step_4 = _costs[535] * (t_155 * megabytes)
                                     reading_45 = _costs[546] * t_1 + _costs[539] * t_91
                                     each_round_63 = (_costs[541] * fill_4 + 1.0 * _costs[543] + t_143 * _costs[537] + 0.0 * _costs[538]) * load_20 + (_costs[545] + 1.0 * _costs[548]) * -(-load_20 // _costs[534])
                                     each_workgroup_63 = _costs[540] + (_costs[542] + 1.0 * _costs[536]) * fill_4
                                     scores[65] = -(_costs[544] + each_workgroup_63 * load_20 + rounds_2 * each_round_63 + reading_45) - (first_step_4 + 0.0 + 1.0 * _costs[547])
                     if t_146:
-                        if t_89:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_89:
+                                if t_64:
                                     each_round_64 = (t_147 + 1.0 * _costs[528] + t_148 + t_149) * load_19 + (_costs[530] + 1.0 * _costs[533]) * t_150
                                     each_workgroup_64 = _costs[525] + (_costs[527] + 1.0 * _costs[521]) * fill_3
                                     scores[66] = -(_costs[529] + each_workgroup_64 * load_19 + rounds_3 * each_round_64 + reading_41) - (t_151 + 1.0 * _costs[532])
                     if t_156 <= 268435456:
-                        if t_89:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_89:
+                                if t_64:
                                     first_step_5 = _costs[550] * (t_156 * megabytes)
                                     reading_46 = _costs[559] * t_1 + _costs[553] * t_91
                                     each_round_65 = (_costs[554] + 1.0 * _costs[556] + t_143 * _costs[552] + 0.0 * _costs[562]) * load_2 + (_costs[558] + 1.0 * _costs[561]) * -(-load_2 // _costs[549])
@@ -4635,16 +4635,16 @@ MODEL = r.CostModel(
         'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_15, scores=_scores_3, entry='mma.16x32x512', key='112984ac8e7d4aab'),
         'matmul_mma_split_f16_row_major_vector_128x256x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.128x256x64', key='dfb9716935fcf8f7', fixed=('resident',)),
         'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_2, scores=_scores_3, entry='mma_split.64x128x64', key='e4bfda47b2aca550', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='b51718bd81d91d5b'),
-        'matmul_padded_f16_row_major_vector_144x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.144x256x64', key='2f4ee99c17525fb5'),
-        'matmul_padded_f16_row_major_vector_160x128x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.160x128x64', key='45477ad665cd3d23'),
-        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='184d0c2f8adf8020'),
-        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.128x256x64', key='2102373fda31ca1b'),
-        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.80x128x128', key='1c2c9c86cee8b2c2'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_7, scores=_scores_3, entry='padded.32x32x256', key='bf0fdff2d9457c9c'),
+        'matmul_padded_f16_row_major_vector_176x256x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.176x256x32', key='d2aa3e944dc91d33'),
+        'matmul_padded_f16_row_major_vector_144x256x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.144x256x64', key='4f874a27651eddd7'),
+        'matmul_padded_f16_row_major_vector_160x128x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.160x128x64', key='205138d3bc56e831'),
+        'matmul_padded_f16_row_major_vector_80x128x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.80x128x128', key='a8b726702bdcdaa0'),
+        'matmul_padded_f16_row_major_novector_128x256x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.128x256x64', key='0776aa875a4f57e6'),
+        'matmul_padded_f16_row_major_novector_80x128x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.80x128x128', key='1dbe6f93638c7810'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_7, scores=_scores_3, entry='padded.32x32x256', key='1fd77514b2162187'),
         'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='86f280856015305c'),
         'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='5f0cf1e2f05b470e'),
-        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='cb95bf298a2aea79'),
+        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='c27709f2038a897c'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),
     },

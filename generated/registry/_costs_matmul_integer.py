@@ -49,29 +49,27 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             if 'int8' in features:
                 if 'int8_matrices' in features:
                     if 'subgroups' in features:
-                        t_6 = e.device.min_subgroup_size == 32
-                        t_7 = e.device.subgroup_size == 32
-                        t_8 = (N + 127) // 128
-                        t_9 = (M + 127) // 128
-                        rounds_2 = (runs + 7) // 8
-                        if t_6:
-                            if t_7:
+                        if e.device.min_subgroup_size == 32:
+                            if e.device.subgroup_size == 32:
                                 reading_4 = _costs[45] * t
-                                workgroups_2 = t_8 * t_9 * batches
+                                t_6 = (N + 127) // 128
+                                t_7 = (M + 127) // 128
+                                workgroups_2 = t_6 * t_7 * batches
                                 load_2 = -(-workgroups_2 // multiprocessors)
                                 each_round_4 = (_costs[43] + t_3 * _costs[48]) * load_2 + (_costs[44] + t_3 * _costs[49]) * -(-load_2 // _costs[40])
                                 each_workgroup_4 = _costs[42] + t_3 * _costs[47]
                                 reading_5 = _costs[55] * t
+                                rounds_2 = (runs + 7) // 8
                                 each_round_5 = (_costs[53] + t_3 * _costs[58]) * load + (_costs[54] + t_3 * _costs[59]) * -(-load // _costs[50])
                                 each_workgroup_5 = _costs[52] + t_3 * _costs[57]
                                 reading_6 = _costs[65] * t
-                                t_10 = (M + 31) // 32
-                                workgroups_3 = t_1 * t_10 * batches
+                                t_8 = (M + 31) // 32
+                                workgroups_3 = t_1 * t_8 * batches
                                 load_3 = -(-workgroups_3 // multiprocessors)
                                 each_round_6 = (_costs[63] + t_3 * _costs[68]) * load_3 + (_costs[64] + t_3 * _costs[69]) * -(-load_3 // _costs[60])
                                 each_workgroup_6 = _costs[62] + t_3 * _costs[67]
                                 reading_7 = _costs[75] * t
-                                workgroups_4 = t_5 * t_10 * batches
+                                workgroups_4 = t_5 * t_8 * batches
                                 load_4 = -(-workgroups_4 // multiprocessors)
                                 each_round_7 = (_costs[73] + t_3 * _costs[78]) * load_4 + (_costs[74] + t_3 * _costs[79]) * -(-load_4 // _costs[70])
                                 each_workgroup_7 = _costs[72] + t_3 * _costs[77]
@@ -79,23 +77,21 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[5] = -(_costs[51] + each_workgroup_5 * load + rounds_2 * each_round_5 + reading_5) - (0.0 + t_3 * _costs[56])
                                 scores[6] = -(_costs[61] + each_workgroup_6 * load_3 + rounds_1 * each_round_6 + reading_6) - (0.0 + t_3 * _costs[66])
                                 scores[7] = -(_costs[71] + each_workgroup_7 * load_4 + rounds_1 * each_round_7 + reading_7) - (0.0 + t_3 * _costs[76])
-                        if e.device.vendor == 'nvidia':
-                            if 'cooperative_matrix2' in features:
-                                if t_6:
-                                    if t_7:
+                                if e.device.vendor == 'nvidia':
+                                    if 'cooperative_matrix2' in features:
                                         reading_8 = _costs[85] * t
-                                        t_11 = (N + 255) // 256
-                                        workgroups_5 = t_11 * t_9 * batches
+                                        t_9 = (N + 255) // 256
+                                        workgroups_5 = t_9 * t_7 * batches
                                         load_5 = -(-workgroups_5 // multiprocessors)
                                         each_round_8 = (_costs[83] + t_3 * _costs[88]) * load_5 + (_costs[84] + t_3 * _costs[89]) * -(-load_5 // _costs[80])
                                         each_workgroup_8 = _costs[82] + t_3 * _costs[87]
                                         reading_9 = _costs[95] * t
-                                        workgroups_6 = t_11 * ((M + 95) // 96) * batches
+                                        workgroups_6 = t_9 * ((M + 95) // 96) * batches
                                         load_6 = -(-workgroups_6 // multiprocessors)
                                         each_round_9 = (_costs[93] + t_3 * _costs[98]) * load_6 + (_costs[94] + t_3 * _costs[99]) * -(-load_6 // _costs[90])
                                         each_workgroup_9 = _costs[92] + t_3 * _costs[97]
                                         reading_10 = _costs[105] * t
-                                        workgroups_7 = t_8 * t_2 * batches
+                                        workgroups_7 = t_6 * t_2 * batches
                                         load_7 = -(-workgroups_7 // multiprocessors)
                                         each_round_10 = (_costs[103] + t_3 * _costs[108]) * load_7 + (_costs[104] + t_3 * _costs[109]) * -(-load_7 // _costs[100])
                                         each_workgroup_10 = _costs[102] + t_3 * _costs[107]

@@ -133,9 +133,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if t_8:
             rounds_5 = (depth + 63) // 64
-            t_16 = vendor == 'nvidia'
-            t_17 = 'cooperative_matrix2' in features
-            t_18 = subgroup_size == 32
+            t_16 = subgroup_size == 32
+            t_17 = vendor == 'nvidia'
+            t_18 = 'cooperative_matrix2' in features
             t_19 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             t_20 = t_11 - 0.2
@@ -212,7 +212,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_3 = 1 if t_31 < 1 else t_31
                     tiles_down_4 = waves_3 * multiprocessors // strips
                     t_32 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((48 if t_32 < 48 else t_32) + 15) // 16 * 16
+                    tile_rows_3 = ((48 if t_32 < 48 else t_32) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -227,7 +227,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_4 = 1 if t_37 < 1 else t_37
                     tiles_down_5 = waves_4 * multiprocessors // strips_1
                     t_38 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                    tile_rows_4 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
+                    tile_rows_4 = ((53 if t_38 < 53 else t_38) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_23 * 128
@@ -621,7 +621,7 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -651,7 +651,7 @@ def _decoded_score_2(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -844,7 +844,7 @@ MODEL = r.CostModel(
         'matmul_q5_k_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.16x32x512', key='1d19f9052d609e0b'),
         'matmul_q5_k_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.128x256x64', key='06920f4e06577649', fixed=('resident',)),
         'matmul_q5_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_2, entry='mma_split.80x128x128', key='cff4a23ad7655d9d', fixed=('resident',)),
-        'matmul_q5_k_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.144x256x64', key='e6999222d6aa31c8'),
-        'matmul_q5_k_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='f6fb7f13912f9a64'),
+        'matmul_q5_k_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.144x256x64', key='8f84615b45494d7e'),
+        'matmul_q5_k_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='356fe0a003fd51ce'),
     },
 )

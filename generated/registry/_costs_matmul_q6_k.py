@@ -133,9 +133,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if t_8:
             rounds_5 = (depth + 63) // 64
-            t_16 = vendor == 'nvidia'
-            t_17 = 'cooperative_matrix2' in features
-            t_18 = subgroup_size == 32
+            t_16 = subgroup_size == 32
+            t_17 = vendor == 'nvidia'
+            t_18 = 'cooperative_matrix2' in features
             t_19 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             t_20 = t_11 - 0.2
@@ -212,7 +212,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_3 = 1 if t_31 < 1 else t_31
                     tiles_down_4 = waves_3 * multiprocessors // strips
                     t_32 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((48 if t_32 < 48 else t_32) + 15) // 16 * 16
+                    tile_rows_3 = ((48 if t_32 < 48 else t_32) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -227,7 +227,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_4 = 1 if t_37 < 1 else t_37
                     tiles_down_5 = waves_4 * multiprocessors // strips_1
                     t_38 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                    tile_rows_4 = ((53 if t_38 < 53 else t_38) + 15) // 16 * 16
+                    tile_rows_4 = ((53 if t_38 < 53 else t_38) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_23 * 128
@@ -621,7 +621,7 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -651,7 +651,7 @@ def _decoded_score_2(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -844,7 +844,7 @@ MODEL = r.CostModel(
         'matmul_q6_k_mma_16x32x512_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.16x32x512', key='f800ca6b53d1f827'),
         'matmul_q6_k_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.128x256x64', key='0fa18815454ecc10', fixed=('resident',)),
         'matmul_q6_k_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_2, entry='mma_split.80x128x128', key='699025628eeb49a0', fixed=('resident',)),
-        'matmul_q6_k_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.144x256x64', key='2b9452c5152de510'),
-        'matmul_q6_k_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='37be7560379bb7d8'),
+        'matmul_q6_k_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_2, entry='decoded.144x256x64', key='9a1b244e9012cad3'),
+        'matmul_q6_k_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_2, entry='decoded.160x128x64', key='8bc73033583ed997'),
     },
 )

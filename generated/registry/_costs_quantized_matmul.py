@@ -9,8 +9,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     features = e.device.features
     t = 'subgroups' in features
     N = e.N
-    vendor = e.device.vendor
     subgroup_size = e.device.subgroup_size
+    vendor = e.device.vendor
     columns = e.columns
     rows = e.rows
     multiprocessors = e.device.multiprocessors
@@ -61,9 +61,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[11] = -(_costs[101] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[107])
     if 'cooperative_matrix' in features:
         if t:
-            t_12 = vendor == 'nvidia'
-            t_13 = 'cooperative_matrix2' in features
-            t_14 = subgroup_size == 32
+            t_12 = subgroup_size == 32
+            t_13 = vendor == 'nvidia'
+            t_14 = 'cooperative_matrix2' in features
             t_15 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
@@ -139,7 +139,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_4 = 1 if t_29 < 1 else t_29
                     tiles_down_6 = waves_4 * multiprocessors // strips
                     t_30 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((48 if t_30 < 48 else t_30) + 15) // 16 * 16
+                    tile_rows_4 = ((48 if t_30 < 48 else t_30) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_4)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -154,7 +154,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     waves_5 = 1 if t_35 < 1 else t_35
                     tiles_down_7 = waves_5 * multiprocessors // strips_1
                     t_36 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                    tile_rows_5 = ((53 if t_36 < 53 else t_36) + 15) // 16 * 16
+                    tile_rows_5 = ((53 if t_36 < 53 else t_36) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_5)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_19 * 128
@@ -683,7 +683,7 @@ def _decoded_score_1(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -713,7 +713,7 @@ def _decoded_score_2(_costs: r.Costs, e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -940,7 +940,7 @@ MODEL = r.CostModel(
         'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='3d0ac76e1986e94e'),
         'quantized_matmul_mma_split_128x256x64_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.128x256x64', key='ae9d3250fe0379b2', fixed=('resident',)),
         'quantized_matmul_mma_split_80x128x128_f16': r.Estimate(_mma_split_score_2, scores=_scores_1, entry='mma_split.80x128x128', key='dfcb59d1a995840f', fixed=('resident',)),
-        'quantized_matmul_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.144x256x64', key='1da865d156d3811b'),
-        'quantized_matmul_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_1, entry='decoded.160x128x64', key='4ce6d322e9f7d77d'),
+        'quantized_matmul_decoded_144x256x64_f16': r.Estimate(_decoded_score_1, scores=_scores_1, entry='decoded.144x256x64', key='4b52ec794f550738'),
+        'quantized_matmul_decoded_160x128x64_f16': r.Estimate(_decoded_score_2, scores=_scores_1, entry='decoded.160x128x64', key='c5f2443e61519c22'),
     },
 )

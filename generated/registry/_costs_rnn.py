@@ -200,9 +200,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             if t_5:
-                if vendor == 'nvidia':
-                    if 'cooperative_matrix2' in features:
-                        if e.device.subgroup_size == 32:
+                if e.device.subgroup_size == 32:
+                    if vendor == 'nvidia':
+                        if 'cooperative_matrix2' in features:
                             other_steps_4 = _costs[68] * t_6
                             rows = B * 2
                             elements_1 = depth * (rows + columns) * batches

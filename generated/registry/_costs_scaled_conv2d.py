@@ -203,10 +203,10 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     each_round_8 = (_costs[91] + 0.0 * _costs[93]) * load_2 + (_costs[95] + 0.0 * _costs[99]) * -(-load_2 // _costs[100])
                     each_workgroup_8 = _costs[92] + 0.0 * _costs[98]
                     scores[8] = -(_costs[94] + each_workgroup_8 * load_2 + rounds_3 * each_round_8 + reading_8) * (slowdown * spilling_5) - (0.0 + 0.0 * _costs[97])
-            if vendor == 'nvidia':
-                t_12 = 'cooperative_matrix2' in features
-                if t_12:
-                    if subgroup_size == 32:
+            if subgroup_size == 32:
+                if vendor == 'nvidia':
+                    t_12 = 'cooperative_matrix2' in features
+                    if t_12:
                         t_13 = t - 0.2
                         t_14 = 0.0 if t_13 < 0.0 else t_13
                         reading_9 = _costs[111] * t + _costs[104] * t_14

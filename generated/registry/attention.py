@@ -323,123 +323,143 @@ def _scores_2(e: r.Env) -> list[float]:
                     if t_36:
                         if has_mask:
                             scores[21] = -2.0
-            if vendor == 'nvidia':
-                if 'cooperative_matrix2' in features:
-                    if subgroup_size == 32:
-                        if t:
-                            if t_1:
-                                if D > 0:
-                                    if E > 0:
-                                        t_38 = e.ahead < 0
-                                        t_39 = (D + 31) // 32
-                                        steps = t_39 if 1 < t_39 else 1
-                                        t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
-                                        panels = t_40 if 1 < t_40 else 1
-                                        t_41 = 8 * steps
-                                        t_42 = t_41 + 16 * panels
-                                        t_43 = steps + panels
-                                        fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
-                                        sliceable = steps <= 12
-                                        narrow = t_43 <= 4
-                                        long = narrow and S >= 1024
-                                        tiles_3 = (rows + 15) // 16
-                                        load = heads * bands_1 * tiles_3 / multiprocessors
-                                        few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
-                                        best_down = 2 if long and not few and t_43 > 2 else 1
-                                        busy = load / (1 if t_38 else 2)
-                                        tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
-                                        short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
-                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
-                                        best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
-                                        t_44 = r.log2(best_rows)
-                                        t_45 = 2 * abs(1 - best_down)
-                                        t_46 = 4 * abs(4 - t_44) + t_45
-                                        t_47 = r.log2(best_round)
-                                        starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
-                                        t_48 = sliceable or (enough and not starved)
-                                        t_49 = t_42 + 16
-                                        t_50 = 1 * t_49
-                                        t_51 = t_43 * 32
-                                        t_52 = t_51 // 8
-                                        fragment_registers_1 = t_50 + t_52
-                                        t_53 = abs(7 - t_47) / 2.0
-                                        t_54 = 2 * t_49
-                                        fragment_registers_2 = t_54 + t_52
-                                        t_55 = 2 * abs(2 - best_down)
-                                        t_56 = t_51 // 32
-                                        fragment_registers_3 = t_50 + t_56
-                                        t_57 = 4 * abs(6 - t_44) + t_45
-                                        t_58 = abs(5 - t_47) / 2.0
-                                        t_59 = 1 * (t_42 + 32)
-                                        t_60 = t_43 * 64
-                                        fragment_registers_4 = t_59 + t_60 // 32
-                                        t_61 = abs(6 - t_47) / 2.0
-                                        fragment_registers_5 = t_54 + t_56
-                                        t_62 = 4 * abs(7 - t_44)
-                                        fragment_registers_6 = t_50 + t_51 // 64
-                                        t_63 = t_62 + t_45
-                                        bands_2 = (E + 255) // 256
-                                        t_64 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
-                                        panels_1 = t_64 if 1 < t_64 else 1
-                                        t_65 = 1 * (t_41 + 16 * panels_1 + 16)
-                                        t_66 = steps + panels_1
-                                        t_67 = t_66 * 32
-                                        fragment_registers_7 = t_65 + t_67 // 32
-                                        t_68 = E > 128
-                                        fragment_registers_8 = t_65 + t_67 // 64
-                                        fragment_registers_9 = t_59 + t_60 // 64
-                                        if fragment_registers <= 240:
-                                            if has_mask:
-                                                misfit = t_46 + abs(4 - t_47) / 2.0
-                                                scores[22] = 80.0 - misfit if t_48 else -2.0
-                                        if fragment_registers_1 <= 240:
-                                            if has_mask:
-                                                misfit_1 = t_46 + t_53
+            if subgroup_size == 32:
+                if t:
+                    if t_1:
+                        if D > 0:
+                            if E > 0:
+                                t_38 = e.ahead < 0
+                                t_39 = (D + 31) // 32
+                                steps = t_39 if 1 < t_39 else 1
+                                t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
+                                panels = t_40 if 1 < t_40 else 1
+                                t_41 = 8 * steps
+                                t_42 = t_41 + 16 * panels
+                                t_43 = steps + panels
+                                fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
+                                t_44 = vendor == 'nvidia'
+                                t_45 = 'cooperative_matrix2' in features
+                                sliceable = steps <= 12
+                                narrow = t_43 <= 4
+                                long = narrow and S >= 1024
+                                tiles_3 = (rows + 15) // 16
+                                load = heads * bands_1 * tiles_3 / multiprocessors
+                                few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+                                best_down = 2 if long and not few and t_43 > 2 else 1
+                                busy = load / (1 if t_38 else 2)
+                                tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+                                best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
+                                t_46 = r.log2(best_rows)
+                                t_47 = 2 * abs(1 - best_down)
+                                t_48 = 4 * abs(4 - t_46) + t_47
+                                t_49 = r.log2(best_round)
+                                starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
+                                t_50 = sliceable or (enough and not starved)
+                                t_51 = t_42 + 16
+                                t_52 = 1 * t_51
+                                t_53 = t_43 * 32
+                                t_54 = t_53 // 8
+                                fragment_registers_1 = t_52 + t_54
+                                t_55 = abs(7 - t_49) / 2.0
+                                t_56 = 2 * t_51
+                                fragment_registers_2 = t_56 + t_54
+                                t_57 = 2 * abs(2 - best_down)
+                                t_58 = t_53 // 32
+                                fragment_registers_3 = t_52 + t_58
+                                t_59 = 4 * abs(6 - t_46) + t_47
+                                t_60 = abs(5 - t_49) / 2.0
+                                t_61 = 1 * (t_42 + 32)
+                                t_62 = t_43 * 64
+                                fragment_registers_4 = t_61 + t_62 // 32
+                                t_63 = abs(6 - t_49) / 2.0
+                                fragment_registers_5 = t_56 + t_58
+                                t_64 = 4 * abs(7 - t_46)
+                                fragment_registers_6 = t_52 + t_53 // 64
+                                t_65 = t_64 + t_47
+                                bands_2 = (E + 255) // 256
+                                t_66 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
+                                panels_1 = t_66 if 1 < t_66 else 1
+                                t_67 = 1 * (t_41 + 16 * panels_1 + 16)
+                                t_68 = steps + panels_1
+                                t_69 = t_68 * 32
+                                fragment_registers_7 = t_67 + t_69 // 32
+                                t_70 = E > 128
+                                fragment_registers_8 = t_67 + t_69 // 64
+                                fragment_registers_9 = t_61 + t_62 // 64
+                                if fragment_registers <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit = t_48 + abs(4 - t_49) / 2.0
+                                                scores[22] = 80.0 - misfit if t_50 else -2.0
+                                if fragment_registers_1 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_1 = t_48 + t_55
                                                 tasks_5 = heads * tiles_3 * bands_1
                                                 room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
                                                 worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
-                                                scores[23] = 80.0 - misfit_1 if t_48 else -2.0
+                                                scores[23] = 80.0 - misfit_1 if t_50 else -2.0
                                                 scores[32] = float(81 if worth_merging_7 else -2)
-                                        if fragment_registers_2 <= 240:
-                                            if has_mask:
-                                                misfit_2 = 4 * abs(5 - t_44) + t_55 + t_53
-                                                scores[24] = 80.0 - misfit_2 if t_48 else -2.0
-                                        if fragment_registers_3 <= 240:
-                                            if has_mask:
-                                                misfit_3 = t_57 + t_58
-                                                scores[25] = 80.0 - misfit_3 if t_48 else -2.0
-                                        if fragment_registers_4 <= 240:
-                                            if has_mask:
-                                                misfit_4 = t_57 + t_61
-                                                scores[26] = 80.0 - misfit_4 if t_48 else -2.0
-                                        if fragment_registers_5 <= 240:
-                                            if has_mask:
-                                                misfit_5 = t_62 + t_55 + t_58
-                                                scores[27] = 80.0 - misfit_5 if t_48 else -2.0
-                                        if fragment_registers_6 <= 240:
-                                            if has_mask:
-                                                misfit_6 = t_63 + t_58
-                                                scores[28] = 80.0 - misfit_6 if t_48 else -2.0
-                                        if fragment_registers_7 <= 240:
-                                            if has_mask:
-                                                whole_suits = t_68 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_66 <= 12)
+                                if fragment_registers_2 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_2 = 4 * abs(5 - t_46) + t_57 + t_55
+                                                scores[24] = 80.0 - misfit_2 if t_50 else -2.0
+                                if fragment_registers_3 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_3 = t_59 + t_60
+                                                scores[25] = 80.0 - misfit_3 if t_50 else -2.0
+                                if fragment_registers_4 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_4 = t_59 + t_63
+                                                scores[26] = 80.0 - misfit_4 if t_50 else -2.0
+                                if fragment_registers_5 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_5 = t_64 + t_57 + t_60
+                                                scores[27] = 80.0 - misfit_5 if t_50 else -2.0
+                                if fragment_registers_6 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_6 = t_65 + t_60
+                                                scores[28] = 80.0 - misfit_6 if t_50 else -2.0
+                                if fragment_registers_7 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                whole_suits = t_70 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_68 <= 12)
                                                 scores[29] = 80.5 if whole_suits else -2.0
-                                        if fragment_registers_8 <= 240:
-                                            if has_mask:
+                                if fragment_registers_8 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
                                                 tiles_4 = (rows + 127) // 128
-                                                t_69 = heads * tiles_4
-                                                t_70 = 2 * heads * tiles_4
-                                                waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_70 // multiprocessors))
-                                                whole_suits_1 = t_68 and t_24 and t_70 > multiprocessors and False == (t_66 <= 12) and 1.7 * waves[0] <= waves[1]
-                                                tasks_6 = t_69 * bands_2
+                                                t_71 = heads * tiles_4
+                                                t_72 = 2 * heads * tiles_4
+                                                waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_72 // multiprocessors))
+                                                whole_suits_1 = t_70 and t_24 and t_72 > multiprocessors and False == (t_68 <= 12) and 1.7 * waves[0] <= waves[1]
+                                                tasks_6 = t_71 * bands_2
                                                 lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
                                                 splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
                                                 scores[30] = 80.5 if whole_suits_1 else -2.0
-                                                scores[33] = 80.75 if t_68 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
-                                        if fragment_registers_9 <= 240:
-                                            if has_mask:
-                                                misfit_7 = t_63 + t_61
-                                                scores[31] = 80.0 - misfit_7 if t_48 else -2.0
+                                                scores[33] = 80.75 if t_70 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
+                                if fragment_registers_9 <= 240:
+                                    if has_mask:
+                                        if t_44:
+                                            if t_45:
+                                                misfit_7 = t_65 + t_63
+                                                scores[31] = 80.0 - misfit_7 if t_50 else -2.0
     return scores
 
 
@@ -619,113 +639,133 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[19] = preference_2 + (1 if worth_merging_6 else -1) if enough else -2.0
                     if t_36:
                         scores[21] = -2.0
-            if vendor == 'nvidia':
-                if 'cooperative_matrix2' in features:
-                    if subgroup_size == 32:
-                        if t:
-                            if t_1:
-                                if D > 0:
-                                    if E > 0:
-                                        t_38 = e.ahead < 0
-                                        t_39 = (D + 31) // 32
-                                        steps = t_39 if 1 < t_39 else 1
-                                        t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
-                                        panels = t_40 if 1 < t_40 else 1
-                                        t_41 = 8 * steps
-                                        t_42 = t_41 + 16 * panels
-                                        t_43 = steps + panels
-                                        fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
-                                        sliceable = steps <= 12
-                                        narrow = t_43 <= 4
-                                        long = narrow and S >= 1024
-                                        tiles_3 = (rows + 15) // 16
-                                        load = heads * bands_1 * tiles_3 / multiprocessors
-                                        few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
-                                        best_down = 2 if long and not few and t_43 > 2 else 1
-                                        busy = load / (1 if t_38 else 2)
-                                        tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
-                                        short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
-                                        best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
-                                        best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
-                                        t_44 = r.log2(best_rows)
-                                        t_45 = 2 * abs(1 - best_down)
-                                        t_46 = 4 * abs(4 - t_44) + t_45
-                                        t_47 = r.log2(best_round)
-                                        starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
-                                        t_48 = sliceable or (enough and not starved)
-                                        t_49 = t_42 + 16
-                                        t_50 = 1 * t_49
-                                        t_51 = t_43 * 32
-                                        t_52 = t_51 // 8
-                                        fragment_registers_1 = t_50 + t_52
-                                        t_53 = abs(7 - t_47) / 2.0
-                                        t_54 = 2 * t_49
-                                        fragment_registers_2 = t_54 + t_52
-                                        t_55 = 2 * abs(2 - best_down)
-                                        t_56 = t_51 // 32
-                                        fragment_registers_3 = t_50 + t_56
-                                        t_57 = 4 * abs(6 - t_44) + t_45
-                                        t_58 = abs(5 - t_47) / 2.0
-                                        t_59 = 1 * (t_42 + 32)
-                                        t_60 = t_43 * 64
-                                        fragment_registers_4 = t_59 + t_60 // 32
-                                        t_61 = abs(6 - t_47) / 2.0
-                                        fragment_registers_5 = t_54 + t_56
-                                        t_62 = 4 * abs(7 - t_44)
-                                        fragment_registers_6 = t_50 + t_51 // 64
-                                        t_63 = t_62 + t_45
-                                        bands_2 = (E + 255) // 256
-                                        t_64 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
-                                        panels_1 = t_64 if 1 < t_64 else 1
-                                        t_65 = 1 * (t_41 + 16 * panels_1 + 16)
-                                        t_66 = steps + panels_1
-                                        t_67 = t_66 * 32
-                                        fragment_registers_7 = t_65 + t_67 // 32
-                                        t_68 = E > 128
-                                        fragment_registers_8 = t_65 + t_67 // 64
-                                        fragment_registers_9 = t_59 + t_60 // 64
-                                        if fragment_registers <= 240:
-                                            misfit = t_46 + abs(4 - t_47) / 2.0
-                                            scores[22] = 80.0 - misfit if t_48 else -2.0
-                                        if fragment_registers_1 <= 240:
-                                            misfit_1 = t_46 + t_53
+            if subgroup_size == 32:
+                if t:
+                    if t_1:
+                        if D > 0:
+                            if E > 0:
+                                t_38 = e.ahead < 0
+                                t_39 = (D + 31) // 32
+                                steps = t_39 if 1 < t_39 else 1
+                                t_40 = -(-E // (32 * (1 if bands_1 < 1 else bands_1)))
+                                panels = t_40 if 1 < t_40 else 1
+                                t_41 = 8 * steps
+                                t_42 = t_41 + 16 * panels
+                                t_43 = steps + panels
+                                fragment_registers = 1 * (t_42 + 8) + t_43 * 16 // 8
+                                t_44 = vendor == 'nvidia'
+                                t_45 = 'cooperative_matrix2' in features
+                                sliceable = steps <= 12
+                                narrow = t_43 <= 4
+                                long = narrow and S >= 1024
+                                tiles_3 = (rows + 15) // 16
+                                load = heads * bands_1 * tiles_3 / multiprocessors
+                                few = sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+                                best_down = 2 if long and not few and t_43 > 2 else 1
+                                busy = load / (1 if t_38 else 2)
+                                tall_2 = t_24 and (long and busy > 10.0 if narrow else busy > 4.0)
+                                short = (steps > 6 and not tall_2) or (load > 4.0 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64)))
+                                best_round = (16 if load > 3.0 and S <= 1024 // (16 if rows < 16 else rows) else 128) if few else 32 if short else 64
+                                best_rows = 16 if few else 128 if tall_2 else 32 if long and load <= 10.0 else 64
+                                t_46 = r.log2(best_rows)
+                                t_47 = 2 * abs(1 - best_down)
+                                t_48 = 4 * abs(4 - t_46) + t_47
+                                t_49 = r.log2(best_round)
+                                starved = not sliceable and S >= 1024 and S * multiprocessors >= 8192 * heads * bands_1 * ((rows + 127) // 128)
+                                t_50 = sliceable or (enough and not starved)
+                                t_51 = t_42 + 16
+                                t_52 = 1 * t_51
+                                t_53 = t_43 * 32
+                                t_54 = t_53 // 8
+                                fragment_registers_1 = t_52 + t_54
+                                t_55 = abs(7 - t_49) / 2.0
+                                t_56 = 2 * t_51
+                                fragment_registers_2 = t_56 + t_54
+                                t_57 = 2 * abs(2 - best_down)
+                                t_58 = t_53 // 32
+                                fragment_registers_3 = t_52 + t_58
+                                t_59 = 4 * abs(6 - t_46) + t_47
+                                t_60 = abs(5 - t_49) / 2.0
+                                t_61 = 1 * (t_42 + 32)
+                                t_62 = t_43 * 64
+                                fragment_registers_4 = t_61 + t_62 // 32
+                                t_63 = abs(6 - t_49) / 2.0
+                                fragment_registers_5 = t_56 + t_58
+                                t_64 = 4 * abs(7 - t_46)
+                                fragment_registers_6 = t_52 + t_53 // 64
+                                t_65 = t_64 + t_47
+                                bands_2 = (E + 255) // 256
+                                t_66 = -(-E // (32 * (1 if bands_2 < 1 else bands_2)))
+                                panels_1 = t_66 if 1 < t_66 else 1
+                                t_67 = 1 * (t_41 + 16 * panels_1 + 16)
+                                t_68 = steps + panels_1
+                                t_69 = t_68 * 32
+                                fragment_registers_7 = t_67 + t_69 // 32
+                                t_70 = E > 128
+                                fragment_registers_8 = t_67 + t_69 // 64
+                                fragment_registers_9 = t_61 + t_62 // 64
+                                if fragment_registers <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit = t_48 + abs(4 - t_49) / 2.0
+                                            scores[22] = 80.0 - misfit if t_50 else -2.0
+                                if fragment_registers_1 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_1 = t_48 + t_55
                                             tasks_5 = heads * tiles_3 * bands_1
                                             room_7 = t_4 // (1 if tasks_5 < 1 else tasks_5)
                                             worth_merging_7 = room_7 >= 2 and S >= 1024 and room_7 * S >= 8192
-                                            scores[23] = 80.0 - misfit_1 if t_48 else -2.0
+                                            scores[23] = 80.0 - misfit_1 if t_50 else -2.0
                                             scores[32] = float(81 if worth_merging_7 else -2)
-                                        if fragment_registers_2 <= 240:
-                                            misfit_2 = 4 * abs(5 - t_44) + t_55 + t_53
-                                            scores[24] = 80.0 - misfit_2 if t_48 else -2.0
-                                        if fragment_registers_3 <= 240:
-                                            misfit_3 = t_57 + t_58
-                                            scores[25] = 80.0 - misfit_3 if t_48 else -2.0
-                                        if fragment_registers_4 <= 240:
-                                            misfit_4 = t_57 + t_61
-                                            scores[26] = 80.0 - misfit_4 if t_48 else -2.0
-                                        if fragment_registers_5 <= 240:
-                                            misfit_5 = t_62 + t_55 + t_58
-                                            scores[27] = 80.0 - misfit_5 if t_48 else -2.0
-                                        if fragment_registers_6 <= 240:
-                                            misfit_6 = t_63 + t_58
-                                            scores[28] = 80.0 - misfit_6 if t_48 else -2.0
-                                        if fragment_registers_7 <= 240:
-                                            whole_suits = t_68 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_66 <= 12)
+                                if fragment_registers_2 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_2 = 4 * abs(5 - t_46) + t_57 + t_55
+                                            scores[24] = 80.0 - misfit_2 if t_50 else -2.0
+                                if fragment_registers_3 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_3 = t_59 + t_60
+                                            scores[25] = 80.0 - misfit_3 if t_50 else -2.0
+                                if fragment_registers_4 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_4 = t_59 + t_63
+                                            scores[26] = 80.0 - misfit_4 if t_50 else -2.0
+                                if fragment_registers_5 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_5 = t_64 + t_57 + t_60
+                                            scores[27] = 80.0 - misfit_5 if t_50 else -2.0
+                                if fragment_registers_6 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_6 = t_65 + t_60
+                                            scores[28] = 80.0 - misfit_6 if t_50 else -2.0
+                                if fragment_registers_7 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            whole_suits = t_70 and rows > 32 and 2 * heads * ((rows + 127) // 128) > multiprocessors and True == (t_68 <= 12)
                                             scores[29] = 80.5 if whole_suits else -2.0
-                                        if fragment_registers_8 <= 240:
+                                if fragment_registers_8 <= 240:
+                                    if t_44:
+                                        if t_45:
                                             tiles_4 = (rows + 127) // 128
-                                            t_69 = heads * tiles_4
-                                            t_70 = 2 * heads * tiles_4
-                                            waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_70 // multiprocessors))
-                                            whole_suits_1 = t_68 and t_24 and t_70 > multiprocessors and False == (t_66 <= 12) and 1.7 * waves[0] <= waves[1]
-                                            tasks_6 = t_69 * bands_2
+                                            t_71 = heads * tiles_4
+                                            t_72 = 2 * heads * tiles_4
+                                            waves = (-(-(1 * heads * tiles_4) // multiprocessors), -(-t_72 // multiprocessors))
+                                            whole_suits_1 = t_70 and t_24 and t_72 > multiprocessors and False == (t_68 <= 12) and 1.7 * waves[0] <= waves[1]
+                                            tasks_6 = t_71 * bands_2
                                             lengths = tuple([-(-(tasks_6 * n_) // multiprocessors) * (S // n_ + (64 if n_ == 1 else 256)) for n_ in r.span(1, 9)])
                                             splits_2 = min([n_ for n_ in r.span(2, 9) if lengths[n_ - 1] == min(lengths[1:])])
                                             scores[30] = 80.5 if whole_suits_1 else -2.0
-                                            scores[33] = 80.75 if t_68 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
-                                        if fragment_registers_9 <= 240:
-                                            misfit_7 = t_63 + t_61
-                                            scores[31] = 80.0 - misfit_7 if t_48 else -2.0
+                                            scores[33] = 80.75 if t_70 and t_24 and t_38 and S >= 2048 and lengths[splits_2 - 1] < 0.85 * lengths[0] else -2.0
+                                if fragment_registers_9 <= 240:
+                                    if t_44:
+                                        if t_45:
+                                            misfit_7 = t_65 + t_63
+                                            scores[31] = 80.0 - misfit_7 if t_50 else -2.0
     return scores
 
 
@@ -2839,26 +2879,18 @@ def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.
 
 
 def _prefill_mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
-
-
-def _prefill_mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
-
-
-def _prefill_mma_when_3(e: r.Env) -> bool:
     return bool(e.device.subgroup_size == 32)
 
 
-def _prefill_mma_when_4(e: r.Env) -> bool:
+def _prefill_mma_when_2(e: r.Env) -> bool:
     return bool(e.D > 0)
 
 
-def _prefill_mma_when_5(e: r.Env) -> bool:
+def _prefill_mma_when_3(e: r.Env) -> bool:
     return bool(e.E > 0)
 
 
-def _prefill_mma_when_6(e: r.Env) -> bool:
+def _prefill_mma_when_4(e: r.Env) -> bool:
     t = (e.D + 31) // 32
     steps = t if 1 < t else 1
     E = e.E
@@ -2867,6 +2899,14 @@ def _prefill_mma_when_6(e: r.Env) -> bool:
     panels = t_1 if 1 < t_1 else 1
     fragment_registers = 1 * (8 * steps + 16 * panels + 8) + (steps + panels) * 16 // 8
     return bool(fragment_registers <= 240)
+
+
+def _prefill_mma_when_5(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _prefill_mma_when_6(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _prefill_mma_score_1(e: r.Env) -> float:
@@ -6652,15 +6692,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
-            ('fragment_registers <= 240', _prefill_mma_when_6),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
+            ('fragment_registers <= 240', _prefill_mma_when_4),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6703,14 +6743,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
-            ('fragment_registers <= 240', _prefill_mma_when_6),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
+            ('fragment_registers <= 240', _prefill_mma_when_4),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6753,15 +6793,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_7),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6804,14 +6844,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_7),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6854,15 +6894,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_8),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6905,14 +6945,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_8),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -6955,15 +6995,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_9),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7006,14 +7046,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_9),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7056,15 +7096,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_10),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7107,14 +7147,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_10),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7157,15 +7197,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_11),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7208,14 +7248,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_11),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7258,15 +7298,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_12),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7309,14 +7349,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_12),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7359,15 +7399,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_13),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7410,14 +7450,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_13),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7460,15 +7500,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_14),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7511,14 +7551,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_14),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7561,15 +7601,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_15),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7612,14 +7652,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_15),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -7662,15 +7702,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_7),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('parts', 'f32', _prefill_mma_split_parts_1),
@@ -7724,14 +7764,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_7),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('parts', 'f32', _prefill_mma_split_parts_1),
@@ -7785,15 +7825,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_14),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('parts', 'f32', _prefill_mma_waves_parts_1),
@@ -7847,14 +7887,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ("device.vendor == 'nvidia'", _prefill_mma_when_1),
-            ("'cooperative_matrix2' in device.features", _prefill_mma_when_2),
-            ('device.subgroup_size == 32', _prefill_mma_when_3),
+            ('device.subgroup_size == 32', _prefill_mma_when_1),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('D > 0', _prefill_mma_when_4),
-            ('E > 0', _prefill_mma_when_5),
+            ('D > 0', _prefill_mma_when_2),
+            ('E > 0', _prefill_mma_when_3),
             ('fragment_registers <= 240', _prefill_mma_when_14),
+            ("device.vendor == 'nvidia'", _prefill_mma_when_5),
+            ("'cooperative_matrix2' in device.features", _prefill_mma_when_6),
         ),
         scratch=(
             ('parts', 'f32', _prefill_mma_waves_parts_1),

@@ -158,8 +158,8 @@ def _scores_2(e: r.Env) -> list[float]:
                 elements_1 = t_10 + depth_1 * _O
                 t_11 = elements_1 * megabytes
                 t_12 = first_step_1 + 0.0 + 0.0
-                t_13 = vendor == 'nvidia'
-                t_14 = subgroup_size == 32
+                t_13 = subgroup_size == 32
+                t_14 = vendor == 'nvidia'
                 t_15 = t_11 - 0.2
                 t_16 = 0.0 if t_15 < 0.0 else t_15
                 reading_3 = 1.82 * t_11 + 5.92 * t_16
@@ -201,12 +201,12 @@ def _scores_2(e: r.Env) -> list[float]:
                         scores[4] = -(2.72 + 0.812 * load + rounds_3 * each_round_4 + reading_4) * (slowdown * spilling) - t_12
                 if t_1:
                     if t_13:
-                        if t_9:
-                            if t_14:
+                        if t_14:
+                            if t_9:
                                 scores[5] = -(2.61 + 1.03 * load_3 + t_22 + reading_3) - t_12
                 if t_13:
-                    if t_9:
-                        if t_14:
+                    if t_14:
+                        if t_9:
                             reading_5 = 2.01 * t_11 + 4.58 * t_16
                             rounds_4 = (depth_1 + 255) // 256
                             each_round_5 = (0.227 + t_21 * 0.043) * load_1 + 0.369 * ((load_1 + 1) // 2)
@@ -214,8 +214,8 @@ def _scores_2(e: r.Env) -> list[float]:
                             scores[7] = -(3.27 + 0.1714 * load_1 + rounds_4 * each_round_5 + reading_5) - t_12
                 if depth_1 > 64:
                     if t_13:
-                        if t_9:
-                            if t_14:
+                        if t_14:
+                            if t_9:
                                 t_23 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                 tile_rows_1 = ((21 if t_23 < 21 else t_23) + 15) // 16 * 16
                                 tiles_3 = t_17 * -(-rows // tile_rows_1) * batches
@@ -822,15 +822,15 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -1647,9 +1647,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_filters', _pack_filters_2),
@@ -1698,9 +1698,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_filters', _pack_filters_2),
@@ -1749,9 +1749,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_filters', _pack_filters_2),
@@ -1801,9 +1801,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _mma_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_filters', _pack_filters_2),

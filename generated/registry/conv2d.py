@@ -719,8 +719,8 @@ def _scores_3(e: r.Env) -> list[float]:
             load_12 = -(-workgroups_5 // multiprocessors)
             t_78 = (load_12 + 2) // 3
             t_79 = 0.0 + other_steps_5
-            t_80 = vendor == 'nvidia'
-            t_81 = subgroup_size == 32
+            t_80 = subgroup_size == 32
+            t_81 = vendor == 'nvidia'
             t_82 = t_60 - 0.2
             t_83 = 0.0 if t_82 < 0.0 else t_82
             straddles = depth_3 % 32 != 0
@@ -815,8 +815,8 @@ def _scores_3(e: r.Env) -> list[float]:
                 t_92 = t_84 * 0.043
                 if t_3:
                     if t_80:
-                        if t_57:
-                            if t_81:
+                        if t_81:
+                            if t_57:
                                 reading_27 = 2.13 * t_60 + 7.26 * t_83
                                 t_93 = (columns + 255) // 256
                                 t_94 = t_93 * batches
@@ -866,8 +866,8 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[48] = -(3.27 + 0.5997 * load_2 + rounds_15 * each_round_40 + reading_26) - 0.0
                     if t_73:
                         if t_80:
-                            if t_57:
-                                if t_81:
+                            if t_81:
+                                if t_57:
                                     t_101 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_4 = ((21 if t_101 < 21 else t_101) + 15) // 16 * 16
                                     tiles_15 = t_15 * -(-rows // tile_rows_4) * batches
@@ -887,8 +887,8 @@ def _scores_3(e: r.Env) -> list[float]:
                                     each_workgroup_5 = 0.795 + 1.2 * fill_4
                                     scores[51] = -(4.46 + each_workgroup_5 * load_19 + rounds_16 * each_round_41 + reading_31) - (0.0 + other_steps_7 + 0.0)
                 if t_80:
-                    if t_57:
-                        if t_81:
+                    if t_81:
+                        if t_57:
                             each_round_42 = (0.115 + t_91) * load_14 + 0.242 * t_89
                             each_round_43 = (0.232 + t_92) * load_2 + 0.374 * t_23
                             scores[49] = -(2.81 + 0.726 * load_14 + rounds_10 * each_round_42 + reading_25) - 0.25
@@ -913,8 +913,8 @@ def _scores_3(e: r.Env) -> list[float]:
                 t_111 = slowdown * spilling_14
                 if t_3:
                     if t_80:
-                        if t_57:
-                            if t_81:
+                        if t_81:
+                            if t_57:
                                 each_round_44 = (t_105 + 0.0 + 0.0 + t_106) * load_13 + 0.332 * t_88
                                 each_workgroup_6 = 0.35 + 1.14 * fill
                                 each_round_45 = (0.0984 + t_108) * load_14 + 0.28 * t_89
@@ -926,8 +926,8 @@ def _scores_3(e: r.Env) -> list[float]:
                                 each_round_46 = 0.189 * load_1 + 0.356 * t_20
                                 scores[56] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_46 + reading_34) * t_63 - (t_110 + 0.0)
                 if t_80:
-                    if t_57:
-                        if t_81:
+                    if t_81:
+                        if t_57:
                             each_round_47 = (t_105 + 0.005 + 0.0 + t_106) * load_13 + 0.337 * t_88
                             each_workgroup_7 = 0.35 + 2.23 * fill
                             each_round_48 = (0.1034 + t_108) * load_14 + 0.28500000000000003 * t_89
@@ -5968,15 +5968,15 @@ def _mma_when_1(e: r.Env) -> bool:
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -11464,9 +11464,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11508,9 +11508,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11552,9 +11552,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11596,9 +11596,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11640,9 +11640,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11684,9 +11684,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11727,9 +11727,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11770,9 +11770,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11815,9 +11815,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
             ('depth > granule', _fragments_split_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11872,9 +11872,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11929,9 +11929,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -11985,9 +11985,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -12041,9 +12041,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),

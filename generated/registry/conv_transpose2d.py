@@ -197,8 +197,8 @@ def _scores_2(e: r.Env) -> list[float]:
             channels_1 = (_I + 7) // 8 * 8
             depth_1 = t_5 * channels_1
             rounds_3 = (depth_1 + 31) // 32
-            t_16 = vendor == 'nvidia'
-            t_17 = subgroup_size == 32
+            t_16 = subgroup_size == 32
+            t_17 = vendor == 'nvidia'
             t_18 = t_4 - 0.2
             t_19 = 0.0 if t_18 < 0.0 else t_18
             reading_4 = 2.3 * t_4 + 8.13 * t_19
@@ -259,8 +259,8 @@ def _scores_2(e: r.Env) -> list[float]:
                 if t_1:
                     if t_2:
                         if t_16:
-                            if t_15:
-                                if t_17:
+                            if t_17:
+                                if t_15:
                                     reading_7 = 2.13 * t_4 + 7.26 * t_19
                                     rounds_4 = (depth_1 + 63) // 64
                                     t_33 = (M + 255) // 256
@@ -296,15 +296,15 @@ def _scores_2(e: r.Env) -> list[float]:
                                     scores[12] = t_27 - 0.0
                                     scores[13] = -(3.27 + 0.5997 * load_1 + rounds_5 * each_round_12 + reading_9) - 0.0
                     if t_16:
-                        if t_15:
-                            if t_17:
+                        if t_17:
+                            if t_15:
                                 each_round_13 = (0.115 + t_25) * load_5 + 0.242 * t_26
                                 scores[14] = -(2.81 + 0.726 * load_5 + rounds_3 * each_round_13 + reading_5) - 0.25
             if t_9:
                 if t_1:
                     if t_16:
-                        if t_15:
-                            if t_17:
+                        if t_17:
+                            if t_15:
                                 padded_x = (rows_1, groups * channels_1)
                                 first_step = 2.5 + 70.0 * (r.prod(padded_x) * megabytes)
                                 t_39 = first_step + 0.0 + 0.0
@@ -1177,15 +1177,15 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -2510,9 +2510,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or M % 4 == 0', _tiled_when_2),
             ('not vector or I % left_run == 0', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2548,9 +2548,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or M % 4 == 0', _tiled_when_2),
             ('not vector or I % left_run == 0', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2586,9 +2586,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or M % 4 == 0', _tiled_when_2),
             ('not vector or I % left_run == 0', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2624,9 +2624,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or M % 4 == 0', _tiled_when_2),
             ('not vector or I % left_run == 0', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2662,9 +2662,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or M % 4 == 0', _tiled_when_2),
             ('not vector or I % left_run == 0', _fragments_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2698,9 +2698,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I % 8 == 0', _fragments_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2734,9 +2734,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I > 0', _terms_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),
@@ -2783,9 +2783,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('I > 0', _terms_when_1),
             ('max(stride) <= 64', _tiled_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('weight', 'pack_transposed_filters', _pack_transposed_filters_2),

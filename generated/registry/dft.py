@@ -70,7 +70,8 @@ def _scores_1(e: r.Env) -> list[float]:
             t_11 = plan >> 6 & 63
             radix0 = 1 if t_11 < 1 else t_11
             if seats * (2 * radix0 + 32) <= 65536:
-                t_12 = 3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+                dearest = 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720
+                t_12 = 3.0 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1
                 if t_2:
                     scores[4] = t_12
                 if t_3:
@@ -173,8 +174,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
-    t = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
+    budget = 2304 if prime0 > 1 and not wide else 1152 if n <= 800 else 1700
+    t = 128 if budget == 1152 or (wide and n <= 2304) else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
@@ -193,7 +196,9 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
+    budget = 2304 if prime0 > 1 and not wide else 1152 if n <= 800 else 1700
     t = e.device.max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
     room_each = radix0 * (left1 | 1)
@@ -203,7 +208,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_3 = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
+    t_3 = 128 if budget == 1152 or (wide and n <= 2304) else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
     t_4 = together * n
@@ -215,7 +220,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, n, lines),
-        (e.P, e.inverse, e.mirrored, e.padded, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last)),
+        (e.P, e.inverse, e.mirrored, e.padded, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last)),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -283,13 +288,15 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * rows
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.inverse, e.mirrored, e.padded),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -323,13 +330,15 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * columns
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or columns == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and columns // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -370,13 +379,14 @@ def _stockham_when_3(e: r.Env) -> bool:
 
 def _stockham_score_1(e: r.Env) -> float:
     many_registers = e.device.vendor in ('nvidia', 'amd')
+    n = e.n
+    dearest = 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720
     t = e.device.max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
-    n = e.n
     sides = (n,)
     plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
     plan = plans[0]
-    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1)
+    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -874,7 +884,8 @@ def _chirp_factored_score_1(e: r.Env) -> float:
 
 
 def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = 8192 if e.device.kind == 'discrete' else 4096
+    kind = e.device.kind
+    t = 8192 if kind == 'discrete' else 4096
     max_workgroup_threads = e.device.max_workgroup_threads
     t_1 = 16 * max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -917,13 +928,15 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     threads = 256 if max_workgroup_threads >= 256 else 128
     t_11 = together * rows
     batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, lines, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -990,7 +1003,8 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
 
 
 def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = 8192 if e.device.kind == 'discrete' else 4096
+    kind = e.device.kind
+    t = 8192 if kind == 'discrete' else 4096
     max_workgroup_threads = e.device.max_workgroup_threads
     t_1 = 16 * max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -1032,13 +1046,15 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     threads = 256 if max_workgroup_threads >= 256 else 128
     t_11 = together * rows
     batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), e.P, e.inverse, e.mirrored, e.padded),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -1074,7 +1090,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='dft_resident_complex',
-        key=0x15FE6C5D79ECD326,
+        key=0x18101818F2F80DCC,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1088,19 +1104,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_complex',
-                key=0x15FE6C5D79ECD326,
+                key=0x18101818F2F80DCC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_resident_real',
-        key=0x55B77FB4E7FDACFC,
+        key=0xF20D3FBD37B90509,
         kernel='resident',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1114,19 +1130,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_resident_real',
-                key=0x55B77FB4E7FDACFC,
+                key=0xF20D3FBD37B90509,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored_complex',
-        key=0xDEF8F25F8A5329B2,
+        key=0x5FB02FE4FCD60114,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1144,31 +1160,31 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_complex_columns',
-                key=0x7C1364C6B3C19ECD,
+                key=0x0FF6B1D8DF9E3354,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored_complex_rows',
-                key=0xD43EB4ADFC6E11E3,
+                key=0x40D6EC4AECED94B9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_factored_real',
-        key=0x55CDA80ED9556071,
+        key=0x89B209F8FF982076,
         kernel='factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1186,25 +1202,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_factored_real_columns',
-                key=0xEF99FE9109B22C05,
+                key=0x494D6010B69D7D55,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_factored_real_rows',
-                key=0x9C4D2E9C6ECB658E,
+                key=0x63F6E8B53A565B72,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
         ),
     ),
@@ -1566,7 +1582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='dft_chirp_factored_complex',
-        key=0x53C586A76FCFD821,
+        key=0x97B987F988BD5BAC,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1584,14 +1600,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_factored_complex_there',
-                key=0xAC246FD79D513482,
+                key=0x94412D6D4FA347CD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_complex_filter',
@@ -1619,20 +1635,20 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_complex_back',
-                key=0x4E10A018897A0FC2,
+                key=0x4D36386FDD324B9E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='dft_chirp_factored_real',
-        key=0xD3D7134FA622669B,
+        key=0x8FFFEB24A9B6686C,
         kernel='chirp_factored',
         axes={'result': 'real', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1650,14 +1666,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='dft_chirp_factored_real_there',
-                key=0xF6F5A03686AC15BA,
+                key=0xAEC55877E4C62010,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='dft_chirp_factored_real_filter',
@@ -1685,14 +1701,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='dft_chirp_factored_real_back',
-                key=0x544E2374640E9B2E,
+                key=0x9B0DD1FE4A8BE039,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'between', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), sized_by_call=True,
             ),
         ),
     ),

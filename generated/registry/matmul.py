@@ -878,9 +878,9 @@ def _scores_3(e: r.Env) -> list[float]:
                 t_119 = t_109 * 0.218
                 t_120 = t_110 * 0.0259
                 if t:
-                    if t_87:
-                        if t_64:
-                            if t_65:
+                    if t_65:
+                        if t_87:
+                            if t_64:
                                 reading_31 = 12.6 * t_1 + 55.7 * spilled_1
                                 each_round_42 = (0.612 * fill + 0.0 + t_109 * 0.0887 + t_110 * 0.0547) * load_16 + 0.288 * load_16
                                 each_workgroup = 0.597 + 4.07 * fill
@@ -942,9 +942,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[52] = -(3.29 + 0.5936 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.0
                                 scores[53] = -(3.28 + 0.7095 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.0
                     if t_80:
-                        if t_87:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_87:
+                                if t_64:
                                     t_129 = -(-rows // (1 if tiles_down < 1 else tiles_down))
                                     tile_rows_8 = ((42 if t_129 < 42 else t_129) + 15) // 16 * 16
                                     tiles_20 = t_66 * -(-rows // tile_rows_8) * batches
@@ -981,9 +981,9 @@ def _scores_3(e: r.Env) -> list[float]:
                                     each_workgroup_8 = 0.333 + 1.94 * fill_9
                                     scores[59] = -(1.59 + each_workgroup_7 * load_27 + rounds_22 * each_round_52 + reading_37) - (0.0 + other_steps_7 + 0.0)
                                     scores[60] = -(4.48 + each_workgroup_8 * load_28 + rounds_23 * each_round_53 + reading_38) - (0.0 + other_steps_8 + 0.0)
-                if t_87:
-                    if t_64:
-                        if t_65:
+                if t_65:
+                    if t_87:
+                        if t_64:
                             reading_39 = 5.41 * t_1 + 4.98 * spilled_1
                             each_round_54 = (0.852 * fill_4 + 0.00486 + t_109 * 0.324 + t_110 * 0.141) * load_20 + 0.44686 * load_20
                             each_workgroup_9 = 1.07 + 8.84 * fill_4
@@ -1032,36 +1032,36 @@ def _scores_3(e: r.Env) -> list[float]:
                         right_copy_3 = (t_136, padded_columns_1, padded_depth_1)
                         t_147 = r.prod(left_copy_3) + r.prod(right_copy_3)
                         if t_145 <= 268435456:
-                            if t_87:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_87:
+                                    if t_64:
                                         first_step_1 = 71.9 * (t_145 * megabytes)
                                         reading_41 = 16.1 * t_1 + 42.1 * spilled_1
                                         each_round_59 = (0.56 * fill + 0.0 + t_137 * 0.222 + 0.0) * load_16 + 0.352 * load_16
                                         each_workgroup_11 = 0.645 + 3.89 * fill
                                         scores[61] = -(2.32 + each_workgroup_11 * load_16 + rounds * each_round_59 + reading_41) - (first_step_1 + 0.0 + 0.0)
                         if t_146 <= 268435456:
-                            if t_87:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_87:
+                                    if t_64:
                                         first_step_2 = 68.5 * (t_146 * megabytes)
                                         reading_42 = 13.1 * t_1 + 11.5 * spilled_1
                                         each_round_60 = (1.09 * fill_1 + 0.0 + t_139 + 0.0) * load_17 + 0.358 * load_17
                                         each_workgroup_12 = 0.564 + 3.93 * fill_1
                                         scores[62] = -(4.08 + each_workgroup_12 * load_17 + rounds_2 * each_round_60 + reading_42) - (first_step_2 + 0.0 + 0.0)
                         if t_147 <= 268435456:
-                            if t_87:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_87:
+                                    if t_64:
                                         first_step_3 = 81.1 * (t_147 * megabytes)
                                         reading_43 = 13.5 * t_1 + 55.5 * spilled_1
                                         each_round_61 = (0.726 * fill_2 + 0.0 + t_137 * 0.287 + 0.0) * load_18 + 0.144 * load_18
                                         each_workgroup_13 = 0.909 + 3.13 * fill_2
                                         scores[63] = -(4.18 + each_workgroup_13 * load_18 + rounds_2 * each_round_61 + reading_43) - (first_step_3 + 0.0 + 0.0)
                         if t_141:
-                            if t_87:
-                                if t_64:
-                                    if t_65:
+                            if t_65:
+                                if t_87:
+                                    if t_64:
                                         each_round_62 = (t_142 + 0.0 + t_143 + 0.0) * load_19 + 0.189 * load_19
                                         each_workgroup_14 = 1.16 + 1.87 * fill_3
                                         scores[64] = -(4.86 + each_workgroup_14 * load_19 + rounds_3 * each_round_62 + reading_40) - (t_144 + 0.0)
@@ -1076,25 +1076,25 @@ def _scores_3(e: r.Env) -> list[float]:
                     right_copy_4 = (t_136, padded_columns_2, padded_depth_3)
                     t_149 = r.prod(left_copy_5) + r.prod(right_copy_4)
                     if t_148 <= 268435456:
-                        if t_87:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_87:
+                                if t_64:
                                     first_step_4 = 75.5 * (t_148 * megabytes)
                                     reading_44 = 12.2 * t_1 + 12.7 * spilled_1
                                     each_round_63 = (1.07 * fill_4 + 0.00461 + t_139 + 0.0) * load_20 + 0.26361 * load_20
                                     each_workgroup_15 = 0.597 + 9.23 * fill_4
                                     scores[65] = -(5.8 + each_workgroup_15 * load_20 + rounds_2 * each_round_63 + reading_44) - (first_step_4 + 0.0 + 0.276)
                     if t_141:
-                        if t_87:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_87:
+                                if t_64:
                                     each_round_64 = (t_142 + 0.00453 + t_143 + 0.0) * load_19 + 0.19353 * load_19
                                     each_workgroup_16 = 1.16 + 4.6 * fill_3
                                     scores[66] = -(4.86 + each_workgroup_16 * load_19 + rounds_3 * each_round_64 + reading_40) - (t_144 + 0.2)
                     if t_149 <= 268435456:
-                        if t_87:
-                            if t_64:
-                                if t_65:
+                        if t_65:
+                            if t_87:
+                                if t_64:
                                     first_step_5 = 92.1 * (t_149 * megabytes)
                                     reading_45 = 2.66 * t_1 + 15.3 * spilled_1
                                     each_round_65 = (0.35196 + t_137 * 0.0837 + 0.0) * load_2 + 0.19155 * t_98
@@ -6534,15 +6534,15 @@ def _fragments_split_score_4(e: r.Env) -> float:
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -12895,9 +12895,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -12938,9 +12938,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -12981,9 +12981,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13024,9 +13024,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13067,9 +13067,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13110,9 +13110,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13153,9 +13153,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13196,9 +13196,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13239,9 +13239,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13282,9 +13282,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13324,9 +13324,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13366,9 +13366,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13408,9 +13408,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13450,9 +13450,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13492,9 +13492,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('a', 8, _needs_6),
@@ -13536,9 +13536,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > granule', _fragments_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_1),
@@ -13593,9 +13593,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > granule', _fragments_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_2),
@@ -13640,7 +13640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_176x256x32',
-        key=0xDC92B33545B75898,
+        key=0x23ABAA72DA15F492,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '176x256x32', 'm': 176, 'n': 256, 'k': 32, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13651,9 +13651,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_1),
@@ -13670,7 +13670,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_176x256x32_copy',
-                key=0xED927BD4E3D3F531,
+                key=0x9FD693690153B11A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13703,7 +13703,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_144x256x64',
-        key=0x70504897B26A46A9,
+        key=0xA140CBC1CFF69891,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13714,9 +13714,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_2),
@@ -13733,7 +13733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_144x256x64_copy',
-                key=0x223EF74209F1E50F,
+                key=0x10824AE88901D7FA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13766,7 +13766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_160x128x64',
-        key=0x12A9204836774DF7,
+        key=0x9C1E5764D6D45325,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13777,9 +13777,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_3),
@@ -13796,7 +13796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_160x128x64_copy',
-                key=0xAF3670CE8340C3A2,
+                key=0x60C747F0182EA2E5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13829,7 +13829,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_80x128x128',
-        key=0x5EF18B180BAFBF73,
+        key=0xCF46856B66F30365,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13840,9 +13840,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_6),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_4),
@@ -13859,7 +13859,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_80x128x128_copy',
-                key=0xA015BB1688EAF01C,
+                key=0x48AA95F2AD75D7AE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13892,7 +13892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x256x64',
-        key=0xBB4656C32EF4A2E9,
+        key=0xBE12365D8C62A5F5,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x256x64', 'm': 128, 'n': 256, 'k': 64, 'slices': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13902,9 +13902,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('copies_left or copies_right', _padded_when_1),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_7),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_5),
@@ -13921,7 +13921,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x256x64_copy',
-                key=0x2674F0734C762B24,
+                key=0x3D7103A9DFC48FED,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -13954,7 +13954,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_80x128x128',
-        key=0x74250DECCB4923D0,
+        key=0x76DCDD8D03FCAFAE,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '80x128x128', 'm': 80, 'n': 128, 'k': 128, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -13964,9 +13964,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('copies_left or copies_right', _padded_when_1),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_6),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_4),
@@ -13983,7 +13983,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_80x128x128_copy',
-                key=0xF057816C0E035EB7,
+                key=0xF29FAEBA594B91D3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -14016,7 +14016,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0x2E5FD0900E919B98,
+        key=0x0A59C780877077EF,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -14026,9 +14026,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('copies_left or copies_right', _padded_when_1),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_8),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         scratch=(
             ('left_copy', 'f16', _padded_left_copy_6),
@@ -14045,7 +14045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_copy',
-                key=0xDD15CCF7CF57FF77,
+                key=0xB71055A47409ACEE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -14089,7 +14089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > 0', _workgroup_matrix_when_2),
             ('K % 64 == 0', _workgroup_matrix_when_3),
             ('N % 64 == 0', _workgroup_matrix_when_4),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
             ('rows >= tile.m', _workgroup_matrix_when_5),
             ('N >= tile.n', _workgroup_matrix_when_6),
         ),
@@ -14125,7 +14125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > 0', _workgroup_matrix_when_2),
             ('K % 64 == 0', _workgroup_matrix_when_3),
             ('N % 64 == 0', _workgroup_matrix_when_4),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
             ('rows >= tile.m', _workgroup_matrix_when_5),
             ('N >= tile.n', _workgroup_matrix_when_7),
         ),
@@ -14150,14 +14150,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0x66A41D15ADFBABB5,
+        key=0xB087AB58A0C1E6DA,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         runs_program=True,
         when=(
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
             ('depth > 0', _padded_when_2),
             ('left_copy.size + right_copy.size <= 1 << 28', _copied_matrix_when_1),
         ),
@@ -14177,7 +14177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
-                key=0xC51F9DB1D42DD2E6,
+                key=0xC653AE63E80D2130,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),

@@ -60,63 +60,59 @@ def _scores_1(e: r.Env) -> list[float]:
             if 'int8' in features:
                 if 'int8_matrices' in features:
                     if 'subgroups' in features:
-                        t_11 = e.device.min_subgroup_size == 32
-                        t_12 = e.device.subgroup_size == 32
-                        t_13 = (N + 127) // 128
-                        t_14 = (M + 127) // 128
-                        t_15 = 0.0 + t_3 * 0.103
-                        rounds_2 = (runs + 7) // 8
-                        if t_11:
-                            if t_12:
+                        if e.device.min_subgroup_size == 32:
+                            if e.device.subgroup_size == 32:
                                 reading_2 = 8.72 * t
-                                workgroups_2 = t_13 * t_14 * batches
+                                t_11 = (N + 127) // 128
+                                t_12 = (M + 127) // 128
+                                workgroups_2 = t_11 * t_12 * batches
                                 load_2 = -(-workgroups_2 // multiprocessors)
-                                t_16 = t_3 * 0.106
-                                each_round_2 = (0.407 + t_16) * load_2 + (0.359 + t_3 * 0.166) * ((load_2 + 1) // 2)
+                                t_13 = t_3 * 0.106
+                                each_round_2 = (0.407 + t_13) * load_2 + (0.359 + t_3 * 0.166) * ((load_2 + 1) // 2)
                                 each_workgroup_2 = 3.16 + t_3 * 0.0102
+                                t_14 = 0.0 + t_3 * 0.103
                                 reading_3 = 3.86 * t
+                                rounds_2 = (runs + 7) // 8
                                 each_round_3 = (0.354 + t_3 * 0.0187) * load + (0.295 + t_3 * 0.536) * ((load + 1) // 2)
                                 each_workgroup_3 = 1.34 + t_4
-                                t_17 = 0.0 + t_3 * 0.101
+                                t_15 = 0.0 + t_3 * 0.101
                                 reading_4 = 3.27 * t
-                                t_18 = (M + 31) // 32
-                                workgroups_3 = t_1 * t_18 * batches
+                                t_16 = (M + 31) // 32
+                                workgroups_3 = t_1 * t_16 * batches
                                 load_3 = -(-workgroups_3 // multiprocessors)
                                 each_round_4 = (0.642 + t_3 * 0.019) * load_3 + (0.322 + t_3 * 0.149) * load_3
                                 each_workgroup_4 = 1.5 + t_4
                                 reading_5 = 3.68 * t
-                                workgroups_4 = t_8 * t_18 * batches
+                                workgroups_4 = t_8 * t_16 * batches
                                 load_4 = -(-workgroups_4 // multiprocessors)
                                 each_round_5 = (0.34 + t_3 * 0.0223) * load_4 + (0.366 + t_3 * 0.363) * ((load_4 + 1) // 2)
                                 each_workgroup_5 = 0.787 + t_4
-                                scores[4] = -(2.67 + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - t_15
-                                scores[5] = -(3.05 + each_workgroup_3 * load + rounds_2 * each_round_3 + reading_3) - t_17
-                                scores[6] = -(2.4 + each_workgroup_4 * load_3 + rounds_1 * each_round_4 + reading_4) - t_17
-                                scores[7] = -(3.22 + each_workgroup_5 * load_4 + rounds_1 * each_round_5 + reading_5) - (0.0 + t_16)
-                        if e.device.vendor == 'nvidia':
-                            if 'cooperative_matrix2' in features:
-                                if t_11:
-                                    if t_12:
+                                scores[4] = -(2.67 + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - t_14
+                                scores[5] = -(3.05 + each_workgroup_3 * load + rounds_2 * each_round_3 + reading_3) - t_15
+                                scores[6] = -(2.4 + each_workgroup_4 * load_3 + rounds_1 * each_round_4 + reading_4) - t_15
+                                scores[7] = -(3.22 + each_workgroup_5 * load_4 + rounds_1 * each_round_5 + reading_5) - (0.0 + t_13)
+                                if e.device.vendor == 'nvidia':
+                                    if 'cooperative_matrix2' in features:
                                         reading_6 = 7.26 * t
-                                        t_19 = (N + 255) // 256
-                                        workgroups_5 = t_19 * t_14 * batches
+                                        t_17 = (N + 255) // 256
+                                        workgroups_5 = t_17 * t_12 * batches
                                         load_5 = -(-workgroups_5 // multiprocessors)
-                                        t_20 = t_3 * 0.0218
-                                        each_round_6 = (1.34 + t_20) * load_5 + (0.344 + t_3 * 0.371) * load_5
+                                        t_18 = t_3 * 0.0218
+                                        each_round_6 = (1.34 + t_18) * load_5 + (0.344 + t_3 * 0.371) * load_5
                                         each_workgroup_6 = 9.56 + t_4
                                         reading_7 = 6.1 * t
-                                        workgroups_6 = t_19 * ((M + 95) // 96) * batches
+                                        workgroups_6 = t_17 * ((M + 95) // 96) * batches
                                         load_6 = -(-workgroups_6 // multiprocessors)
-                                        each_round_7 = (0.964 + t_20) * load_6 + (0.347 + t_3 * 0.368) * load_6
+                                        each_round_7 = (0.964 + t_18) * load_6 + (0.347 + t_3 * 0.368) * load_6
                                         each_workgroup_7 = 7.87 + t_4
                                         reading_8 = 3.61 * t
-                                        workgroups_7 = t_13 * t_2 * batches
+                                        workgroups_7 = t_11 * t_2 * batches
                                         load_7 = -(-workgroups_7 // multiprocessors)
                                         each_round_8 = (0.404 + t_3 * 0.0355) * load_7 + (0.229 + t_3 * 0.324) * ((load_7 + 1) // 2)
                                         each_workgroup_8 = 2.19 + t_4
                                         scores[8] = -(1.28 + each_workgroup_6 * load_5 + rounds_2 * each_round_6 + reading_6) - (0.0 + t_3 * 0.104)
                                         scores[9] = -(1.2 + each_workgroup_7 * load_6 + rounds_2 * each_round_7 + reading_7) - t_6
-                                        scores[10] = -(4.67 + each_workgroup_8 * load_7 + rounds_2 * each_round_8 + reading_8) - t_15
+                                        scores[10] = -(4.67 + each_workgroup_8 * load_7 + rounds_2 * each_round_8 + reading_8) - t_14
     return scores
 
 
@@ -1474,10 +1470,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1509,10 +1505,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
@@ -1544,10 +1540,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1579,10 +1575,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
@@ -1614,10 +1610,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1649,10 +1645,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
@@ -1684,10 +1680,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1719,10 +1715,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
@@ -1754,10 +1750,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1789,10 +1785,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),
@@ -1824,10 +1820,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_1),
@@ -1859,10 +1855,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'a_zero': 'row_major', 'b_zero': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'dot_product', 'int8', 'int8_matrices', 'subgroups'),
         when=(
-            ("device.vendor == 'nvidia'", _strips_when_1),
-            ("'cooperative_matrix2' in device.features", _strips_when_2),
             ('device.min_subgroup_size == 32', _matrices_when_1),
             ('device.subgroup_size == 32', _matrices_when_2),
+            ("device.vendor == 'nvidia'", _strips_when_1),
+            ("'cooperative_matrix2' in device.features", _strips_when_2),
         ),
         prepack=(
             r.Prepack('b', 'pack_columns', _pack_columns_2),

@@ -160,9 +160,9 @@ def _scores_2(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if t_8:
             rounds_5 = (depth + 63) // 64
-            t_17 = vendor == 'nvidia'
-            t_18 = 'cooperative_matrix2' in features
-            t_19 = subgroup_size == 32
+            t_17 = subgroup_size == 32
+            t_18 = vendor == 'nvidia'
+            t_19 = 'cooperative_matrix2' in features
             t_20 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             t_21 = t_11 - 0.2
@@ -242,7 +242,7 @@ def _scores_2(e: r.Env) -> list[float]:
                     waves_3 = 1 if t_33 < 1 else t_33
                     tiles_down_4 = waves_3 * multiprocessors // strips
                     t_34 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((48 if t_34 < 48 else t_34) + 15) // 16 * 16
+                    tile_rows_3 = ((48 if t_34 < 48 else t_34) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -257,7 +257,7 @@ def _scores_2(e: r.Env) -> list[float]:
                     waves_4 = 1 if t_39 < 1 else t_39
                     tiles_down_5 = waves_4 * multiprocessors // strips_1
                     t_40 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                    tile_rows_4 = ((53 if t_40 < 53 else t_40) + 15) // 16 * 16
+                    tile_rows_4 = ((53 if t_40 < 53 else t_40) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_25 * 128
@@ -801,15 +801,15 @@ def _mma_when_1(e: r.Env) -> bool:
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -1287,7 +1287,7 @@ def _decoded_when_2(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1305,7 +1305,7 @@ def _decoded_left_copy_1(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1329,7 +1329,7 @@ def _decoded_score_1(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1359,7 +1359,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1370,7 +1370,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0, e.zero_bytes),
         (1, e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
     )
@@ -1386,7 +1386,7 @@ def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1425,7 +1425,7 @@ def _decoded_when_3(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1443,7 +1443,7 @@ def _decoded_left_copy_2(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1467,7 +1467,7 @@ def _decoded_score_2(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1497,7 +1497,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1508,7 +1508,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0, e.zero_bytes),
         (1, e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
     )
@@ -1524,7 +1524,7 @@ def _decoded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1975,9 +1975,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_1,
         scores=_scores_2, place=6,
@@ -2011,9 +2011,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_2,
         scores=_scores_2, place=7,
@@ -2047,9 +2047,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_3,
         scores=_scores_2, place=8,
@@ -2082,9 +2082,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_4,
         scores=_scores_2, place=9,
@@ -2118,9 +2118,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_1),
@@ -2167,9 +2167,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_2),
@@ -2208,7 +2208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_decoded_144x256x64_f16',
-        key=0x806AF2FA9404113C,
+        key=0xF011ED48ADF276F6,
         kernel='decoded',
         axes={'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2218,9 +2218,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('left_copy', 'f16', _decoded_left_copy_1),
@@ -2231,7 +2231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_decoded_144x256x64_f16_copy',
-                key=0x5108196F2E1E645D,
+                key=0x3BEEF85CEC80C064,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -2267,7 +2267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_decoded_160x128x64_f16',
-        key=0xAF179E6ABCBD34DD,
+        key=0x6ADCDA302B19BB34,
         kernel='decoded',
         axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2277,9 +2277,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_3),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('left_copy', 'f16', _decoded_left_copy_2),
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_decoded_160x128x64_f16_copy',
-                key=0x0A6AE761D5768562,
+                key=0x19C9152757855A44,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

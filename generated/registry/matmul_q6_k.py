@@ -155,9 +155,9 @@ def _scores_2(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if t_8:
             rounds_5 = (depth + 63) // 64
-            t_17 = vendor == 'nvidia'
-            t_18 = 'cooperative_matrix2' in features
-            t_19 = subgroup_size == 32
+            t_17 = subgroup_size == 32
+            t_18 = vendor == 'nvidia'
+            t_19 = 'cooperative_matrix2' in features
             t_20 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             t_21 = t_11 - 0.2
@@ -234,7 +234,7 @@ def _scores_2(e: r.Env) -> list[float]:
                     waves_3 = 1 if t_33 < 1 else t_33
                     tiles_down_4 = waves_3 * multiprocessors // strips
                     t_34 = -(-rows // (1 if tiles_down_4 < 1 else tiles_down_4))
-                    tile_rows_3 = ((48 if t_34 < 48 else t_34) + 15) // 16 * 16
+                    tile_rows_3 = ((48 if t_34 < 48 else t_34) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_3)
                     padded_depth = rounds_5 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -249,7 +249,7 @@ def _scores_2(e: r.Env) -> list[float]:
                     waves_4 = 1 if t_39 < 1 else t_39
                     tiles_down_5 = waves_4 * multiprocessors // strips_1
                     t_40 = -(-rows // (1 if tiles_down_5 < 1 else tiles_down_5))
-                    tile_rows_4 = ((53 if t_40 < 53 else t_40) + 15) // 16 * 16
+                    tile_rows_4 = ((53 if t_40 < 53 else t_40) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_4)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_25 * 128
@@ -806,15 +806,15 @@ def _mma_when_1(e: r.Env) -> bool:
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -1292,7 +1292,7 @@ def _decoded_when_2(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1310,7 +1310,7 @@ def _decoded_left_copy_1(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1334,7 +1334,7 @@ def _decoded_score_1(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1364,7 +1364,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1375,7 +1375,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, e.block_count, columns, depth, t_3, t_4, e.row_blocks, rows, 0),
         (0, 0, int(even), 0),
     )
@@ -1391,7 +1391,7 @@ def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1430,7 +1430,7 @@ def _decoded_when_3(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1448,7 +1448,7 @@ def _decoded_left_copy_2(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1472,7 +1472,7 @@ def _decoded_score_2(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1502,7 +1502,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1513,7 +1513,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, e.block_count, columns, depth, t_3, t_4, e.row_blocks, rows, 0),
         (0, 0, int(even), 0),
     )
@@ -1529,7 +1529,7 @@ def _decoded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1977,9 +1977,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2014,9 +2014,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2051,9 +2051,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2087,9 +2087,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2124,9 +2124,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2174,9 +2174,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2216,7 +2216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_decoded_144x256x64_f16',
-        key=0xAE15342CF05D651B,
+        key=0xF4E17A6BA52F3519,
         kernel='decoded',
         axes={'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2226,9 +2226,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2242,7 +2242,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_decoded_144x256x64_f16_copy',
-                key=0xB6DEFAAB64019964,
+                key=0x09675518911DA6D0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -2274,7 +2274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_decoded_160x128x64_f16',
-        key=0x49D89B1C05701E13,
+        key=0x70E90A04A9366345,
         kernel='decoded',
         axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2284,9 +2284,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_3),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -2300,7 +2300,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_decoded_160x128x64_f16_copy',
-                key=0x094239E80089958B,
+                key=0xE83C129147006902,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

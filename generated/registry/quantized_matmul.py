@@ -38,8 +38,8 @@ def _scores_1(e: r.Env) -> list[float]:
     features = e.device.features
     t = 'subgroups' in features
     N = e.N
-    vendor = e.device.vendor
     subgroup_size = e.device.subgroup_size
+    vendor = e.device.vendor
     columns = e.columns
     rows = e.rows
     multiprocessors = e.device.multiprocessors
@@ -89,9 +89,9 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[11] = -(12.1 + t_12 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if t:
-            t_13 = vendor == 'nvidia'
-            t_14 = 'cooperative_matrix2' in features
-            t_15 = subgroup_size == 32
+            t_13 = subgroup_size == 32
+            t_14 = vendor == 'nvidia'
+            t_15 = 'cooperative_matrix2' in features
             t_16 = (columns + 255) // 256
             tiles_down = (rows + 127) // 128
             rounds_4 = (depth + 63) // 64
@@ -169,7 +169,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     waves_4 = 1 if t_32 < 1 else t_32
                     tiles_down_6 = waves_4 * multiprocessors // strips
                     t_33 = -(-rows // (1 if tiles_down_6 < 1 else tiles_down_6))
-                    tile_rows_4 = ((48 if t_33 < 48 else t_33) + 15) // 16 * 16
+                    tile_rows_4 = ((48 if t_33 < 48 else t_33) + 7) // 8 * 8
                     padded_rows = r.round_up(rows, tile_rows_4)
                     padded_depth = rounds_4 * 64
                     left_copy = (0, padded_rows, padded_depth)
@@ -184,7 +184,7 @@ def _scores_1(e: r.Env) -> list[float]:
                     waves_5 = 1 if t_38 < 1 else t_38
                     tiles_down_7 = waves_5 * multiprocessors // strips_1
                     t_39 = -(-rows // (1 if tiles_down_7 < 1 else tiles_down_7))
-                    tile_rows_5 = ((53 if t_39 < 53 else t_39) + 15) // 16 * 16
+                    tile_rows_5 = ((53 if t_39 < 53 else t_39) + 7) // 8 * 8
                     padded_rows_1 = r.round_up(rows, tile_rows_5)
                     left_copy_1 = (0, padded_rows_1, padded_depth)
                     padded_columns_1 = t_21 * 128
@@ -372,15 +372,15 @@ def _mma_when_1(e: r.Env) -> bool:
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -1466,7 +1466,7 @@ def _decoded_when_2(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1484,7 +1484,7 @@ def _decoded_left_copy_1(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1508,7 +1508,7 @@ def _decoded_score_1(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1538,7 +1538,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1549,7 +1549,7 @@ def _decoded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0),
         (1, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
     )
@@ -1565,7 +1565,7 @@ def _decoded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((48 if t_2 < 48 else t_2) + 15) // 16 * 16
+    tile_rows = ((48 if t_2 < 48 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1604,7 +1604,7 @@ def _decoded_when_3(e: r.Env) -> bool:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1622,7 +1622,7 @@ def _decoded_left_copy_2(e: r.Env) -> r.Shape:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     padded_depth = (e.depth + 63) // 64 * 64
     left_copy = (0, padded_rows, padded_depth)
@@ -1646,7 +1646,7 @@ def _decoded_score_2(e: r.Env) -> float:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     rounds = (e.depth + 63) // 64
     padded_depth = rounds * 64
@@ -1676,7 +1676,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1687,7 +1687,7 @@ def _decoded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = r.prod(left_copy)
     t_4 = r.prod(right_copy)
     return r.Launch(
-        ((t_3 // 8 + t_4 // 8 + 255) // 256, 1, 1),
+        ((t_3 // 8 + t_4 // 32 + 255) // 256, 1, 1),
         (*r.nchw(left_copy), *r.nchw(right_copy), e.K, columns, depth, e.groups, t_3, t_4, rows, e.words, 0),
         (1, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
     )
@@ -1703,7 +1703,7 @@ def _decoded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     waves = 1 if t_1 < 1 else t_1
     tiles_down = waves * multiprocessors // strips
     t_2 = -(-rows // (1 if tiles_down < 1 else tiles_down))
-    tile_rows = ((53 if t_2 < 53 else t_2) + 15) // 16 * 16
+    tile_rows = ((53 if t_2 < 53 else t_2) + 7) // 8 * 8
     padded_rows = r.round_up(rows, tile_rows)
     depth = e.depth
     padded_depth = (depth + 63) // 64 * 64
@@ -1840,9 +1840,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_1,
         scores=_scores_1, place=0,
@@ -1875,9 +1875,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_2,
         scores=_scores_1, place=1,
@@ -1910,9 +1910,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_3,
         scores=_scores_1, place=2,
@@ -1945,9 +1945,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_4,
         scores=_scores_1, place=3,
@@ -1979,9 +1979,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_5,
         scores=_scores_1, place=4,
@@ -2013,9 +2013,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         score=_mma_score_6,
         scores=_scores_1, place=5,
@@ -2454,9 +2454,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_1),
@@ -2502,9 +2502,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('partial', 'f32', _mma_split_partial_2),
@@ -2542,7 +2542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_decoded_144x256x64_f16',
-        key=0xB4BBC6F0CA882A46,
+        key=0x2F88F6A4C09641B7,
         kernel='decoded',
         axes={'tile': {'name': '144x256x64', 'm': 144, 'n': 256, 'k': 64, 'slices': 1, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2552,9 +2552,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_2),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('left_copy', 'f16', _decoded_left_copy_1),
@@ -2565,7 +2565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_decoded_144x256x64_f16_copy',
-                key=0xFEE315839B5BF968,
+                key=0xEB41EFCF407EFA3F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -2599,7 +2599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_decoded_160x128x64_f16',
-        key=0x7880FC58D7FA3AEF,
+        key=0x8F962C867B83EDF3,
         kernel='decoded',
         axes={'tile': {'name': '160x128x64', 'm': 160, 'n': 128, 'k': 64, 'slices': 2, 'run': 8, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -2609,9 +2609,9 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ('depth > 0', _decoded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _decoded_when_3),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
+            ('device.subgroup_size == 32', _mma_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_3),
+            ("'cooperative_matrix2' in device.features", _mma_when_4),
         ),
         scratch=(
             ('left_copy', 'f16', _decoded_left_copy_2),
@@ -2622,7 +2622,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_decoded_160x128x64_f16_copy',
-                key=0xA607AC110E715D61,
+                key=0x59F5516970E71910,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -21,7 +21,17 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.prod(e.condition)
     t_2 = (t_1 + 3) // 4
     return r.Launch(
-        (((t_2 if t < t_2 else t) + 127) // 128, 1, 1),
+        (((t_2 if t < t_2 else t) + 255) // 256, 1, 1),
+        (t_1, t_2, t),
+    )
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (r.prod(e.x) + 3) // 4
+    t_1 = r.prod(e.condition)
+    t_2 = (t_1 + 3) // 4
+    return r.Launch(
+        (((t_2 if t < t_2 else t) + 511) // 512, 1, 1),
         (t_1, t_2, t),
     )
 
@@ -40,7 +50,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='require_direct_i32',
-        key=0xF2742D92B1A646DA,
+        key=0xB17C4DDAD051358B,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -52,7 +62,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i32',
-                key=0xF2742D92B1A646DA,
+                key=0xB17C4DDAD051358B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'condition', 'bool'),
@@ -66,7 +76,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='require_direct_bf16',
-        key=0x258FF5B156B73BB8,
+        key=0x8D427DD322FBC590,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -78,7 +88,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_bf16',
-                key=0x258FF5B156B73BB8,
+                key=0x8D427DD322FBC590,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'condition', 'bool'),
@@ -86,13 +96,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                workgroup=_workgroup_1, launch=_direct_launch_2,
             ),
         ),
     ),
     r.Variant(
         name='require_direct_i8',
-        key=0x3BAF61702BCA0173,
+        key=0xF47F946FE4FB9E90,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -104,7 +114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i8',
-                key=0x3BAF61702BCA0173,
+                key=0xF47F946FE4FB9E90,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'condition', 'bool'),
@@ -112,7 +122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                workgroup=_workgroup_1, launch=_direct_launch_2,
             ),
         ),
     ),

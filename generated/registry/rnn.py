@@ -206,9 +206,9 @@ def _scores_2(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             if t_5:
-                if vendor == 'nvidia':
-                    if 'cooperative_matrix2' in features:
-                        if e.device.subgroup_size == 32:
+                if e.device.subgroup_size == 32:
+                    if vendor == 'nvidia':
+                        if 'cooperative_matrix2' in features:
                             rows = B * 2
                             elements_1 = depth * (rows + columns) * batches
                             t_17 = elements_1 * megabytes_1
@@ -686,15 +686,15 @@ def _sliced_score_4(e: r.Env) -> float:
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_hidden_1(e: r.Env) -> r.Shape:
@@ -1484,9 +1484,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=("a sequence's length is out of range",),
         when=(
             ('H > 0', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('recurrence', 'pad', _pad_1),
@@ -1555,9 +1555,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=("a sequence's length is out of range",),
         when=(
             ('H > 0', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('recurrence', 'pad', _pad_1),
@@ -1626,9 +1626,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=("a sequence's length is out of range",),
         when=(
             ('H > 0', _matvec_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         prepack=(
             r.Prepack('recurrence', 'pad', _pad_1),

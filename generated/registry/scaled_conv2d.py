@@ -213,10 +213,10 @@ def _scores_2(e: r.Env) -> list[float]:
                     reading_8 = 17.7 * t
                     each_round_8 = 0.2 * load_2 + 0.37 * t_7
                     scores[8] = -(2.58 + 0.482 * load_2 + rounds_3 * each_round_8 + reading_8) * (slowdown * spilling_5) - 0.0
-            if vendor == 'nvidia':
-                t_14 = 'cooperative_matrix2' in features
-                if t_14:
-                    if subgroup_size == 32:
+            if subgroup_size == 32:
+                if vendor == 'nvidia':
+                    t_14 = 'cooperative_matrix2' in features
+                    if t_14:
                         t_15 = t - 0.2
                         t_16 = 0.0 if t_15 < 0.0 else t_15
                         reading_9 = 2.3 * t + 8.13 * t_16
@@ -1383,15 +1383,15 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
+    return bool(e.device.subgroup_size == 32)
 
 
 def _mma_when_2(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
+    return bool(e.device.vendor == 'nvidia')
 
 
 def _mma_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
+    return bool('cooperative_matrix2' in e.device.features)
 
 
 def _mma_score_1(e: r.Env) -> float:
@@ -2276,9 +2276,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('x', 8, _needs_1),
@@ -2315,9 +2315,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('x', 8, _needs_1),
@@ -2354,9 +2354,9 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         runs_program=True,
         when=(
-            ("device.vendor == 'nvidia'", _mma_when_1),
-            ("'cooperative_matrix2' in device.features", _mma_when_2),
-            ('device.subgroup_size == 32', _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
         ),
         strided=(
             r.Strided('x', 8, _needs_1),

@@ -64,7 +64,8 @@ def _scores_1(e: r.Env) -> list[float]:
             t_8 = plan >> 6 & 63
             radix0 = 1 if t_8 < 1 else t_8
             if seats * (2 * radix0 + 32) <= 65536:
-                scores[2] = 3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+                dearest = 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720
+                scores[2] = 3.0 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1
     if t_1 < 1073741824:
         pairs_1 = tuple([(code_ >> 6 & 63) * (code_ & 63) for code_ in plans_1])
         teams_1 = tuple([max(plans_1[i_] >> 6 & 63 if pairs_1[i_] == sides_1[i_] else pairs_1[i_], 1) for i_ in r.span(len(sides_1))])
@@ -137,8 +138,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
-    t = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
+    budget = 2304 if prime0 > 1 and not wide else 1152 if n <= 800 else 1700
+    t = 128 if budget == 1152 or (wide and n <= 2304) else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t > max_workgroup_threads else t
     return (threads, 1, 1)
@@ -157,7 +160,9 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     radix4 = min(left4 & -left4, 16) if left4 % 2 == 0 else max([r_ for r_ in (1, 3, 5, 7, 9, 11, 13, 15, 17) if left4 % r_ == 0])
     left5 = left4 // radix4
     prime0 = min((left5,) + tuple([p_ for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if left5 % p_ == 0]))
-    budget = 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
+    budget = 2304 if prime0 > 1 and not wide else 1152 if n <= 800 else 1700
     t = e.device.max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
     room_each = radix0 * (left1 | 1)
@@ -167,7 +172,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     pitch = t_1 if together > 8 else room_each + (16 // together - room_each) % 16
     prime1 = left5 // prime0
     held = together * pitch + prime0 + prime1
-    t_3 = 128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256
+    t_3 = 128 if budget == 1152 or (wide and n <= 2304) else 512 if n > 4096 else 384 if n > 1400 else 256
     max_workgroup_threads = e.device.max_workgroup_threads
     threads = max_workgroup_threads if t_3 > max_workgroup_threads else t_3
     t_4 = together * n
@@ -179,7 +184,7 @@ def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.bins, e.frames, n, e.step, lines),
-        (e.P, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last)),
+        (e.P, e.has_window, n, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last)),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -243,13 +248,15 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * rows
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.has_window),
+        (rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), n, n, columns, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -283,13 +290,15 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     t_3 = together * columns
     batch = -(-t_3 // (threads * -(-t_3 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or e.device.kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or columns == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and columns // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.has_window),
+        (columns, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), n, n, rows, e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -330,13 +339,14 @@ def _stockham_when_3(e: r.Env) -> bool:
 
 def _stockham_score_1(e: r.Env) -> float:
     many_registers = e.device.vendor in ('nvidia', 'amd')
+    n = e.n
+    dearest = 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720
     t = e.device.max_workgroup_memory // 8 - 256
     most = t if 5888 > t else 5888
-    n = e.n
     sides = (n,)
     plans = tuple([min((1073741824,) + tuple([min((1073741824,) + tuple([r.shift_left((2 * a_ + 32) * (4 if a_ > 25 else 1) * (32 if p_ == a_ * b_ else 48) // (b_ if p_ == a_ * b_ else p_ // (a_ * b_)), 12) + r.shift_left(a_, 6) + b_ for b_ in r.span(2, a_ + 1) if p_ % (a_ * b_) == 0 and p_ <= a_ * b_ * b_])) for a_ in r.span(2, 33) if p_ % a_ == 0])) for p_ in sides])
     plan = plans[0]
-    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1)
+    return float(3.0 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -834,7 +844,8 @@ def _chirp_factored_score_1(e: r.Env) -> float:
 
 
 def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = 8192 if e.device.kind == 'discrete' else 4096
+    kind = e.device.kind
+    t = 8192 if kind == 'discrete' else 4096
     max_workgroup_threads = e.device.max_workgroup_threads
     t_1 = 16 * max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -877,13 +888,15 @@ def _chirp_factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     threads = 256 if max_workgroup_threads >= 256 else 128
     t_11 = together * rows
     batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, lines, e.step, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -950,7 +963,8 @@ def _chirp_factored_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
 
 
 def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = 8192 if e.device.kind == 'discrete' else 4096
+    kind = e.device.kind
+    t = 8192 if kind == 'discrete' else 4096
     max_workgroup_threads = e.device.max_workgroup_threads
     t_1 = 16 * max_workgroup_threads
     t_2 = t_1 if t > t_1 else t
@@ -992,13 +1006,15 @@ def _chirp_factored_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Lau
     threads = 256 if max_workgroup_threads >= 256 else 128
     t_11 = together * rows
     batch = -(-t_11 // (threads * -(-t_11 // (10 * threads))))
+    many_registers = e.device.vendor in ('nvidia', 'amd')
+    wide = (many_registers or kind == 'cpu') and (1 < prime0 and prime0 <= 31)
     last_radix = tuple([r_ for r_ in (1, radix0, radix1, radix2, radix3, radix4) if r_ > 1 or rows == left5])[-1]
     loads_first = radix0 >= 4 and left1 >= 8
     stores_last = left5 == 1 and rows // last_radix >= 8
     return r.Launch(
         (-(-strands // together), 1, 1),
         (e.L, e.bins, e.frames, e.step, strands),
-        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
+        (n, span, columns, rows, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, int(wide), last_radix, int(loads_first), int(stores_last), e.P, e.has_window),
         workgroup_bytes=((held & 4294967295) * 8 + 15) // 16 * 16,
     )
 
@@ -1035,7 +1051,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='stft_resident_complex',
-        key=0xC82CE00095F30E40,
+        key=0x8A5239BB362F62F1,
         kernel='resident',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major'},
@@ -1048,20 +1064,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_resident_complex',
-                key=0xC82CE00095F30E40,
+                key=0x8A5239BB362F62F1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_1, launch=_resident_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), sized_by_call=True,
             ),
         ),
     ),
     r.Variant(
         name='stft_factored_complex',
-        key=0xB957AC70E523ED81,
+        key=0xFBBAF7E5DD7FF88E,
         kernel='factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major'},
@@ -1078,7 +1094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_factored_complex_columns',
-                key=0xBECF391B8E561E83,
+                key=0x5F387334C47E352C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1086,11 +1102,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_factored_complex_rows',
-                key=0xCCFBD9A30C93AE2B,
+                key=0x56669BCB53EEEEC8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1098,7 +1114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_factored_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), sized_by_call=True,
             ),
         ),
     ),
@@ -1285,7 +1301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='stft_chirp_factored_complex',
-        key=0x0742B4115AEBCCA8,
+        key=0xADABACE355270002,
         kernel='chirp_factored',
         axes={'result': 'complex', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'window': 'row_major', 'y': 'row_major', 'between': 'row_major', 'spectrum': 'row_major'},
@@ -1302,7 +1318,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='stft_chirp_factored_complex_there',
-                key=0xB9EEBDD4D2D4664D,
+                key=0x566142E3FF456BD4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1310,7 +1326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), sized_by_call=True,
             ),
             r.Step(
                 name='stft_chirp_factored_complex_filter',
@@ -1340,7 +1356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='stft_chirp_factored_complex_back',
-                key=0x41F1B796926BDD09,
+                key=0xB30103AC2159E34F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'window', 'f32'),
@@ -1348,7 +1364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'between', 'f32'),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), sized_by_call=True,
+                workgroup=_workgroup_2, launch=_chirp_factored_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), sized_by_call=True,
             ),
         ),
     ),

@@ -269,9 +269,8 @@ parts:
       y: {run: E, align: 4}
 
   mma:
-    include: mma_tiles
-    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
-    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
+    include: [mma_tiles, common/registers.yaml:nvidia_fragments]
+    when: device.subgroup_size == 32
 
   mma_step:
     template: prefill_mma.glsl.j2

@@ -15,5 +15,7 @@ kernels:
     template: require.wgsl.j2
     axes:
       dtype: all_widths
+    params:
+      items: min(8 // dtype.bytes, 4)
     workgroup: 128
-    grid: ceil_div(max(x.vectors, condition.vectors), 128)
+    grid: ceil_div(max(x.vectors, condition.vectors), 128 * items)

@@ -86,6 +86,7 @@ parts:
     params:
       copies_left: true
       copies_right: true
+      four_columns: false  # a thread copies a run of each, which pays where they share work
       turns: across_run == 4  # a form with such short runs is faster once the depth is contiguous
       copy_across: across and not turns
       padded_rows: round_up(rows, tile_rows)
@@ -104,7 +105,7 @@ parts:
         template: product/copy.wgsl.j2
         params: {copying: true}
         workgroup: 256
-        grid: ceil_div(left_copy.size // 8 + right_copy.size // (32 if across and turns else 8), 256)
+        grid: ceil_div(left_copy.size // 8 + right_copy.size // (32 if turns and (across or four_columns) else 8), 256)
 
   # The forms.
 
@@ -255,17 +256,17 @@ parts:
 
   mma:
     doc: NVIDIA's tensor cores, with the right operand loaded straight into fragments.
-    include: [product/estimates.yaml:mma, tensor_cores]
+    include: [product/estimates.yaml:mma, tensor_cores, registers.yaml:nvidia_fragments]
     costs: {like: matmul.mma}
     axes:
       tile:  # `slices` teams share out each round, and m is the most rows
         - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
         - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
         - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
-    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
-    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
+    when: device.subgroup_size == 32
     params:
       across_run: 4
+      row_step: 16 if tile.m > 48 else 8
       threads: (tile.n if tile.n > 32 else max(tile.m, 32)) * tile.slices
       # A tile of more than 32 columns has as few rows as still take no more waves of workgroups.
       # Each height is a pipeline, so they come in steps.
@@ -274,7 +275,7 @@ parts:
       tiles_down: waves * device.multiprocessors // strips
       tile_rows: >-
         tile.m if tile.n == 32
-        else round_up(max(ceil_div(rows, max(tiles_down, 1)), tile.m // 3), 16 if tile.m > 48 else 8)
+        else round_up(max(ceil_div(rows, max(tiles_down, 1)), tile.m // 3), row_step)
     specialize: tile_rows
     steps:
       product: {template: product/mma.glsl.j2}

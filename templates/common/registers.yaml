@@ -15,3 +15,8 @@ parts:
       most_kept: >-
         32 if few_registers else 64 if device.vendor == 'apple' else 80 if small_pool
         else 160 if device.kind == 'discrete' else 96
+
+  # For a kernel that fills fragments from registers. Their layout is that of NVIDIA's own driver,
+  # which this feature tells from others.
+  nvidia_fragments:
+    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features

@@ -104,8 +104,10 @@ kernels:
     include: [pass, whole]
     when: n <= most and smooth
     params:  # small workgroups overlap best
-      budget: 2304 if prime0 > 1 else 1152 if n <= 800 else 1700
-      threads: min(128 if budget == 1152 else 512 if n > 4096 else 384 if n > 1400 else 256, device.max_workgroup_threads)
+      budget: 2304 if prime0 > 1 and not wide else 1152 if n <= 800 else 1700
+      threads: >-
+        min(128 if budget == 1152 or (wide and n <= 2304) else 512 if n > 4096 else 384 if n > 1400 else 256,
+        device.max_workgroup_threads)
     score: 2
 
   factored:
@@ -124,8 +126,9 @@ kernels:
       - plan < no_plan and seats <= device.max_workgroup_threads
       - seats * (2 * radix0 + 32) <= 65536  # the registers of a multiprocessor
     # With unequal radices many threads are idle, which costs a short line the most.
-    score: 3 if many_registers and n >= 48 and (plan >> 12 < (280 if n <= 400 else 720) or n > most) else 0.1
+    score: 3 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1
     params:
+      dearest: 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720  # the plan that beats `resident`
       sides: "[n]"
       plan: plans[0]
       together: max(128 // teams[0], 1)
@@ -260,6 +263,7 @@ parts:
     specialize: [n, span, rows]
 
   pass:
+    include: common/registers.yaml:registers
     template: passes.wgsl.j2
     params:
       # The factors, as large as a butterfly can be, and the even ones first. Five always suffice.
@@ -276,6 +280,7 @@ parts:
       odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17]"
       prime0: min([left5] + [p for p in primes if left5 % p == 0])
       prime1: left5 // prime0
+      wide: (many_registers or device.kind == 'cpu') and 1 < prime0 <= 31
       # Strands start at distances that spread them over the banks.
       room_each: radix0 * (left1 | 1)
       budget: 2304 if points <= 280 else 4400  # strands that lie across memory need several side by side
@@ -288,7 +293,7 @@ parts:
       loads_first: radix0 >= 4 and left1 >= 8
       stores_last: left5 == 1 and points // last_radix >= 8
     specialize:
-      [points, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, last_radix, loads_first, stores_last]
+      [points, together, pitch, held, batch, radix0, radix1, radix2, radix3, radix4, prime0, prime1, wide, last_radix, loads_first, stores_last]
     workgroup: threads
     grid: ceil_div(strands, together)
 

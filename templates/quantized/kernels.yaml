@@ -126,6 +126,8 @@ parts:
         params:
           as_bytes: whole_codes
           copies_left: false
+          four_columns: true
+          row_step: 8
           elements: K * (M + N)
         specialize: half_scales
 

@@ -107,15 +107,13 @@ kernels:
     workgroup: tile.m * tile.n // tile.tm
   strips:
     doc: Large tiles on NVIDIA's tensor cores, with `b` filling its fragments from registers.
-    include: tensor_cores
+    include: [tensor_cores, common/registers.yaml:nvidia_fragments]
     template: strips.glsl.j2
     axes:
       tile:
         - {name: 128x256x128, m: 128, n: 256, runs: 8}
         - {name: 96x256x128, m: 96, n: 256, runs: 8}
         - {name: 64x128x128, m: 64, n: 128, runs: 8}
-    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
-    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features
     workgroup: tile.n
 ---
 op: pack_columns

@@ -69,6 +69,15 @@ def test_an_extension(device, open_device, package, rng):
         np.testing.assert_array_equal(least.numpy(), np.minimum(a, b))
 
 
+def test_an_extension_takes_a_mask_only_in_its_own_dtype(device, open_device, package):
+    with open_device(device.info.backend, libraries=[package]) as extended:
+        v = extended.tensor(np.ones((1, 1, 1, 8), np.float16))
+        for dtype in ("f16", "f32"):
+            y = sl.ops.attention(v, v, v, mask=extended.tensor([-np.inf], dtype=dtype))
+            assert ("one_key" in y.variant) == (dtype == "f16")
+            assert not y.numpy().any()
+
+
 def test_a_graph_at_several_shapes(device, package, rng):
     held, fixed = flags(rng, 2, 37)
     graph = sl.Graph(device)
@@ -116,8 +125,7 @@ RAW = """
 def test_converting_an_input_is_not_reading_it(build_library):
     spec = """
         extends: attention
-        kernels:
-          own: {template: own.wgsl, bindings: {x: q}, grid: 1, axes: {mask_dtype: [f32]}}
+        kernels: {own: {template: own.wgsl, bindings: {x: q}, grid: 1}}
     """
     (variant,) = build_library({"own.yaml": spec, "own.wgsl": RAW}).LIBRARY.variants("attention")
     assert "keep" not in variant.reads

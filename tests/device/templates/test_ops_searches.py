@@ -47,19 +47,14 @@ def test_a_scatter_in_tiles_takes_every_update_to_one_place(device, rng, reducti
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "length", [16, 128, 512, 4096, 8192, 16384, 900, 3000, 1021, 70_001, 6000, 2599]
-)
-def test_dft_of_each_kind_of_length(device, rng, length):
-    x = rng.standard_normal((2, length, 2), np.float32)
-    y = sl.ops.dft(device.tensor(x)).numpy()
-    expected = np.fft.fft(x @ [1, 1j])
-    np.testing.assert_allclose(y @ [1, 1j], expected, atol=2e-5 * length**0.5, rtol=0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
     ("kernel", "length"),
     [
+        *(
+            (None, n)
+            for n in (16, 128, 512, 4096, 8192, 16384, 900, 3000, 1021, 70_001, 6000, 2599)
+        ),
+        # A prime in registers, alone, last, and before another.
+        *(("resident", n) for n in (31, 228, 1073)),
         # Between them, these have every radix from 2 to 32.
         *(("stockham", n) for n in (297, 364, 510, 874, 960, 3360, 360, 462, 600, 702, 812, 930)),
         ("stockham", 544),
@@ -68,9 +63,9 @@ def test_dft_of_each_kind_of_length(device, rng, length):
         *(("chirp", n) for n in (131, 512, 513)),
     ],
 )
-def test_dft_by_each_plan_of_passes(device, rng, kernel, length):
-    x = rng.standard_normal((9, length, 2), np.float32)
-    y = sl.ops.dft(device.tensor(x), variant=f"dft_{kernel}_complex").numpy()
+def test_dft_of_each_kind_of_length(device, rng, kernel, length):
+    x = rng.standard_normal((9 if kernel else 2, length, 2), np.float32)
+    y = sl.ops.dft(device.tensor(x), variant=kernel and f"dft_{kernel}_complex").numpy()
     expected = np.fft.fft(x @ [1, 1j])
     np.testing.assert_allclose(y @ [1, 1j], expected, atol=2e-5 * length**0.5, rtol=0)
 

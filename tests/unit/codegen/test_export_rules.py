@@ -262,7 +262,7 @@ def test_the_declarations_catch_mistakes(exported):
 def test_the_manifest_is_strict_json_that_the_docs_explain(exported, package):
     text = (exported / "json" / "manifest.json").read_text()
     manifest = json.loads(text, parse_constant=pytest.fail)
-    assert (manifest["format"], manifest["target"]) == (1, "json")
+    assert (manifest["format"], manifest["target"]) == (2, "json")
     for name in package.LIBRARY.ops:
         listed = manifest["ops"][name]["variants"]
         for variant, entry in zip(package.LIBRARY.variants(name), listed, strict=True):

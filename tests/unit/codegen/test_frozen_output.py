@@ -64,7 +64,7 @@ def test_every_field_of_its_export_manifest_is_still_written(tmp_path):
     old, new = (
         json.loads((f / "manifest.json").read_bytes()) for f in (RELEASE / "export", tmp_path)
     )
-    assert new["format"] == old["format"]
+    assert (old["format"], new["format"]) == (1, 2)
     assert set(fields(old)) - set(fields(new)) == set()
 
 

@@ -4,6 +4,7 @@ import importlib
 import json
 import math
 import operator
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from shaderloom.codegen.emit.js.compacting import compact
 from shaderloom.codegen.emit.js.linking import link
 from shaderloom.codegen.emit.spelling import support
 from shaderloom.codegen.emit.translation import CPP, JS, Untranslatable
+from shaderloom.codegen.errors import BuildError
 from shaderloom.codegen.package import stored_ops
 from shaderloom.codegen.wgsl.pieces import pieces
 from shaderloom.importers.onnx import (
@@ -293,6 +295,14 @@ def test_an_op_that_an_earlier_release_stored_still_opens():
     op = stored_ops.read(package, "row_sum")
     assert [v.key for v in op.variants] == [v["key"] for v in stored["variants"]]
     assert isinstance(op.variants[0].steps[0].launch.grid, tuple)
+
+
+def test_one_that_holds_bools_in_words_is_not_exported_beside_those_that_hold_bytes(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "frozen" / "stored_op_1", tmp_path / "package")
+    path = tmp_path / "package" / stored_ops.file_of("row_sum")
+    path.write_text(path.read_text().replace('"f32"', '"bool"'))
+    with pytest.raises(BuildError, match="hold a bool in four bytes"):
+        stored_ops.read(tmp_path / "package", "row_sum")
 
 
 @pytest.mark.parametrize("dialect", [CPP, JS])

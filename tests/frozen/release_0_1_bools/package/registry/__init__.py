@@ -14,6 +14,7 @@ LIBRARY = r.Library(
         'votes',
     ),
     extends=(
+        'attention',
         'where',
     ),
 )
