@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_and_stream_i32_row_major',
-        key=0x7BD757A1D97079B0,
+        key=0xE807AE38DFBD2290,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_and_stream_i32_row_major',
-                key=0x7BD757A1D97079B0,
+                key=0xE807AE38DFBD2290,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_i8_row_major',
-        key=0xC154E5B0D111E8C2,
+        key=0x83CE5C8852ADE87C,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -175,7 +175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_and_stream_i8_row_major',
-                key=0xC154E5B0D111E8C2,
+                key=0x83CE5C8852ADE87C,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -188,7 +188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_u8_row_major',
-        key=0xBF4BCDA47E33EBA6,
+        key=0x15082538087D946C,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -200,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_and_stream_u8_row_major',
-                key=0xBF4BCDA47E33EBA6,
+                key=0x15082538087D946C,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_u32_row_major',
-        key=0x99CE8E09EC01CD06,
+        key=0xDE43F95B409A84E1,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -225,7 +225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_and_stream_u32_row_major',
-                key=0x99CE8E09EC01CD06,
+                key=0xDE43F95B409A84E1,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

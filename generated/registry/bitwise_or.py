@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_or_stream_i32_row_major',
-        key=0xDA67C34E07536649,
+        key=0x7B1D9D623EE80BBF,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_or_stream_i32_row_major',
-                key=0xDA67C34E07536649,
+                key=0x7B1D9D623EE80BBF,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_i8_row_major',
-        key=0x349D11E5D01B6FDC,
+        key=0x27B47FA6EB800D08,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -175,7 +175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_or_stream_i8_row_major',
-                key=0x349D11E5D01B6FDC,
+                key=0x27B47FA6EB800D08,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -188,7 +188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_u8_row_major',
-        key=0x3A3E07BD558BB810,
+        key=0xB3797CBE44A37789,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -200,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_or_stream_u8_row_major',
-                key=0x3A3E07BD558BB810,
+                key=0xB3797CBE44A37789,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_u32_row_major',
-        key=0x8AF26BFBDE09C507,
+        key=0x81E979124C8BDEA8,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -225,7 +225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_or_stream_u32_row_major',
-                key=0x8AF26BFBDE09C507,
+                key=0x81E979124C8BDEA8,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

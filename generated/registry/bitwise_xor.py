@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_xor_stream_i32_row_major',
-        key=0x584180DB6B65C3BC,
+        key=0x21630AA6389E1042,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_xor_stream_i32_row_major',
-                key=0x584180DB6B65C3BC,
+                key=0x21630AA6389E1042,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_i8_row_major',
-        key=0x0B41D71FAB405916,
+        key=0xFA5B1FE5460CE106,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -175,7 +175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_xor_stream_i8_row_major',
-                key=0x0B41D71FAB405916,
+                key=0xFA5B1FE5460CE106,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -188,7 +188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_u8_row_major',
-        key=0xE8C6D8A71CFD0296,
+        key=0xFE9CA8A991F6D8E6,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -200,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_xor_stream_u8_row_major',
-                key=0xE8C6D8A71CFD0296,
+                key=0xFE9CA8A991F6D8E6,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_u32_row_major',
-        key=0x4A958A050564AA15,
+        key=0x5B92370BE07B4749,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -225,7 +225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='bitwise_xor_stream_u32_row_major',
-                key=0x4A958A050564AA15,
+                key=0x5B92370BE07B4749,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -1742,7 +1742,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='chain_stream_short_row_major_f32',
-        key=0x97E0DD2400005B3F,
+        key=0x233B10093E1B718A,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1766,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f32',
-                key=0x97E0DD2400005B3F,
+                key=0x233B10093E1B718A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1780,7 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_row_major_f16',
-        key=0x1434FE6830BD75B0,
+        key=0xC713D896B6EA3405,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1805,7 +1805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f16',
-                key=0x1434FE6830BD75B0,
+                key=0xC713D896B6EA3405,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1819,7 +1819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f32',
-        key=0xC05DDC427603A424,
+        key=0xFFCC7B457F3B22CB,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1843,7 +1843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f32',
-                key=0xC05DDC427603A424,
+                key=0xFFCC7B457F3B22CB,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1857,7 +1857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f16',
-        key=0x45B2C72B9FDD4412,
+        key=0xDB9E5234C65952A9,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1882,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f16',
-                key=0x45B2C72B9FDD4412,
+                key=0xDB9E5234C65952A9,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1896,7 +1896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f32',
-        key=0xFC12D7C48296C517,
+        key=0x8E2DEAD6BDD173EA,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1919,7 +1919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f32',
-                key=0xFC12D7C48296C517,
+                key=0x8E2DEAD6BDD173EA,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1937,7 +1937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f16',
-        key=0x2D9685D8BA6A1D13,
+        key=0x73AE7B37D7EAE98E,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1961,7 +1961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f16',
-                key=0x2D9685D8BA6A1D13,
+                key=0x73AE7B37D7EAE98E,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1979,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i32',
-        key=0xF75ED14A64DA0B6A,
+        key=0xBEDA142E66642E45,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2002,7 +2002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i32',
-                key=0xF75ED14A64DA0B6A,
+                key=0xBEDA142E66642E45,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2020,7 +2020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bool',
-        key=0xA6DB420928BDDAB8,
+        key=0xA04BE1F2532A4B7C,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2043,7 +2043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bool',
-                key=0xA6DB420928BDDAB8,
+                key=0xA04BE1F2532A4B7C,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2061,7 +2061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bf16',
-        key=0x26EA99B0BE0C1445,
+        key=0x5E3D5D58672CBE64,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2084,7 +2084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bf16',
-                key=0x26EA99B0BE0C1445,
+                key=0x5E3D5D58672CBE64,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2102,7 +2102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i8',
-        key=0x2DA0BED95E1A1311,
+        key=0x8736452C160D9470,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2125,7 +2125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i8',
-                key=0x2DA0BED95E1A1311,
+                key=0x8736452C160D9470,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2143,7 +2143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u8',
-        key=0x3578E38C62F182B8,
+        key=0xC73144F6377023CE,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2166,7 +2166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u8',
-                key=0x3578E38C62F182B8,
+                key=0xC73144F6377023CE,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2184,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u32',
-        key=0x0BDD489C6FDBAF0D,
+        key=0xEBEF707362D6F901,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2207,7 +2207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u32',
-                key=0x0BDD489C6FDBAF0D,
+                key=0xEBEF707362D6F901,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
@@ -2225,7 +2225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f32',
-        key=0xF14C2884EE766B39,
+        key=0xCB697D3FB7CC777F,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2248,7 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f32',
-                key=0xF14C2884EE766B39,
+                key=0xCB697D3FB7CC777F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2266,7 +2266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f16',
-        key=0xF083725C888EE4DA,
+        key=0xABFD3ED10F11DAAD,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f16',
-                key=0xF083725C888EE4DA,
+                key=0xABFD3ED10F11DAAD,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2494,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f32',
-        key=0x780FE0BC976E53EF,
+        key=0x836FB33F49B63341,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2517,7 +2517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f32',
-                key=0x780FE0BC976E53EF,
+                key=0x836FB33F49B63341,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2535,7 +2535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f16',
-        key=0x05523B2C5B3FCD79,
+        key=0x7C420B8C3A7E30F8,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2559,7 +2559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f16',
-                key=0x05523B2C5B3FCD79,
+                key=0x7C420B8C3A7E30F8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2577,7 +2577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i32',
-        key=0xFCDFFF93ED9A44DF,
+        key=0x922CE5449471CE60,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2600,7 +2600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i32',
-                key=0xFCDFFF93ED9A44DF,
+                key=0x922CE5449471CE60,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2618,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bool',
-        key=0xC51A4E34795C3D8C,
+        key=0x4CF0B7B931463718,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2641,7 +2641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bool',
-                key=0xC51A4E34795C3D8C,
+                key=0x4CF0B7B931463718,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2659,7 +2659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bf16',
-        key=0x177AC2E385AAA524,
+        key=0x7CF4E431E154A35F,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2682,7 +2682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bf16',
-                key=0x177AC2E385AAA524,
+                key=0x7CF4E431E154A35F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2700,7 +2700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i8',
-        key=0xAE7ED63BA63117EF,
+        key=0x05761804EA379222,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2723,7 +2723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i8',
-                key=0xAE7ED63BA63117EF,
+                key=0x05761804EA379222,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2741,7 +2741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u8',
-        key=0xF28E1368A1890544,
+        key=0x0E07785FBB792647,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2764,7 +2764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u8',
-                key=0xF28E1368A1890544,
+                key=0x0E07785FBB792647,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2782,7 +2782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u32',
-        key=0x00A6B2166393F0D9,
+        key=0x53EFFFBA8997D55F,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u32',
-                key=0x00A6B2166393F0D9,
+                key=0x53EFFFBA8997D55F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),

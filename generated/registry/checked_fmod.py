@@ -69,7 +69,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_fmod_stream',
-        key=0x3A358DF674761D5C,
+        key=0xC630E4158A91972D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_fmod_stream',
-                key=0x3A358DF674761D5C,
+                key=0xC630E4158A91972D,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),

@@ -69,7 +69,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_mod_stream',
-        key=0xFB5625B4F778495B,
+        key=0x33AED4E694B3E473,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_mod_stream',
-                key=0xFB5625B4F778495B,
+                key=0x33AED4E694B3E473,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),

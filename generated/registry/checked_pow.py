@@ -69,7 +69,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_pow_stream',
-        key=0xF88906879C211D38,
+        key=0x60CEC492A8DF0559,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_pow_stream',
-                key=0xF88906879C211D38,
+                key=0x60CEC492A8DF0559,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),

@@ -69,7 +69,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_sub_stream',
-        key=0xA205F0FB1D99633F,
+        key=0xE6B872E4900B8D17,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_sub_stream',
-                key=0xA205F0FB1D99633F,
+                key=0xE6B872E4900B8D17,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='floor_div_stream_f32_row_major',
-        key=0xEA47AE1B9F1526AF,
+        key=0x6AC0FF5B0C64BA47,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_f32_row_major',
-                key=0xEA47AE1B9F1526AF,
+                key=0x6AC0FF5B0C64BA47,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_f16_row_major',
-        key=0x71F5EAFDD8F853B8,
+        key=0xD2AAA78C5B50A754,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_f16_row_major',
-                key=0x71F5EAFDD8F853B8,
+                key=0xD2AAA78C5B50A754,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_i32_row_major',
-        key=0x0518EC40B8B62262,
+        key=0x1C1255D3DBE86BB4,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_i32_row_major',
-                key=0x0518EC40B8B62262,
+                key=0x1C1255D3DBE86BB4,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_bf16_row_major',
-        key=0x141DEAE7FAADC1F0,
+        key=0x7461ECDB8F0C2E4D,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_bf16_row_major',
-                key=0x141DEAE7FAADC1F0,
+                key=0x7461ECDB8F0C2E4D,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_i8_row_major',
-        key=0xDF7CB9E98E9AE3B3,
+        key=0xC2EE2F86E4B1FD86,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_i8_row_major',
-                key=0xDF7CB9E98E9AE3B3,
+                key=0xC2EE2F86E4B1FD86,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_u8_row_major',
-        key=0x5F8EB0B754A49651,
+        key=0x49024E3C7CDD7FAD,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_u8_row_major',
-                key=0x5F8EB0B754A49651,
+                key=0x49024E3C7CDD7FAD,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_u32_row_major',
-        key=0xF297DABD2AACBF7C,
+        key=0x42127F04D336A5ED,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_u32_row_major',
-                key=0xF297DABD2AACBF7C,
+                key=0x42127F04D336A5ED,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='fmod_stream_f32_row_major',
-        key=0x7521F4575A43936D,
+        key=0x769B70C8F9B6CD32,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f32_row_major',
-                key=0x7521F4575A43936D,
+                key=0x769B70C8F9B6CD32,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_channels_last',
-        key=0xBBA9C5C14CA2B067,
+        key=0xBEBB75EF6BA38677,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f32_channels_last',
-                key=0xBBA9C5C14CA2B067,
+                key=0xBEBB75EF6BA38677,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_row_major',
-        key=0x525D4897F3280516,
+        key=0xA58312C8F0CDEED3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_row_major',
-                key=0x525D4897F3280516,
+                key=0xA58312C8F0CDEED3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_channels_last',
-        key=0xA5FA6A348505C68E,
+        key=0x0E2D87B4054EEFF2,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_channels_last',
-                key=0xA5FA6A348505C68E,
+                key=0x0E2D87B4054EEFF2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i32_row_major',
-        key=0x7E325A82B285AC8A,
+        key=0x879BB6AFE5B320D1,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_i32_row_major',
-                key=0x7E325A82B285AC8A,
+                key=0x879BB6AFE5B320D1,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_bf16_row_major',
-        key=0xF8C9C5DE23245870,
+        key=0x83F052F802F6D6E5,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_bf16_row_major',
-                key=0xF8C9C5DE23245870,
+                key=0x83F052F802F6D6E5,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i8_row_major',
-        key=0xB2B8BF5BD085CD2F,
+        key=0xEA3FDF8A1AF327A3,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_i8_row_major',
-                key=0xB2B8BF5BD085CD2F,
+                key=0xEA3FDF8A1AF327A3,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u8_row_major',
-        key=0xF75B6CBDFC6FA38C,
+        key=0x59137341BA0A3D79,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_u8_row_major',
-                key=0xF75B6CBDFC6FA38C,
+                key=0x59137341BA0A3D79,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u32_row_major',
-        key=0x137E6A8348E2412A,
+        key=0x8B0234A875F11A9C,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_u32_row_major',
-                key=0x137E6A8348E2412A,
+                key=0x8B0234A875F11A9C,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -85,7 +85,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_and_stream_bool_row_major',
-        key=0x89DC6D6A1C18C0F0,
+        key=0xEE75BDEB716F04CC,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -97,7 +97,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='logical_and_stream_bool_row_major',
-                key=0x89DC6D6A1C18C0F0,
+                key=0xEE75BDEB716F04CC,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

@@ -85,7 +85,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_or_stream_bool_row_major',
-        key=0xE39E05C73F97945F,
+        key=0x94B49439D6B703DE,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -97,7 +97,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='logical_or_stream_bool_row_major',
-                key=0xE39E05C73F97945F,
+                key=0x94B49439D6B703DE,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='not_equal_stream_f32_row_major',
-        key=0x03BE1CD22C3C3E75,
+        key=0x364670927F164428,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_f32_row_major',
-                key=0x03BE1CD22C3C3E75,
+                key=0x364670927F164428,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_f16_row_major',
-        key=0x95D4D311C242F58B,
+        key=0x7E19B68D54D6EC7D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_f16_row_major',
-                key=0x95D4D311C242F58B,
+                key=0x7E19B68D54D6EC7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i32_row_major',
-        key=0x540CE7C6F9FA852B,
+        key=0xA54155B967CFE493,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_i32_row_major',
-                key=0x540CE7C6F9FA852B,
+                key=0xA54155B967CFE493,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bool_row_major',
-        key=0xF11E61204D494639,
+        key=0x6136E1E08C016698,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_bool_row_major',
-                key=0xF11E61204D494639,
+                key=0x6136E1E08C016698,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bf16_row_major',
-        key=0x12E8B1FD52B3BEC5,
+        key=0x8F269B2B4B0B58C0,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_bf16_row_major',
-                key=0x12E8B1FD52B3BEC5,
+                key=0x8F269B2B4B0B58C0,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i8_row_major',
-        key=0x275B55386EC67B07,
+        key=0x90002D57A1B62F04,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_i8_row_major',
-                key=0x275B55386EC67B07,
+                key=0x90002D57A1B62F04,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u8_row_major',
-        key=0xCB9EB2C95BE4C280,
+        key=0xB77ACAF9BC732598,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_u8_row_major',
-                key=0xCB9EB2C95BE4C280,
+                key=0xB77ACAF9BC732598,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -314,7 +314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u32_row_major',
-        key=0xF7C8F89793E62104,
+        key=0x50224E8A88364FD1,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -326,7 +326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_u32_row_major',
-                key=0xF7C8F89793E62104,
+                key=0x50224E8A88364FD1,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

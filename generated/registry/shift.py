@@ -105,14 +105,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='shift_stream_i32',
-        key=0xD3A59083BCD6CCA2,
+        key=0x8FF5DE3A12B0320E,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_i32',
-                key=0xD3A59083BCD6CCA2,
+                key=0x8FF5DE3A12B0320E,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -125,14 +125,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_i8',
-        key=0xE33F9769A2854394,
+        key=0x34AD8D5899E837AC,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_i8',
-                key=0xE33F9769A2854394,
+                key=0x34AD8D5899E837AC,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -145,14 +145,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_u8',
-        key=0xEFF60B7DBE4D0B2A,
+        key=0xF7180C03F808839C,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_u8',
-                key=0xEFF60B7DBE4D0B2A,
+                key=0xF7180C03F808839C,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -165,14 +165,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_u32',
-        key=0xD865149F682F27CC,
+        key=0x046385249E01F411,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_u32',
-                key=0xD865149F682F27CC,
+                key=0x046385249E01F411,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -1,5 +1,7 @@
 """Elementwise ops at the values and sizes where shaders tend to go wrong."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -131,3 +133,12 @@ def test_clip_below_zero(device):
     for low, high in ((-2, -1), (1, -1)):
         found = sl.ops.clip(device.tensor(x), low=low, high=high).numpy()
         np.testing.assert_array_equal(found, np.minimum(np.maximum(x, low), high))
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 3, 2), (2, 3, 2, 3), (3, 5, 2, 5), (2, 2, 7, 6)])
+def test_each_set_of_axes_broadcasts_where_vectors_straddle_them(device, rng, shape):
+    x = rng.standard_normal(shape, np.float32)
+    for own in itertools.product(*((1, size) for size in shape)):
+        b = rng.standard_normal(own, np.float32)
+        np.testing.assert_array_equal(run(device, "add", x, b), x + b)
+        np.testing.assert_array_equal(run(device, "where", b > 0, x, b), np.where(b > 0, x, b))
