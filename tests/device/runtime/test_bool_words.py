@@ -13,7 +13,8 @@ LAYOUTS = ["row_major", "channels_last", "texture_channels"]
 
 
 @pytest.fixture(
-    scope="module", params=["package", pytest.param("specs", marks=pytest.mark.needs("shaderc"))]
+    scope="module",
+    params=["package", pytest.param("specs", marks=pytest.mark.needs("shaderc", "naga"))],
 )
 def package(request):
     """What shaderloom 0.1 generated, and the same specs as they are generated today."""
