@@ -10,7 +10,7 @@ const model = await load(gpu, fetch("w"), {
   shapes: { sequence: [{ x: [1, 1, 16], skip: 0, gain: 1 }] },
 });
 const { y, positive } = await model.run("sequence", { x, skip: 0, gain: 1 });
-const host: [Float32Array, Uint32Array, "bool"] = [y.data, positive.data, positive.dtype];
+const host: [Float32Array, Uint8Array, "bool"] = [y.data, positive.data, positive.dtype];
 const { map, mean } = await model.run("image", { x: y }, { outputs: { map: "gpu" } });
 const mixed: [GPUBuffer, Float32Array] = [map.data, mean.data];
 const encoded = model.encode(encoder, "image", { x: map }, { outputs: { mean: "host" } });
