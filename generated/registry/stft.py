@@ -105,7 +105,7 @@ def _scores_1(e: r.Env) -> list[float]:
             if seats_2 <= max_workgroup_threads:
                 pooled_registers = vendor == 'qualcomm'
                 small_pool = pooled_registers and max_workgroup_threads <= 1024
-                scores[6] = (2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6
+                scores[6] = (2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and (points > 4096 or (e.has_window and outer > 16))) else 0.6
         if rows_2 <= most:
             scores[7] = 0.5
     return scores
@@ -698,7 +698,7 @@ def _chirp_score_1(e: r.Env) -> float:
     small_pool = pooled_registers and e.device.max_workgroup_threads <= 1024
     t = outer * outer
     points = t * middle
-    return float((2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6)
+    return float((2.5 if n < 2700 and any([n % p_ == 0 for p_ in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127) if p_ > 80]) else 0.6) if many_registers else 0.4 if middle > 20 or (small_pool and (points > 4096 or (e.has_window and outer > 16))) else 0.6)
 
 
 def _workgroup_7(e: r.Env) -> r.Extent:

@@ -175,7 +175,7 @@ kernels:
     # It is faster than the plain sums of the largest `primes`. Where a long span would spill, `chirp_factored` wins.
     score: >-
       (2.5 if n < 2700 and any([n % p == 0 for p in primes if p > 80]) else 0.6) if many_registers
-      else 0.4 if middle > 20 or (small_pool and points > 4096) else 0.6
+      else 0.4 if middle > 20 or (small_pool and (points > 4096 or (has_window and outer > 16))) else 0.6
     params:
       # The span is outer x middle x outer. Of these choices, the first that is long enough is the fastest.
       least_span: n + bins - 1

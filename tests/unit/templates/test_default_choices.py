@@ -83,6 +83,7 @@ def test_a_device_with_the_registers_keeps_the_large_tiles():
         ("adreno_630", "matmul_q5_k 1x3072 16384x2112:u8 f32", "*vector*4x128"),
         ("adreno_630", "conv2d 32x256x64x64 104x256x3x3 padding=1 f32", "*winograd*"),
         ("adreno_630", "dft 16x3203x2 f32", "dft_chirp_complex"),
+        ("adreno_630", "stft 2x700x1 262 length=262 step=101 f32", "stft_chirp_complex"),
         ("adreno_740", "matmul 1x4096 4096x3584 f32", "*1x1024"),
     ],
 )
