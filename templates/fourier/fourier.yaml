@@ -128,7 +128,7 @@ kernels:
     # With unequal radices many threads are idle, which costs a short line the most.
     score: 3 if many_registers and n >= 48 and (plan >> 12 < dearest or n > most) else 0.1
     params:
-      dearest: 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720  # the plan that beats `resident`
+      dearest: 2300 if n % 29 == 0 or n % 31 == 0 else 280 if n <= 400 else 720  # a plan that costs less beats `resident`
       sides: "[n]"
       plan: plans[0]
       together: max(128 // teams[0], 1)
@@ -172,7 +172,7 @@ kernels:
     doc: Bluestein's method, for a length with a large prime factor.
     include: common/registers.yaml:registers
     when: lines > 0 and least_span <= points and seats <= device.max_workgroup_threads
-    # It is faster than the plain sums of the largest `primes`. Where a long span would spill, `chirp_factored` wins.
+    # It is faster than the plain sums of the largest `primes`. Where a long span or a window would spill, `chirp_factored` wins.
     score: >-
       (2.5 if n < 2700 and any([n % p == 0 for p in primes if p > 80]) else 0.6) if many_registers
       else 0.4 if middle > 20 or (small_pool and (points > 4096 or (has_window and outer > 16))) else 0.6
@@ -280,7 +280,7 @@ parts:
       odd_radices: "[1, 3, 5, 7, 9, 11, 13, 15, 17]"
       prime0: min([left5] + [p for p in primes if left5 % p == 0])
       prime1: left5 // prime0
-      wide: (many_registers or device.kind == 'cpu') and 1 < prime0 <= 31
+      wide: (many_registers or device.kind == 'cpu') and 1 < prime0 <= 31  # else it is a plain sum
       # Strands start at distances that spread them over the banks.
       room_each: radix0 * (left1 | 1)
       budget: 2304 if points <= 280 else 4400  # strands that lie across memory need several side by side
